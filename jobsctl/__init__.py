@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from jobsctl.pool_views import PoolInfo
     from jobsctl.spec import JobSpec
     from jobsctl.status import Status
-    from jobsctl.views import EventInfo, JobInfo
+    from jobsctl.views import CheckpointInfo, EventInfo, JobInfo
 
 __version__ = "0.1.0"
 __all__ = [
+    "CheckpointInfo",
     "Client",
     "EventInfo",
     "InvalidInputError",
@@ -42,7 +43,7 @@ _MODULES = {
     "errors": ("InvalidInputError", "JobsctlError", "NoSuchJobError"),
     "spec": ("JobSpec",),
     "status": ("Status",),
-    "views": ("EventInfo", "JobInfo"),
+    "views": ("CheckpointInfo", "EventInfo", "JobInfo"),
 }
 
 

@@ -19,7 +19,7 @@ EVERYWHERE = frozenset(
         *("setup", "run", "job.preemption_signal", "job.max_duration", "job.budget"),
         *("job.stall_timeout", "job.wait_for_scheduling_timeout", "job.keep_on_failure"),
         *("job.deadline", "job.expected_duration", "resources.priority", "resources.autostop"),
-        *("job.preemption_lead", "pool"),
+        *("job.preemption_lead", "job.checkpoint_dir", "pool"),
         *(f"config.jobs.{cap}" for cap in CAPS),
         *("resources.cloud", "resources.region", "resources.zone", "resources.use_spot"),
         *("resources.cpus", "resources.memory", "resources.accelerators"),

@@ -1,5 +1,5 @@
 """For use inside a job: `from jobsctl.checkpoint import save`. It works on every node."""
 
-from jobsctl.agent.ask import save
+from jobsctl.agent.checkpoint.api import SaveError, save
 
-__all__ = ["save"]
+__all__ = ["SaveError", "save"]

@@ -184,6 +184,8 @@ class NodeReported(NodeEvent):
     def __str__(self) -> str:
         if self.report.ending:
             return f"{self.node}: {describe_ending(self.report)}"
+        if self.report.run_ended:
+            return f"{self.node} keeps its background processes until `run` ends on every node"
         doing = {Stage.FILES: "fetching files", Stage.READY: "ready to run"}
         return f"{self.node} is {doing.get(self.report.stage, f'in `{self.report.stage.value}`')}"
 
@@ -251,9 +253,11 @@ class AttemptStarted(TaskEvent):
 
 class AttemptRunning(TaskEvent):
     attempt: int
+    restored: int | None = None  # the checkpoint that it began with: 0 for none, None if unknown
 
     def __str__(self) -> str:
-        return f"Attempt {self.attempt} is running"
+        start = f", from checkpoint {self.restored}" if self.restored else ""
+        return f"Attempt {self.attempt} is running{start}"
 
 
 class AttemptEnded(TaskEvent):

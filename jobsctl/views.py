@@ -3,6 +3,7 @@
 Times are seconds since the epoch.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -58,7 +59,7 @@ class AttemptInfo:
     cause: str | None = None  # succeeded, failed, lost, moved or cancelled
     reason: str | None = None
     cost: float | None = None  # dollars, without the machines' boot
-    seconds_lost: float | None = None  # from its last checkpoint until `run` began again
+    seconds_lost: float | None = None  # work to be done again, and the time until `run` began again
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ class JobInfo:
     sweep: SweepInfo | None
     tasks: list[TaskInfo]
     attempts: list[AttemptInfo] = field(default_factory=list)  # left empty in lists of jobs
+    last_checkpoint_at: float | None = None  # when the job wrote its newest stored checkpoint
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -115,6 +117,29 @@ class JobInfo:
             "attempts": [AttemptInfo(**attempt) for attempt in data["attempts"]],
         }
         return cls(**data | parsed)
+
+
+@dataclass(frozen=True)
+class CheckpointInfo:
+    """A stored checkpoint."""
+
+    task: int
+    number: int
+    attempt: int | None  # None if it comes from the job that this one retries
+    at: float  # when the job wrote it
+    size: int | None  # in bytes; unknown if the first release stored it
+    files: int | None
+    explicit: bool  # the job calls `save()`
+
+
+def task_with_checkpoint(job_id: int, checkpoints: Sequence[CheckpointInfo], number: int) -> int:
+    """The task that a checkpoint's number is about: the last one that has any checkpoint."""
+    task = max((each.task for each in checkpoints), default=0)
+    numbers = sorted(each.number for each in checkpoints if each.task == task)
+    if number not in numbers:
+        others = f", only {', '.join(map(str, numbers))}" if numbers else ", nor any other"
+        raise InvalidInputError(f"Job {job_id} has no checkpoint {number}{others}.")
+    return task
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,19 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, Collection
 
 from . import channels, processes, program, shell, slots
 from .belongings import Belongings, CutShortError
+from .crashes import Crashes
 from .exchange import Exchange
+from .hooks import run_hooks
 from .limits import Limits
-from .memory import out_of_memory_kills
-from .options import HOSTS, Options, output_file
+from .machine import Machine
+from .options import HOSTS, output_file
 from .output import Spool
 from .protocol import (
+    PEERS_DONE,
     Content,
     Ending,
     Goal,
@@ -31,20 +34,24 @@ from .protocol import (
     Verdict,
     encode_header,
 )
-from .stopping import Stopper, run_hooks
-from .workspace import CHECKPOINT, Workspace
+from .stopping import Stopper
 
 if TYPE_CHECKING:
+    from .checkpoint.watcher import Watcher
     from .hosts import Hosts
 
-# For processes that outlive the script: time to end by themselves, as `tee` does, then on SIGTERM.
+# For processes that outlive the script: time to end by themselves, as `tee` does, to finish a file
+# in the checkpoint directory, and then on SIGTERM.
 SETTLE_SECONDS = 0.5
+LEFTOVER_WRITE_SECONDS = 900
 LEFTOVER_GRACE_SECONDS = 5
+ROLLBACK_SECONDS = 600  # a failure this soon after a restore may be the checkpoint's fault
 # A machine that shuts down signals every process, and the job may die before we have heard.
 _KILLED_BY_SHUTDOWN = [processes.SIGNALLED + each for each in (signal.SIGTERM, signal.SIGKILL)]
 _SHUTDOWN_SECONDS = 0.2
-_LIMIT_CHECK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _FLUSH_SECONDS = 5  # for mounts, beyond the time that a job was given to stop
+_LONGEST_WAIT_FOR_PEERS = 7 * 86400  # with no controller, and no other way to hear of them
 
 
 class Attempt:
@@ -53,15 +60,14 @@ class Attempt:
     def __init__(
         self,
         orders: Orders,
-        options: Options,
-        workspace: Workspace,
+        machine: Machine,
         changed: threading.Condition,
         look_for_notice: Callable[[], None],
         is_connected: Callable[[], bool],
+        capabilities: list[str],
     ) -> None:
-        checkpoint_directory = workspace.locate(CHECKPOINT)
+        options = machine.options
         for variables in (orders.setup_variables, orders.run_variables):
-            variables["JOBSCTL_CHECKPOINT_DIR"] = checkpoint_directory
             variables.update({"JOBSCTL_HOSTS_FILE": os.path.abspath(HOSTS)} if orders.hosts else {})
         if options.gpus is not None:
             orders.run_variables["CUDA_VISIBLE_DEVICES"] = options.gpus
@@ -69,32 +75,58 @@ class Attempt:
         self.number = orders.attempt
         self.report = Report(self.number, Stage.FILES)
         self.ending: Ending | None = None  # known before the report says so
+        self.script_pid: int | None = None
+        self.watcher: Watcher | None = None
+        self._crashes = Crashes(options.private_home or options.is_slot)
         self.spool = Spool(
-            output_file(self.number), orders.secrets.values(), options.echo_output, self._notify
+            output_file(self.number),
+            orders.secrets.values(),
+            options.echo_output,
+            self._notify,
+            machine.output_pipe,
+            self._crashes.read,
         )
         self.exchange = Exchange(changed, is_connected)
+        self._directory = machine.job_directory(orders)
         self._belongings = Belongings(
-            orders, workspace, self.spool, self.exchange, changed, lambda: self.ending
+            orders,
+            machine.workspace,
+            self._directory.checkpoint,
+            self.spool,
+            self.exchange,
+            changed,
+            lambda: self.ending,
         )
-        self.checkpoints = self._belongings.checkpoints
+        self.parts = self._belongings.parts
+        self._machine = machine
         self._options = options
-        self._workspace = workspace
         self._changed = changed
         self._look_for_notice = look_for_notice
         self._order_to_run: Orders | None = None
+        self._has_peers = not orders.alone and PEERS_DONE in capabilities
+        self._are_peers_done = False
+        self._connected_at = self._run_began_at = time.monotonic()
         self._in_script = False
         self._is_abandoned = False
         self._is_heard = False  # its ending, by the controller
+        self._daemons: Collection[int] | None = None  # of `setup`, once it is settled which stay
+        self._sparing = threading.Lock()
+        self._is_reusable = True
         self._hosts: Hosts | None = None
         self._detail: str | None = None
         self._limits = Limits(orders)
-        self._stopper = Stopper(orders, self.spool.inlet, self.checkpoints.note_signal)
+        self._stopper = Stopper(orders, self.spool.inlet, self)
 
     @property
     def waits_for_controller(self) -> bool:
-        return not self._in_script and (
-            self.report.stage is Stage.READY or bool(self.exchange.pending)
-        )
+        if self.exchange.is_connected():
+            self._connected_at = time.monotonic()
+        if self.report.run_ended and not self.ending:
+            is_overdue = time.monotonic() - self._connected_at > _LONGEST_WAIT_FOR_PEERS
+            return is_overdue or self._belongings.have_peers_gone_silent
+        if self._in_script:
+            return bool(self.watcher and self.watcher.waits_for_controller)
+        return self.report.stage is Stage.READY or bool(self.exchange.pending)
 
     @property
     def idle_seconds(self) -> float:
@@ -117,6 +149,7 @@ class Attempt:
                 self._publish_hosts(orders.hosts)
             if orders.goal is Goal.RUN:
                 self._order_to_run = self._order_to_run or orders
+            self._are_peers_done |= orders.peers_done
             self.pursue(orders.goal, orders.grace)
 
     def pursue(self, goal: Goal, grace: float) -> None:
@@ -130,7 +163,8 @@ class Attempt:
         if isinstance(word, Content):
             self.exchange.deliver(word)
         elif not isinstance(word, Receipt):
-            self.checkpoints.hear(word)
+            if self.watcher:
+                self.watcher.hear(word)
         elif word.attempt == self.number:
             self.spool.release(word.output_size)
             self._is_heard |= word.with_result
@@ -144,7 +178,7 @@ class Attempt:
         """Wait for the controller no longer. False if a result is on this disk alone."""
         with self._changed:
             self._is_abandoned = True
-            if not self.ending:
+            if not (self.ending or self.report.run_ended):
                 return True
             self._changed.notify_all()
             self._changed.wait_for(lambda: self.report.ending)
@@ -157,41 +191,90 @@ class Attempt:
     def run_parting_hooks(self) -> None:
         run_hooks(self.orders, self.orders.idle_event, sys.stdout.fileno())
 
+    def spared(self) -> Collection[int]:
+        """The processes that `setup` left, if they can live on for another attempt."""
+        with self._sparing:
+            if self._daemons is None:
+                daemons = self._machine.separable_daemons()
+                # Buckets are mounted anew for each attempt, which would break a daemon's files.
+                if daemons is None or (daemons and self._belongings.has_mounts):
+                    self._is_reusable, daemons = False, ()
+                self._daemons = daemons
+            return self._daemons
+
+    def wait_for_peers(self, until: Callable[[], bool]) -> None:
+        """Keep this rank's background processes until `run` has ended on every rank."""
+        with self._changed:
+            if self._has_peers and self.report.stage is Stage.RUN:
+                self.report = replace(self.report, run_ended=True)
+                self._changed.notify_all()
+                while not (self._are_peers_done or self._is_abandoned or until()):
+                    self._changed.wait(_POLL_SECONDS)
+
     def _work(self) -> None:
-        exit_code, kills = None, out_of_memory_kills()
+        exit_code = None
         try:
             exit_code = self._run_stages()
         except Exception as error:
             if not self.ending:
                 exit_code = self._fail(str(error))
+        own_exit_code = exit_code
+        ran_briefly = time.monotonic() - self._run_began_at < ROLLBACK_SECONDS
+        ending = self._end_processes(exit_code)
+        self._in_script = False
+        if self.watcher:
+            self.watcher.stop()
+            exit_code = self._save_work(self.watcher, ending, exit_code)
+        is_overdue = partial(self._stopper.is_overdue, _FLUSH_SECONDS)
+        for loss in self._belongings.flush_buckets(is_overdue):
+            exit_code = self._lose(loss, ending, exit_code)
+        self.spool.finish()
+        if ending is Ending.EXITED and (crash := self._crashes.describe(exit_code)):
+            self._detail = self._detail or crash
+            self.spool.say(crash)
+        # A `run` that exited 0 and whose writes were then lost says nothing of its checkpoint.
+        is_suspect = ran_briefly and not self.parts.checkpoint_serial and exit_code == own_exit_code
+        restored = self.parts.restored if is_suspect else None
+        self._report_ending(
+            replace(
+                self.report,
+                ending=ending,
+                exit_code=exit_code,
+                detail=self._detail,
+                run_ended=self.report.run_ended and self.ending is not Ending.EXITED,
+                is_reusable=self._can_be_reused(ending, exit_code),
+                fallback=restored and restored.fallback,
+            )
+        )
+
+    def _end_processes(self, exit_code: int | None) -> Ending:
+        """Return how the attempt ended, once none of its processes is left."""
+        if exit_code and self.watcher and not self.ending:
+            was_killed = exit_code - processes.SIGNALLED in signal.valid_signals()
+            self.watcher.selector.note_crash(was_killed=was_killed)
         if exit_code in _KILLED_BY_SHUTDOWN and not self.ending:
             time.sleep(_SHUTDOWN_SECONDS)
         self._look_for_notice()
+        has_succeeded = not self.ending and exit_code == 0 and self.report.stage is Stage.RUN
+        if has_succeeded and self._has_peers and not processes.wait_until_gone(SETTLE_SECONDS):
+            self.wait_for_peers(lambda: self.ending is not None)
         with self._changed:
             ending = self.ending = self.ending or Ending.EXITED
         if ending is not Ending.EXITED:
             self._stopper.wait()
         else:
-            self._end_leftovers()
-            if exit_code and out_of_memory_kills() > kills:
-                self._detail = "out of memory"
-        self._in_script = False
-        self.checkpoints.stop()
-        if self.report.stage is Stage.RUN:
-            was_killed = self._stopper.has_killed or self._detail == "out of memory"
-            exit_code = self._save_work(ending, exit_code, was_killed)
-        is_overdue = partial(self._stopper.is_overdue, _FLUSH_SECONDS)
-        for loss in self._belongings.flush_buckets(is_overdue):
-            exit_code = self._lose(loss, ending, exit_code)
-        self.spool.finish()
-        report = replace(
-            self.report,
-            ending=ending,
-            exit_code=exit_code,
-            detail=self._detail,
-            output_size=self.spool.size,
-            at=time.time(),
-        )
+            self._end_leftovers(() if has_succeeded else self.spared())
+        return Ending.EXITED if has_succeeded else ending
+
+    def _can_be_reused(self, ending: Ending, exit_code: int | None) -> bool:
+        if (ending, exit_code, self.orders.alone) == (Ending.EXITED, 0, True):
+            return False  # nothing will ask, and finding out takes time
+        with suppress(OSError):
+            return self._is_reusable and self._machine.can_reset()
+        return False
+
+    def _report_ending(self, report: Report) -> None:
+        report = replace(report, output_size=self.spool.size, at=time.time())
         with suppress(OSError), open(self._options.report_path, "wb") as file:
             file.write(encode_header(report))
         with self._changed:
@@ -199,15 +282,18 @@ class Attempt:
             self._changed.notify_all()
 
     def _run_stages(self) -> int:
-        orders = self.orders
-        self._workspace.reset()
+        orders, machine = self.orders, self._machine
+        machine.reset(orders)
         if orders.signed:
             self._belongings.start_leaving_results(lambda: self.report, lambda: self._is_heard)
-        self._belongings.bring_in()
-        if orders.setup:
+        self._belongings.bring_in(mounts_only=machine.is_set_up)
+        self._claim_before_setup()
+        if orders.setup and not machine.is_set_up:
+            machine.has_begun_setup = True
             exit_code = self._run_script(Stage.SETUP, orders.setup, orders.setup_variables)
-            if exit_code:
+            if exit_code or self.ending:
                 return exit_code
+            machine.note_setup_done(orders)
         self._in_script = False
         with self._changed:
             while not self._order_to_run:
@@ -216,16 +302,38 @@ class Attempt:
             order_to_run = self._order_to_run
             if order_to_run.checkpoints:
                 self._enter(Stage.FILES)
-        self._belongings.resume(order_to_run)
+        self._directory.claim(self.spool.say)
+        self._set_paths()
+        self.watcher = self._belongings.resume(order_to_run, [self._directory.visible_checkpoint])
+        restored = self.parts.restored
+        self.report = replace(self.report, restored=restored.number if restored else 0)
+        self._run_began_at = time.monotonic()
+        machine.note_run_begins()
         if orders.serves_pool:
             return self._serve_pool()
         return self._run_script(Stage.RUN, orders.run, orders.run_variables)
+
+    def _claim_before_setup(self) -> None:
+        """On a shared host, the attempt before may still be saving in the job's directory."""
+        needs_it = "JOBSCTL_CHECKPOINT_DIR" in (self.orders.setup or "")
+        if not self._directory.try_claim() and needs_it:
+            with self._changed:
+                self._changed.wait_for(lambda: self.ending or self._order_to_run, self.orders.grace)
+            self._directory.claim(self.spool.say)
+        self._set_paths()
+
+    def _set_paths(self) -> None:
+        paths = {"JOBSCTL_CHECKPOINT_DIR": self._directory.visible_checkpoint}
+        if workdir := self._directory.visible_workdir:
+            paths[shell.WORKDIR_VARIABLE] = workdir
+        self.orders.setup_variables.update(paths)
+        self.orders.run_variables.update(paths)
 
     def _serve_pool(self) -> int:
         with self._changed, channels.listen(channels.SLOT_SERVER_CHANNEL) as listener:
             self._enter(Stage.RUN)
             self._in_script = True
-            pid = program.spawn(
+            pid = self.script_pid = program.spawn(
                 "slot_server",
                 self._options.address,
                 str(self.idle_seconds),
@@ -246,7 +354,7 @@ class Attempt:
         with self._changed:
             self._enter(stage)
             self._in_script = True
-            pid = shell.start(stage.value, script, variables, self.spool.inlet)
+            pid = self.script_pid = shell.start(stage.value, script, variables, self.spool.inlet)
         return processes.wait_for(pid)
 
     def _enter(self, stage: Stage) -> None:
@@ -255,34 +363,44 @@ class Attempt:
         self.report = replace(self.report, stage=stage)
         self._changed.notify_all()
 
-    def _end_leftovers(self) -> None:
-        if not processes.wait_until_gone(SETTLE_SECONDS):
-            left = ", ".join(sorted({process.program for process in processes.descendants()}))
-            self.spool.say(f"ending what the script left running: {left}")
-            self.checkpoints.note_killed_writers(signal.SIGTERM)
-            processes.signal_all(signal.SIGTERM)
-            if not processes.wait_until_gone(LEFTOVER_GRACE_SECONDS):
-                self.checkpoints.note_killed_writers(signal.SIGKILL)
-                if not processes.kill_all():
-                    self.spool.say("some of it cannot be killed")
+    def _end_leftovers(self, spare: Collection[int]) -> None:
+        if processes.wait_until_gone(SETTLE_SECONDS, spare):
+            return
+        deadline = time.monotonic() + LEFTOVER_WRITE_SECONDS
+        while self.watcher and self.watcher.selector.is_saving() and time.monotonic() < deadline:
+            if processes.wait_until_gone(_POLL_SECONDS, spare):
+                return
+        left = processes.descendants(spare=spare)
+        self._is_reusable &= bool(spare) or not self._machine.has_daemons
+        self.spool.say(
+            f"ending what the script left running: {', '.join(sorted({p.program for p in left}))}"
+        )
+        self._note_signal()
+        processes.signal_all(signal.SIGTERM, spare)
+        if not processes.wait_until_gone(LEFTOVER_GRACE_SECONDS, spare):
+            self._note_signal()
+            if not processes.kill_all(spare):
+                self.spool.say("some of it cannot be killed")
 
-    def _save_work(self, ending: Ending, exit_code: int | None, was_killed: bool) -> int | None:
-        if ending is Ending.STOPPED and not self._stopper.is_gentle:
+    def _note_signal(self) -> None:
+        if self.watcher:
+            self.watcher.selector.note_signal()
+
+    def _save_work(self, watcher: Watcher, ending: Ending, exit_code: int | None) -> int | None:
+        if self.report.stage is not Stage.RUN:
             return exit_code
-        signal_number = max(0, (exit_code or 0) - processes.SIGNALLED)
-        ours = () if ending is Ending.EXITED else (signal.SIGTERM, self._stopper.signal)
-        was_killed |= signal_number in signal.valid_signals() and signal_number not in ours
         succeeded = ending is Ending.EXITED and exit_code == 0
-        own_exit_code = None if was_killed else exit_code
+        was_cancelled = ending is Ending.STOPPED and not self._stopper.is_gentle
 
         def is_abandoned() -> bool:
-            return self._is_abandoned
+            # A job that is cancelled does not wait for a controller that is away.
+            return self._is_abandoned or (was_cancelled and not self.exchange.is_connected())
 
+        finish = partial(
+            watcher.finish, succeeded=succeeded, was_cancelled=was_cancelled, give_up=is_abandoned
+        )
         try:
-            self._belongings.outlast_outage(
-                lambda: self.checkpoints.finish(own_exit_code, succeeded, is_abandoned),
-                lambda: not succeeded or is_abandoned(),
-            )
+            self._belongings.outlast_outage(finish, lambda: not succeeded or is_abandoned())
         except Exception as error:
             return self._lose(f"its last checkpoint could not be saved: {error}", ending, exit_code)
         return exit_code
@@ -314,7 +432,7 @@ class Attempt:
 
     def _enforce_limits(self) -> None:
         while not self.ending:
-            time.sleep(_LIMIT_CHECK_SECONDS)
+            time.sleep(_POLL_SECONDS)
             with self._changed:
                 in_script = self.report.stage in (Stage.SETUP, Stage.RUN)
                 silent = self._limits.is_stalled(in_script, self.spool.printed)

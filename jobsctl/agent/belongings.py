@@ -6,13 +6,14 @@ import threading
 import time
 from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
 
-from .checkpoints import Checkpoints
+from .checkpoint.parts import Parts
+from .checkpoint.watcher import Watcher
 from .exchange import Exchange
 from .files import OutageError, in_parallel, unpack
 from .objects import Objects
 from .output import Spool
 from .protocol import Orders, Report
-from .workspace import CHECKPOINT, Workspace
+from .workspace import Workspace
 
 if TYPE_CHECKING:  # imported when needed, which for most jobs is never
     from .mounts import Attachment
@@ -32,6 +33,7 @@ class Belongings:
         self,
         orders: Orders,
         workspace: Workspace,
+        checkpoint_directory: str,
         spool: Spool,
         exchange: Exchange,
         changed: threading.Condition,
@@ -46,17 +48,23 @@ class Belongings:
         self._has_told_of_outage = False
         self._results: Results | None = None
         self._attachments: list[Attachment] = []
-        self.checkpoints = Checkpoints(
-            workspace.locate(CHECKPOINT), orders, exchange, self._objects, changed, spool.say
-        )
+        self._changed = changed
+        self.parts = Parts(checkpoint_directory, orders, self._objects, changed)
+
+    @property
+    def has_mounts(self) -> bool:
+        return any(not fields["is_copy"] for fields in self._orders.mounts)
+
+    @property
+    def have_peers_gone_silent(self) -> bool:
+        return bool(self._results and self._results.have_peers_gone_silent)
 
     def start_leaving_results(
         self, report: Callable[[], Report], is_heard: Callable[[], bool]
     ) -> None:
         from .results import Results
 
-        parts = self.checkpoints.parts
-        results = Results(self._orders, self._exchange, self._objects, self._spool, parts)
+        results = Results(self._orders, self._exchange, self._objects, self._spool, self.parts)
         results.renew(self._is_ending)
         self._results = results
         threading.Thread(target=results.tend, args=(report, is_heard), daemon=True).start()
@@ -64,24 +72,34 @@ class Belongings:
     def leave_result(self, report: Report) -> bool:
         return bool(self._results and self._results.leave_once(report))
 
-    def bring_in(self) -> None:
-        unpack(self._orders.trees, self._fetch, self._workspace.locate)
+    def bring_in(self, *, mounts_only: bool) -> None:
+        if not mounts_only:
+            unpack(self._orders.trees, self._fetch, self._workspace.locate)
         for number, fields in enumerate(self._orders.mounts):
             from .mounts import Attachment, Mount
 
             if self._is_ending():
                 raise CutShortError
             mount = Mount(**fields)
+            if mounts_only and mount.is_copy:
+                continue
             self._attachments.append(
                 Attachment(mount, self._workspace.locate(mount.destination), number)
             )
             self._attachments[-1].attach(self._spool.inlet)
 
-    def resume(self, order_to_run: Orders) -> None:
+    def resume(self, order_to_run: Orders, aliases: list[str]) -> Watcher:
+        """Restore the checkpoint, and begin to watch its directory, which has those other paths."""
         if order_to_run is not self._orders:  # an earlier attempt may have been writing until now
             in_parallel(lambda attachment: attachment.refresh(), self._attachments)
-        self.checkpoints.restore(order_to_run.checkpoints, self._fetch)
-        self.checkpoints.start(order_to_run.asks)
+        say = self._spool.say
+        self.parts.restore(order_to_run, self._fetch, say)
+        if self.parts.restored and (suspect := order_to_run.rolled_back_from):
+            why = f"`run` failed soon after it began with checkpoint {suspect}"
+            say(f"rolling back to checkpoint {self.parts.restored.number}: {why}")
+        return Watcher(
+            aliases, order_to_run, self.parts, self._exchange, self._objects, self._changed, say
+        )
 
     def flush_buckets(self, is_overdue: Callable[[], bool]) -> Iterator[str]:
         """Yield what was lost."""

@@ -15,9 +15,8 @@ from enum import IntEnum
 from io import BufferedIOBase
 from typing import Any
 
-from .options import SOCKET
+from .options import SLOTS, SOCKET
 
-SLOTS = "slots"  # holds a directory for each
 EXEC_CHANNEL = "exec.sock"
 SLOT_SERVER_CHANNEL = "slots.sock"
 

@@ -31,11 +31,6 @@ class OutageError(OSError):
     """The store does not answer, or says that it is in trouble."""
 
 
-class ChangedError(Exception):
-    def __str__(self) -> str:
-        return "its files changed while they were read"
-
-
 class Manifest(NamedTuple):
     """One tree. Paths are relative to its destination; a single-file mount has the one path ""."""
 
@@ -128,7 +123,7 @@ def _check_form(manifest: Manifest) -> None:
         counts.append(mode)
     for path, mode, mtime_ns, chunks in manifest.files:
         texts.append(path)
-        counts += mode, abs(mtime_ns)
+        counts += mode, abs(mtime_ns) // 10**9  # the year 2263 is beyond 2**63 nanoseconds
         for digest, pack, offset, size in chunks:
             texts += digest, manifest.packs[pack]
             counts += pack, offset, size

@@ -10,6 +10,7 @@ from typing import Callable, Iterator
 
 from . import namespace
 from .fuse import mount_table
+from .options import TEMPORARY_DIRECTORY
 from .workspace import Workspace, empty
 
 _LAYER = "layer"  # in the slot's directory: all that the job has written
@@ -72,12 +73,20 @@ class _Mirror(Workspace):
 def _renew_layer(*parts: str) -> None:
     if os.path.isdir(_LAYER):
         empty(_LAYER)
-    for part in (*parts, "tmp"):
+    for part in parts:
         os.makedirs(f"{_LAYER}/{part}")
 
 
-def temporary_directory() -> str:
-    return os.path.abspath(f"{_LAYER}/tmp")
+def make_temporary_directory() -> str:
+    """A slot's own $TMPDIR. It is short, as the path of a socket in it has room for 107 bytes."""
+    path = f"/tmp/jobsctl-{os.urandom(5).hex()}"
+    try:
+        os.mkdir(path, 0o700)
+    except OSError:  # as in a pod whose root is read-only
+        os.mkdir(TEMPORARY_DIRECTORY)
+        return os.path.abspath(TEMPORARY_DIRECTORY)
+    os.symlink(path, TEMPORARY_DIRECTORY)
+    return path
 
 
 def _can_overlay(home: str) -> bool:

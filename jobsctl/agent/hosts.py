@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-from typing import Callable, NoReturn, Sequence
+from typing import Callable, Sequence
 
-from . import namespace, program, shell
+from . import private_view, shell
 from .options import HOSTS, PRIVATE_HOSTS
 
 _SYSTEM_FILE = "/etc/hosts"
@@ -37,20 +37,10 @@ class Hosts:
             self._say(f"the group's names could not be written: {error}")
 
 
-def main(copy: str, *command: str) -> NoReturn:
-    """Run a command that sees the copy."""
-    namespace.unshare()
-    namespace.bind(copy, _SYSTEM_FILE)
-    shell.become(command, os.environb)
-
-
 def _private_copy() -> str | None:
     if not os.path.exists(PRIVATE_HOSTS):
-        trial = program.command("hosts", _SYSTEM_FILE, "/bin/sh", "-c", ":")
-        if subprocess.run(trial, capture_output=True).returncode:
-            return None
         shutil.copyfile(_SYSTEM_FILE, PRIVATE_HOSTS)
-    return PRIVATE_HOSTS
+    return PRIVATE_HOSTS if private_view.add(PRIVATE_HOSTS, _SYSTEM_FILE) else None
 
 
 def _system_file() -> str | None:

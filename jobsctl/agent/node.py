@@ -12,6 +12,7 @@ from typing import Any, Callable, Iterator
 
 from . import slots
 from .attempt import Attempt
+from .machine import Machine
 from .notices import Watcher
 from .options import UNREPORTED, Options
 from .protocol import Goal, Hint, Notice, Orders, Stage
@@ -30,9 +31,10 @@ class Node:
         self.attempt: Attempt | None = None
         self.notice: Notice | None = None
         self.controller: socket.socket | None = None
+        self.capabilities: list[str] = []  # the controller's
         self.hint: Hint | None = None
         self._taken_at = float("inf")  # when a notice runs out
-        self._workspace = workspace
+        self._machine = Machine(options, workspace)
         self._open_shells = 0
         self._look_for_notice: Callable[[], None] = lambda: None
         if options.notice_source or options.is_slot:
@@ -44,12 +46,12 @@ class Node:
             self._look_for_notice = watcher.look
             threading.Thread(target=watcher.keep_looking, daemon=True).start()
 
-    def attach(self, connection: socket.socket) -> None:
+    def attach(self, connection: socket.socket, capabilities: list[str]) -> None:
         """The newest connection wins: an older one may be dead without having said so."""
         with self.changed:
             if self.controller:
                 self.detach(self.controller)
-            self.controller = connection
+            self.controller, self.capabilities = connection, capabilities
 
     def detach(self, connection: socket.socket) -> None:
         with suppress(OSError):
@@ -69,11 +71,11 @@ class Node:
                     current.discard()
                 self.attempt = Attempt(
                     orders,
-                    self.options,
-                    self._workspace,
+                    self._machine,
                     self.changed,
                     self._look_for_notice,
                     lambda: self.controller is not None,
+                    self.capabilities,
                 )
                 self.attempt.obey(replace(orders, goal=Goal.INTERRUPT) if self.notice else orders)
                 self.attempt.start()

@@ -18,7 +18,11 @@ SWEPT = "swept"  # written last, once no process of the job is left
 UNREPORTED = "unreported"  # the agent has left, and its result is nowhere but on this disk
 MOUNTED = "buckets"  # for each, its cache and a link named `place`
 HOSTS = "hosts"  # the names of a group's nodes
-PRIVATE_HOSTS = "etc-hosts"  # if it is there, scripts see it as /etc/hosts
+PRIVATE_HOSTS = "etc-hosts"  # scripts may see it as /etc/hosts
+SLOTS = "slots"  # on a pool's worker, holds a directory for each
+# Links to what the node has outside its directory.
+JOB_DIRECTORY = "job-directory"
+TEMPORARY_DIRECTORY = "tmp"
 PRIVATE_HOME = "home"
 PRIVATE_MOUNTS = "mounts"
 

@@ -64,8 +64,15 @@ class Spool:
     """Whatever is written to `inlet` can be read back by offset."""
 
     def __init__(
-        self, path: str, secrets: Iterable[str], echo: bool, on_growth: Callable[[], None]
+        self,
+        path: str,
+        secrets: Iterable[str],
+        echo: bool,
+        on_growth: Callable[[], None],
+        pipe: tuple[int, int] | None = None,
+        on_output: Callable[[bytes], None] = lambda _: None,
     ) -> None:
+        """A `pipe` that outlasts the attempt lets what `setup` left running write on."""
         self.size = 0
         self.printed = 0  # whether it was kept or not
         self.received = 0  # by the controller, for good
@@ -77,7 +84,9 @@ class Spool:
         self._dropped = 0
         self._latest = b""
         self._appending = threading.Lock()
-        self._outlet, self.inlet = os.pipe()
+        self._on_output = on_output
+        self._outlet, self.inlet = pipe or os.pipe()
+        self._alarm, self._wake = os.pipe()
         self._finishing = False
         self._pump = threading.Thread(target=self._copy, daemon=True)
         self._pump.start()
@@ -98,9 +107,11 @@ class Spool:
         self._append(self._masker.mask(f"jobsctl: {text}\n".encode(errors="replace")))
 
     def finish(self) -> None:
+        """Take what has been written so far, and no more."""
         self._finishing = True
-        os.close(self.inlet)
+        os.close(self._wake)
         self._pump.join()
+        os.close(self._alarm)
 
     def discard(self) -> None:
         file, self._file = self._file, -1
@@ -108,17 +119,15 @@ class Spool:
         os.remove(self._path)
 
     def _copy(self) -> None:
-        while True:
-            # A process outside our tree may have been handed the pipe, and never close it.
-            if select.select([self._outlet], [], [], 2)[0]:
+        is_last = False
+        while not is_last:
+            select.select([self._outlet, self._alarm], [], [])
+            is_last = self._finishing  # then one read takes all that the pipe holds
+            if select.select([self._outlet], [], [], 0)[0]:
                 chunk = os.read(self._outlet, CHUNK)
-                if not chunk:
-                    break
+                self._on_output(chunk)
                 self._append(self._masker.feed(chunk))
-            elif self._finishing:
-                break
         self._append(self._masker.flush())
-        os.close(self._outlet)
 
     def _append(self, data: bytes) -> None:
         with self._appending:

@@ -6,26 +6,30 @@ import ctypes
 import os
 import signal
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
-from typing import Iterable, Iterator, NamedTuple
-
-SHELLS = {"bash", "sh", "dash", "zsh", "ksh"}
-# These end with their input. Signalled, they would break the pipe of a job that is saving.
-FILTERS = {"tee", "cat", "grep", "sed", "awk", "gawk", "mawk"}
+from typing import Collection, Iterable, Iterator, Mapping, NamedTuple, NoReturn, Sequence
 
 SIGNALLED = 128  # plus a signal's number, a shell's exit code for a process that it ended
 UNKILLABLE_SECONDS = 60
+CATCHABLE_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _SUDO_SECONDS = 5
+_STOP_SECONDS = 0.5
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _ARGUMENTS = slice(45, 47)  # of the fields after the name in /proc/PID/stat: where they lie
+
+
+_pausing = threading.RLock()
+_held: set[int] = set()  # stopped until `release`
 
 
 class Process(NamedTuple):
     pid: int
     parent: int
     program: str
+    is_zombie: bool = False
 
 
 def rename(name: str) -> None:
@@ -55,11 +59,12 @@ def leaving_orphans() -> Iterator[None]:
         prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def descendants(of: int | None = None) -> list[Process]:
-    """The living processes below one, by default this one, parents first."""
+def descendants(of: int | None = None, spare: Collection[int] = ()) -> list[Process]:
+    """The processes below one, by default this one, parents first. None is in or below `spare`."""
     children: dict[int, list[Process]] = {}
     for process in _process_table():
-        children.setdefault(process.parent, []).append(process)
+        if process.pid not in spare:
+            children.setdefault(process.parent, []).append(process)
     found = children.pop(of or os.getpid(), [])
     for process in found:
         found.extend(children.pop(process.pid, []))
@@ -78,38 +83,52 @@ def send(pids: Iterable[int], number: int) -> None:
                 wait_for_exit(os.posix_spawnp("sudo", kill, os.environ), _SUDO_SECONDS)
 
 
-def signal_commands(number: int) -> None:
-    """Signal shells and the commands that they run, but leave those commands' workers to them."""
-    signalled: set[int] = set()
-    shells = {os.getpid()}
-    while shells:
-        # Listed afresh at each level: a shell may start a command until it has its signal.
-        commands = [p for p in descendants() if p.parent in shells or p.parent == os.getpid()]
-        commands = [p for p in commands if p.pid not in signalled and p.program not in FILTERS]
-        send((p.pid for p in commands), number)
-        signalled.update(p.pid for p in commands)
-        shells = {p.pid for p in commands if p.program in SHELLS}
-
-
 @contextmanager
-def frozen() -> Iterator[None]:
-    """Hold every process still. Signals that they get meanwhile are the first thing they see."""
+def paused() -> Iterator[None]:
+    """Stop every process meanwhile. Signals that they get are then the first thing they see."""
     pids: list[int] = []
-    try:
-        while new := [process.pid for process in descendants() if process.pid not in pids]:
-            send(new, signal.SIGSTOP)
-            pids += new
-        yield
-    finally:
-        send(reversed(pids), signal.SIGCONT)
+    with _pausing:
+        try:
+            while new := [process.pid for process in descendants() if process.pid not in pids]:
+                send(new, signal.SIGSTOP)
+                pids += new
+                _wait_until_stopped(new)
+            yield
+        finally:
+            send((pid for pid in reversed(pids) if pid not in _held), signal.SIGCONT)
 
 
-def survives(pid: int, number: int) -> bool:
-    """Whether the process catches or ignores the signal."""
-    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
-        masks = (line.split()[1] for line in file if line.startswith((b"SigCgt", b"SigIgn")))
-        return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
-    return False
+def hold(pids: Iterable[int]) -> None:
+    """Within `paused`: keep these stopped after it, in place of those that were kept so far."""
+    _held.clear()
+    _held.update(pids)
+
+
+def status(pid: int) -> dict[str, str]:
+    """The fields of /proc/PID/status. There are none if it is gone, or this is not Linux."""
+    with suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as file:
+        return {name: value.strip() for name, _, value in (line.partition(":") for line in file)}
+    return {}
+
+
+def has_ended(pid: int) -> bool:
+    if state := status(pid).get("State"):
+        return state[0] == "Z"
+    return sys.platform == "linux" or all(process.pid != pid for process in descendants())
+
+
+def _wait_until_stopped(pids: list[int]) -> None:
+    """A process first finishes the write that it is in."""
+    deadline = time.monotonic() + _STOP_SECONDS
+    for pid in pids:
+        while status(pid).get("State", "T")[0] in "RSD" and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+
+def become(command: Sequence[str], environment: Mapping[bytes, bytes]) -> NoReturn:
+    for number in CATCHABLE_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(command[0], list(command), environment)
 
 
 def wait_for(pid: int) -> int:
@@ -135,27 +154,27 @@ def wait_for_exit(pid: int, seconds: float) -> bool:
     return True
 
 
-def wait_until_gone(seconds: float) -> bool:
+def wait_until_gone(seconds: float, spare: Collection[int] = ()) -> bool:
     deadline = time.monotonic() + seconds
-    while _any_left():
+    while _any_left() and (not spare or descendants(spare=spare)):
         if time.monotonic() >= deadline:
             return False
         time.sleep(0.01)
     return True
 
 
-def signal_all(number: int) -> None:
-    send((process.pid for process in descendants()), number)
+def signal_all(number: int, spare: Collection[int] = ()) -> None:
+    send((process.pid for process in descendants(spare=spare)), number)
 
 
-def kill_all() -> bool:
+def kill_all(spare: Collection[int] = ()) -> bool:
     """False if some process outlasts it, as one stuck in a driver may."""
     deadline = time.monotonic() + UNKILLABLE_SECONDS
-    while _any_left():
+    while not wait_until_gone(0, spare):
         if time.monotonic() > deadline:
             return False
-        signal_all(signal.SIGKILL)
-        wait_until_gone(0.05)
+        signal_all(signal.SIGKILL, spare)
+        wait_until_gone(0.05, spare)
     return True
 
 
@@ -173,11 +192,11 @@ if sys.platform == "linux":
         for entry in filter(str.isdigit, os.listdir("/proc")):
             with suppress(OSError, ValueError), open(f"/proc/{entry}/stat", "rb") as file:
                 head, _, tail = file.read().rpartition(b") ")
-                _state, parent, _ = tail.split(b" ", 2)
+                state, parent, _ = tail.split(b" ", 2)
                 program = os.fsdecode(head.partition(b"(")[2])
                 with suppress(OSError):  # a script goes by its own name, not by its shell's
                     program = os.path.basename(os.readlink(f"/proc/{entry}/exe"))
-                yield Process(int(entry), int(parent), program)
+                yield Process(int(entry), int(parent), program, state == b"Z")
 
 else:
     import subprocess

@@ -12,13 +12,19 @@ import json
 import struct
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Union, get_args
+from typing import Any, NamedTuple, Union, get_args
 
 VERSION = 1
 HEARTBEAT_SECONDS = 20
 LENGTHS = struct.Struct("!II")
 MAX_HEADER = 16 << 20
 MAX_PAYLOAD = 256 << 20
+
+# What a side can do beyond the first release. Each names its own in the greeting, and neither
+# relies on one that the other has not named.
+CHECKPOINT_DIR = "checkpoint_dir"  # `Orders.checkpoint_dir`
+PEERS_DONE = "peers_done"  # `Report.run_ended`, and its answer `Orders.peers_done`
+CAPABILITIES = [CHECKPOINT_DIR, PEERS_DONE]
 
 GENERATIONS_KEPT = 3
 SUCCESS, FAILURE = "success", "failure"
@@ -27,6 +33,7 @@ SUCCESS, FAILURE = "success", "failure"
 LAST_PART = "part"
 RESULT = "result"
 LOG_SEGMENTS = 32
+HEARTBEAT = "heartbeat"  # in rank 0's log folder: every running rank writes it, with no controller
 
 
 class ProtocolError(Exception):
@@ -62,6 +69,7 @@ class Hello:
     token: str = field(repr=False)
     channel: str | None = None  # pass the connection on to it, without a `Welcome`
     opening: dict[str, Any] | None = field(default=None, repr=False)  # and tell it this first
+    capabilities: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -70,6 +78,15 @@ class Welcome:
     incarnation: str  # differs after a restart of the agent, which has then lost its attempt
     address: str
     wants_receipts: bool = False
+    capabilities: list[str] = field(default_factory=list)
+
+
+class Restorable(NamedTuple):
+    """What an agent is told of a generation that it may restore."""
+
+    number: int  # 0 if it holds only logs
+    fallback: int | None  # the one to roll back to if `run` fails soon, unless there is none
+    patterns: list[str]  # of the paths that it changed
 
 
 @dataclass
@@ -98,12 +115,19 @@ class Orders:
     hosts: list[tuple[str, str]] = field(default_factory=list)  # of its group: name and address
     serves_pool: bool = False  # `run` is a slot server
     checkpoints: list[str] = field(default_factory=list)  # with Goal.RUN: manifests, newest first
+    restorable: list[Restorable] = field(default_factory=list)  # one for each of `checkpoints`
+    rolled_back_from: int | None = None  # a newer checkpoint that is passed over
     asks: bool = False  # the job has been seen to ask for its checkpoints
     checkpoint_folder: str = ""  # the beginnings of the keys that this node may write
     log_folder: str = ""
     signed: bool = False  # the store is a bucket, to be reached by signed URLs
     store_directory: str | None = None  # the store, if it is on the node's own machine
     mounts: list[dict[str, Any]] = field(default_factory=list, repr=False)  # each a `Mount`
+    job_directory: str = "job"  # the name of a directory that is the task's in every attempt
+    ranks_before: int = 0  # how many lower ranks of this attempt are on the same host
+    checkpoint_dir: str | None = None  # in the workdir
+    heartbeat_key: str = ""
+    peers_done: bool = False  # `run` has ended on every node
 
 
 @dataclass(frozen=True)
@@ -118,6 +142,10 @@ class Report:
     output_size: int = 0
     silent: bool = False  # for longer than `stall_seconds`
     at: float | None = None  # when it ended, by the node's clock
+    run_ended: bool = False  # but what it left running goes on, until `Orders.peers_done`
+    is_reusable: bool = False  # the node is as `setup` left it, or can be made so
+    restored: int | None = None  # the number of the checkpoint that `run` began with
+    fallback: int | None = None  # set if `run` ended soon after that, and stored no newer one
 
 
 @dataclass
@@ -184,9 +212,15 @@ class Part:
     survey: int  # the one that it answers; with 0, it calls for one
     asked: bool  # by the job
     exit: str | None  # set in a node's last part, which answers every survey from then on
-    fresh: list[str]  # the paths that are not as they were restored
+    fresh: list[str]  # the paths that are not as restored; agents of the first release use it
     payload: bytes  # a manifest, or nothing if the node cannot take part
-    at: float | None = None  # when the directory was in that state, by the node's clock
+    at: float | None = None  # when its latest checkpoint was written, by the node's clock
+    origins_size: int = 0  # of the payload's last bytes, which take the place of `fresh`
+    restored: int = 0  # the number of the generation that it began as
+    checkpoint_serial: int | None = None  # of the last state that was more than an amendment
+    patterns: list[str] = field(default_factory=list)  # of the paths that this one changed
+    is_empty: bool = False  # it only calls for a survey, or declines one
+    failure: str | None = None  # why it declines, unless its job is merely writing
 
 
 @dataclass
@@ -201,6 +235,9 @@ class Survey:
 class Verdict:
     serial: int
     refusal: str | None  # or else the part is in a generation
+    is_passing: bool = False  # the refusal is no failure, and a later call may work
+    needed: list[str] | None = None  # the node's packs that must not be overwritten
+    unfinished: dict[str, str] = field(default_factory=dict)  # what was left out, and why
 
 
 @dataclass

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from contextlib import suppress
 from typing import Callable
 
 from . import protocol
+from .checkpoint.parts import Parts
 from .exchange import Exchange, GiveUp
+from .files import OutageError
 from .objects import Objects
 from .output import Spool
-from .parts import Parts
 from .protocol import LAST_PART, LOG_SEGMENTS, RESULT, Orders, Output, Report
 
 _RENEW_SECONDS = 600
@@ -30,6 +32,9 @@ class Results:
         self._objects = objects
         self._spool = spool
         self._parts = parts
+        self.have_peers_gone_silent = False
+        self._heartbeat = b""
+        self._heartbeat_at = time.monotonic()  # when it was last seen to change
         self._signed_at = 0.0
         self._segment = 0
         self._segment_start = 0
@@ -43,6 +48,9 @@ class Results:
         packs = range(len(self._parts.needed_packs) + _SPARE_PACKS)
         keys = [f"{orders.checkpoint_folder}{name}" for name in (LAST_PART, *packs)]
         keys += [f"{orders.log_folder}{name}" for name in (RESULT, *range(LOG_SEGMENTS))]
+        if orders.heartbeat_key:
+            keys.append(orders.heartbeat_key)
+            self._objects.sign("GET", [orders.heartbeat_key], give_up)
         self._objects.sign("PUT", keys, give_up)
         self._signed_at = time.monotonic()
 
@@ -55,10 +63,12 @@ class Results:
                 return
             with suppress(OSError), self._leaving:  # it is tried again
                 if self._exchange.is_connected():
+                    self.have_peers_gone_silent, self._heartbeat_at = False, time.monotonic()
                     if time.monotonic() - self._signed_at > _RENEW_SECONDS:
                         self.renew()
                 elif time.monotonic() - self._left_at > _LOG_SECONDS:
                     self._left_at = time.monotonic()
+                    self._exchange_heartbeats(report())
                     self._leave_output()
 
     def leave_once(self, report: Report) -> bool:
@@ -68,6 +78,24 @@ class Results:
                 self._objects.write_bytes(self._orders.log_folder + RESULT, protocol.encode(report))
                 self._has_left = True
         return self._has_left
+
+    def _exchange_heartbeats(self, report: Report) -> None:
+        """With no controller, this is how a rank learns that no other needs its daemons."""
+        key, now = self._orders.heartbeat_key, time.monotonic()
+        if key and not (report.run_ended or report.ending):
+            self._objects.write_bytes(key, os.urandom(8))
+            self._heartbeat_at = now
+        elif key:
+            heartbeat = self._heartbeat
+            try:
+                heartbeat = self._objects.read(key, 0, None, lambda: True)
+            except OutageError:
+                raise
+            except OSError:
+                pass  # no rank has written it
+            if heartbeat != self._heartbeat:
+                self._heartbeat, self._heartbeat_at = heartbeat, now
+            self.have_peers_gone_silent = now - self._heartbeat_at > 3 * _LOG_SECONDS
 
     def _leave_output(self) -> None:
         spool, size = self._spool, self._spool.size

@@ -53,8 +53,9 @@ class Session:
             if hello.channel:
                 return self._pass_on(hello.channel, hello.opening or {})
             node = self._node
-            self._send(Welcome(protocol.VERSION, node.incarnation, node.options.address, True))
-            self._node.attach(self._connection)
+            address, ours = node.options.address, protocol.CAPABILITIES
+            self._send(Welcome(protocol.VERSION, node.incarnation, address, True, ours))
+            self._node.attach(self._connection, hello.capabilities)
             pusher = threading.Thread(target=self._push, daemon=True)
             pusher.start()
             try:
@@ -116,7 +117,7 @@ class Session:
         return self._take_news_of(self._attempt) if self._attempt else None
 
     def _take_news_of(self, attempt: Attempt) -> Message | None:
-        parts = attempt.checkpoints.parts
+        parts = attempt.parts
         if parts.on_offer is not self._part:
             is_first, self._part = self._part is None, parts.on_offer
             return parts.send(again=is_first)

@@ -5,38 +5,86 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-import signal
 from functools import lru_cache
-from typing import Mapping, NoReturn, Sequence
 
-from . import ask, program
-from .options import PRIVATE_HOSTS
+from . import private_view, processes
+from .checkpoint import api
 
 STOP_MARKER = "stopping"  # it holds the time at which what is left will be killed
 LIBRARY = "library"
+OUTPUT_DESCRIPTOR = 217  # a script's output, whatever it has redirected
+WORKDIR_VARIABLE = "JOBSCTL_WORKDIR"  # set where the workdir is not at ~/sky_workdir itself
 _CARRIER = "JOBSCTL_CARRIED_"
-_CATCHABLE_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
-# Interactive, as many a ~/.bashrc returns early otherwise. Such a shell ignores SIGTERM: the trap
-# ends it once its current command is done. The marker tells our signal from its own `kill 0`.
+# An interactive shell would go on after `set -u` or `${X:?}` had failed. But many a ~/.bashrc
+# returns early unless `$-` has an `i`, also when the script sources it. So this shell only says
+# that it is interactive. `set` takes that flag after `-oo`; failing that, it becomes so.
+_SEEM_INTERACTIVE = """\
+case $- in *i*) ;; *)
+  set +oo nounset nounset -i 2>/dev/null || exec "$BASH" --rcfile "$JOBSCTL_PREAMBLE" -i +H +m "$0"
+  PS1='\\$ '
+  shopt -s expand_aliases
+  [ ! -f /etc/bash.bashrc ] || . /etc/bash.bashrc
+esac
+"""
+# As in SkyPilot, the shell outlives its own `kill 0`. The marker tells our signal from that.
+# The trap ends the shell once its current command is done.
 _PROLOGUE = """\
-exec 2>&1
-set +o history
 _jobsctl_stop() {{ [ ! -e {stop_marker} ] || exit 143; }}
 trap _jobsctl_stop TERM
 _jobsctl_stop
 """
+# Conda's hook would activate `base`, so its functions come from conda.sh. They are exported, so
+# that `conda activate` also works in a script that this one starts.
 _PREAMBLE = """\
 [ -f ~/.bashrc ] && . ~/.bashrc
-if [ -n "${CONDA_EXE-}" ] || [ "$(type -t conda)" = file ]; then
-  type __conda_activate >/dev/null 2>&1 || eval "$("${CONDA_EXE:-conda}" shell.bash hook)"
+_jobsctl_conda=${CONDA_EXE:-$(type -P conda 2>/dev/null)}
+if [ -n "${BASH-}" ] && [ -n "$_jobsctl_conda" ]; then
+  if ! type __conda_activate >/dev/null 2>&1; then
+    _jobsctl_sh=$(readlink -f "$_jobsctl_conda")
+    _jobsctl_sh=${_jobsctl_sh%/*/*}/etc/profile.d/conda.sh
+    if [ -f "$_jobsctl_sh" ]; then
+      . "$_jobsctl_sh"
+    else
+      eval "$("$_jobsctl_conda" shell.bash hook | grep -v '^conda activate ')"
+    fi
+    type python >/dev/null 2>&1 || conda activate base
+  fi
 fi
+if [ -n "${BASH-}" ]; then
+  for _jobsctl_name in $(compgen -A function -X '!*conda*'; compgen -A function -X '!*mamba*'); do
+    export -f "$_jobsctl_name"
+  done
+fi
+unset _jobsctl_conda _jobsctl_sh _jobsctl_name
 if [ -z "${CONDA_PREFIX-}" ] && [ -f ~/sky-user-env/bin/activate ]; then
   . ~/sky-user-env/bin/activate
 fi
 export PYTHONUNBUFFERED=1
-cd ~/sky_workdir || exit
-unset OLDPWD
+cd "${JOBSCTL_CARRIED_JOBSCTL_WORKDIR:-$HOME/sky_workdir}" || exit
+unset OLDPWD JOBSCTL_CARRIED_JOBSCTL_WORKDIR
+"""
+# bash reports a crash only of a pipeline's last command, and `train | tee log` is common. The last
+# argument keeps `$_` as it was.
+_REPORT_CRASHES_IN_PIPELINES = f"""\
+exec {OUTPUT_DESCRIPTOR}>&1
+_jobsctl_line=0 _jobsctl_reported=
+_jobsctl_check() {{
+  case $1 in *13[245679]\\ *)
+    if [ -z "$_jobsctl_reported" ]; then
+      local code=${{1% *}}
+      for code in $code; do
+        case $code in 13[245679]) echo "$0: line $_jobsctl_line: a command of this pipeline" \\
+          "was ended by SIG$(kill -l $code)" >&{OUTPUT_DESCRIPTOR}
+        esac
+      done
+    fi
+    _jobsctl_reported=1 ;;
+  *) _jobsctl_reported=
+  esac
+  _jobsctl_line=$2
+}}
+trap '{{ _jobsctl_check "${{PIPESTATUS[*]-}}" $LINENO "$_"; }} 2>/dev/null' EXIT DEBUG
 """
 
 
@@ -54,11 +102,10 @@ def start(
         file_actions=[
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
             (os.POSIX_SPAWN_DUP2, output, 1),
-            # Until the preamble takes over: bash complains that it has no terminal.
-            (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+            (os.POSIX_SPAWN_DUP2, output, 2),
         ],
         setpgroup=0,
-        setsigdef=_CATCHABLE_SIGNALS,
+        setsigdef=processes.CATCHABLE_SIGNALS,
     )
 
 
@@ -71,34 +118,33 @@ def invocation(
     they win over it.
     """
     preamble = prologue + _PREAMBLE
-    for variable in variables:
+    for variable in variables.keys() - {WORKDIR_VARIABLE}:
         preamble += f'export {variable}="${_CARRIER}{variable}"; unset {_CARRIER}{variable}\n'
     preamble += f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{_library()}\n'
     environment = dict(os.environb)
     environment.update({f"{_CARRIER}{k}".encode(): v.encode() for k, v in variables.items()})
 
     bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
-    if bash:
-        command = [bash, "--rcfile", save(f"{name}-preamble.sh", preamble), "-i"]
-        command += [] if script is None else ["+H", "+m", save(f"{name}.sh", script)]
-    else:  # an image built on BusyBox
+    if not bash:  # an image built on BusyBox
         command = ["/bin/sh", save(f"{name}.sh", preamble + (script or "exec /bin/sh"))]
-    if os.path.exists(PRIVATE_HOSTS):
-        command = program.command("hosts", os.path.abspath(PRIVATE_HOSTS), *command)
-    return command, environment
-
-
-def become(command: Sequence[str], environment: Mapping[bytes, bytes]) -> NoReturn:
-    for number in _CATCHABLE_SIGNALS:
-        signal.signal(number, signal.SIG_DFL)
-    os.execve(command[0], list(command), environment)
+    elif script is None:
+        command = [bash, "--rcfile", save(f"{name}-preamble.sh", preamble), "-i"]
+    else:
+        own = os.environ.get("BASH_ENV")
+        restore = f"BASH_ENV={shlex.quote(own)}" if own else "unset BASH_ENV"
+        preamble = f"{restore}\n{_SEEM_INTERACTIVE}unset JOBSCTL_PREAMBLE\n{preamble}"
+        preamble += _REPORT_CRASHES_IN_PIPELINES if "|" in script else ""
+        environment[b"JOBSCTL_PREAMBLE"] = os.fsencode(save(f"{name}-preamble.sh", preamble))
+        environment[b"BASH_ENV"] = b"$JOBSCTL_PREAMBLE"  # bash expands it, so no path may be in it
+        command = [bash, save(f"{name}.sh", script)]
+    return private_view.wrap(command), environment
 
 
 @lru_cache(maxsize=None)
 def _library() -> str:
     """Holds `jobsctl.checkpoint`. Having no __init__.py, it yields to an installed jobsctl."""
     os.makedirs(f"{LIBRARY}/jobsctl", exist_ok=True)
-    save(f"{LIBRARY}/jobsctl/checkpoint.py", vars(ask)["__loader__"].get_source(ask.__name__))
+    save(f"{LIBRARY}/jobsctl/checkpoint.py", vars(api)["__loader__"].get_source(api.__name__))
     return shlex.quote(os.path.abspath(LIBRARY))
 
 

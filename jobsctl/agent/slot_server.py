@@ -15,9 +15,10 @@ from typing import Any, Callable, NoReturn
 
 from . import homes, processes, protocol, slots
 from . import main as agent
-from .channels import SLOTS, Kind, frame, read_opening
-from .options import PID, SWEPT, Options, is_alive
-from .workspace import Workspace, empty
+from .channels import Kind, frame, read_opening
+from .cleanup import remove_node
+from .options import PID, SLOTS, SWEPT, Options, is_alive
+from .workspace import Workspace
 
 _LOOK_SECONDS = 0.1
 _KEEPER_SECONDS = 30
@@ -30,8 +31,8 @@ def main(address: str, idle_seconds: str) -> None:
     listener.settimeout(_LOOK_SECONDS)
     stops: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
-    if os.path.isdir(SLOTS):
-        empty(SLOTS)
+    for directory in slots.directories():
+        remove_node(directory)
     server = _Server(address, float(idle_seconds), homes.choose(os.path.expanduser("~")))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # Told to stop, it serves on while its jobs save their work.
@@ -80,7 +81,7 @@ class _Server:
             _reply(connection, None)
             return
         workspace = self._enter()
-        os.environ["TMPDIR"] = homes.temporary_directory()
+        os.environ["TMPDIR"] = homes.make_temporary_directory()
         _reply(connection, None)
         connection.close()
         agent.live(listener, options, workspace)
@@ -99,9 +100,7 @@ class _Server:
         """The next job does not wait for the disk."""
         self._kill(directory)
         _reply(connection, None)
-        with suppress(FileNotFoundError):
-            empty(directory)
-            os.rmdir(directory)
+        remove_node(directory)
 
     def remains(self, connection: socket.socket, directory: str, attempt: int, offset: int) -> None:
         for message in slots.remains(directory, attempt, offset):

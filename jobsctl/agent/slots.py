@@ -10,8 +10,7 @@ from contextlib import suppress
 from typing import Callable, Iterator
 
 from . import protocol
-from .channels import SLOTS
-from .options import REPORT, is_alive, output_file
+from .options import REPORT, SLOTS, is_alive, output_file
 from .output import CHUNK
 from .protocol import Notice, Output, Report
 from .shell import STOP_MARKER

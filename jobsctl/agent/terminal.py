@@ -23,8 +23,6 @@ _HEARTBEAT_SECONDS = 5
 _LOOK_SECONDS = 0.1
 # The command travels in the environment, as it may hold a secret.
 _SCRIPT = 'eval "unset JOBSCTL_COMMAND; $JOBSCTL_COMMAND"'
-# Until then, bash's complaints that it has no terminal go nowhere.
-_PROLOGUE = "exec 2>&3 3>&-\n"
 
 
 def main() -> None:
@@ -74,11 +72,8 @@ def _fork_on_pipes() -> tuple[int, int, dict[int, Kind]]:
 
 
 def _become(script: str | None, variables: dict[str, str]) -> NoReturn:
-    command, environment = shell.invocation("exec", _PROLOGUE, script, variables)
-    os.dup2(2, 3)
-    if script:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    shell.become(command, environment)
+    command, environment = shell.invocation("exec", "", script, variables)
+    processes.become(command, environment)
 
 
 def _feed(incoming: BufferedIOBase, inlet: int, is_terminal: bool) -> None:

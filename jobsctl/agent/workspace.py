@@ -11,7 +11,6 @@ from .fuse import detach_under, mount_table
 from .options import PRIVATE_HOME, PRIVATE_MOUNTS
 
 WORKDIR = "~/sky_workdir"
-CHECKPOINT = "~/.jobsctl-checkpoint"
 
 
 class Workspace:
@@ -47,18 +46,19 @@ class Workspace:
         return stand_in
 
     def reset(self) -> None:
+        """Make ready for an attempt's files."""
         self.wipe()
-        for place in self._places():
-            os.makedirs(place, exist_ok=True)
+        workdir = self.locate(WORKDIR)
+        if os.path.islink(workdir) and not os.path.exists(workdir):
+            os.remove(workdir)
+        os.makedirs(workdir, exist_ok=True)
 
     def wipe(self) -> None:
-        ours = [self._home, PRIVATE_MOUNTS] if self._private else self._places()
-        for directory in filter(os.path.isdir, ours if self._used else [self.locate(CHECKPOINT)]):
-            empty(directory)
+        """Empty the workdir of an earlier attempt."""
+        workdir = self.locate(WORKDIR)
+        if self._used and os.path.lexists(workdir):
+            empty(workdir)
         self._used = True
-
-    def _places(self) -> list[str]:
-        return [self.locate(WORKDIR), self.locate(CHECKPOINT)]
 
 
 def leaves_home(destination: str) -> bool:

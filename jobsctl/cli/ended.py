@@ -1,6 +1,7 @@
 """Commands for jobs that have ended: `retry`, `download` and `delete`."""
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -15,10 +16,16 @@ if TYPE_CHECKING:
     from jobsctl.client.client import Client
 
 
+_checkpoint_option = partial(
+    click.option, "--checkpoint", type=click.IntRange(1, 2**40), metavar="N"
+)
+
+
 @click.command(short_help="Run an ended job again, from its checkpoint.")
 @ids.ids_argument()
 @click.option("--secret", multiple=True, metavar="NAME[=VALUE]", help="Set or copy a secret.")
 @click.option("--secret-file", type=click.Path(dir_okay=False), help="Read a dotenv file.")
+@_checkpoint_option(help="Start from this checkpoint, in place of the latest.")
 @always_so("-y", "--yes")
 @detach_option
 @output_option("id", "json")
@@ -28,6 +35,7 @@ async def retry(
     job_ids: list[int],
     secret: tuple[str, ...],
     secret_file: str | None,
+    checkpoint: int | None,
     detach: bool,
     output: str | None,
 ) -> Status | None:
@@ -38,16 +46,20 @@ async def retry(
     from jobsctl.spec.variable_flags import read_env_file, variables_of_flags
 
     secrets = read_env_file(secret_file) | variables_of_flags("--secret", secret)
-    return await announce(await client.several(job_ids).retry(secrets), detach, output)
+    retried = await client.several(job_ids).retry(secrets, checkpoint=checkpoint)
+    return await announce(retried, detach, output)
 
 
 @click.command(short_help="Fetch a job's logs and latest checkpoint.")
 @click.argument("job_id", type=JOB_ID, metavar="ID")
 @click.argument("directory", type=click.Path(file_okay=False), required=False)
+@_checkpoint_option(help="Fetch this checkpoint, in place of the latest.")
 @with_client
-async def download(client: "Client", job_id: int, directory: str | None) -> None:
+async def download(
+    client: "Client", job_id: int, directory: str | None, checkpoint: int | None
+) -> None:
     """Fetch a job's logs and latest checkpoint into a new directory, by default job-ID."""
-    paths = await client.job(job_id).download(directory or f"job-{job_id}")
+    paths = await client.job(job_id).download(directory or f"job-{job_id}", checkpoint=checkpoint)
     for path in paths:
         click.echo(path)
     if not paths:

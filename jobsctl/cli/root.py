@@ -23,6 +23,7 @@ _MODULES = {
     "cancel": "running",
     "preempt": "running",
     "exec": "running",
+    "checkpoints": "checkpoints",
     "retry": "ended",
     "download": "ended",
     "delete": "ended",

@@ -38,12 +38,20 @@ def _summary(job: "JobInfo") -> str:
         "Duration": display.span(job.started_at, job.ended_at),
         "Variables": " ".join(f"{name}={value}" for name, value in variables.items()) or None,
         "Cost": _cost(job),
+        "Checkpoint": _last_checkpoint(job),
         "Recoveries": job.recoveries,
         "Restarts": job.restarts_on_errors,
     }
     name = click.style(f"Job {job.id}: {display.plain(job.name)}", bold=True)
     lines = (f"{key + ':':<12}{display.plain(v)}" for key, v in facts.items() if v is not None)
     return "\n".join([f"{name}  {display.status(job.status)}", *lines])
+
+
+def _last_checkpoint(job: "JobInfo") -> str:
+    if job.last_checkpoint_at is None:
+        return "none"
+    age = display.duration(max(0, time.time() - job.last_checkpoint_at))
+    return f"{age} ago, at {display.moment(job.last_checkpoint_at)}"
 
 
 def _cost(job: "JobInfo") -> str | None:

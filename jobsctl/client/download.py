@@ -1,18 +1,30 @@
 """Fetches what a job has left behind."""
 
+import asyncio
+import io
+import os
 import re
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from urllib.parse import urlencode
 
+from jobsctl.agent.cleanup import remove_tree
+from jobsctl.agent.files import MAX_PIECE, UnpackError, unpack
 from jobsctl.client.api import Api
-from jobsctl.client.staging import download_checkpoint
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.views import JobInfo, LogChunk
 
+_TRIES = 3
+
 
 async def download(
-    api: Api, job: JobInfo, output: Callable[..., AsyncIterator[LogChunk]], directory: Path
+    api: Api,
+    job: JobInfo,
+    output: Callable[..., AsyncIterator[LogChunk]],
+    directory: Path,
+    numbers: dict[int, int],
 ) -> list[Path]:
+    """`numbers` has, by task, the checkpoint to fetch in place of the latest."""
     written: dict[Path, None] = {}
     try:
         if directory.exists() and any(directory.iterdir()):
@@ -28,11 +40,45 @@ async def download(
         raise JobsctlError(f"Cannot write to {directory}: {error.strerror}.") from error
     for task in range(len(job.tasks)):
         path = _folder(directory, job, task) / "checkpoint"
-        if await download_checkpoint(api, job.id, task, path):
+        if await download_checkpoint(api, job.id, task, path, numbers.get(task)):
             written[path] = None
+        elif task in numbers:
+            raise JobsctlError(f"Newer checkpoints have just replaced checkpoint {numbers[task]}.")
     return sorted(written)
 
 
 def _folder(directory: Path, job: JobInfo, task: int) -> Path:
     name = re.sub(r"[^\w.-]", "_", job.tasks[task].name)[:100]
     return directory if len(job.tasks) == 1 else directory / f"{task}-{name}"
+
+
+async def download_checkpoint(
+    api: Api, job_id: int, task: int, destination: Path, number: int | None = None
+) -> bool:
+    """Write a checkpoint, by default the latest, as a new directory. False if there is none."""
+    url = f"/v1/jobs/{job_id}/tasks/{task}/checkpoint"
+    query = "" if number is None else f"?number={number}"
+    # Under its real name it is whole or absent.
+    draft = destination.with_name(f".{destination.name}.partial")
+    loop = asyncio.get_running_loop()
+
+    def fetch(key: str, start: int, length: int | None) -> bytes:
+        span = urlencode({"key": key, "start": start, "length": length or MAX_PIECE})
+        piece = io.BytesIO()
+        reading = api.download(f"{url}/content?{span}", piece)
+        asyncio.run_coroutine_threadsafe(reading, loop).result()
+        return piece.getvalue()
+
+    # The controller keeps a checkpoint for its download, unless it restarts meanwhile.
+    for tries_left in reversed(range(_TRIES)):
+        if not (manifest := (await api.call("GET", url + query))["manifest"]):
+            return False
+        try:
+            await asyncio.to_thread(unpack, [(str(draft), manifest)], fetch, os.path.abspath)
+            draft.rename(destination)
+            break
+        except (OSError, UnpackError, JobsctlError) as error:
+            await asyncio.to_thread(remove_tree, str(draft))
+            if isinstance(error, OSError) or not tries_left:
+                raise JobsctlError(f"Cannot download the checkpoint: {error}") from error
+    return True

@@ -11,7 +11,7 @@ from typing import Any, overload
 from jobsctl.client.api import Api
 from jobsctl.client.lines import LogLine, whole_lines
 from jobsctl.client.shell import Shell, Terminal, open_shell
-from jobsctl.views import JobInfo, LogChunk
+from jobsctl.views import CheckpointInfo, JobInfo, LogChunk, task_with_checkpoint
 
 
 @dataclass(frozen=True)
@@ -63,18 +63,32 @@ class Job:
         """Return once the cancel is stored."""
         await Jobs([self.id], self._api).cancel()
 
-    async def retry(self, secrets: Mapping[str, str] | None = None) -> "Job":
+    async def checkpoints(self) -> list[CheckpointInfo]:
+        """The stored checkpoints: by task, and then newest first."""
+        listed = await self._api.call("GET", f"/v1/jobs/{self.id}/checkpoints")
+        return [CheckpointInfo(**each) for each in listed]
+
+    async def retry(
+        self, secrets: Mapping[str, str] | None = None, *, checkpoint: int | None = None
+    ) -> "Job":
         """Start a new job with this ended one's files, checkpoint and SKYPILOT_TASK_ID."""
-        return (await Jobs([self.id], self._api).retry(secrets))[0]
+        return (await Jobs([self.id], self._api).retry(secrets, checkpoint=checkpoint))[0]
 
     async def delete(self) -> None:
         await Jobs([self.id], self._api).delete()
 
-    async def download(self, directory: str | os.PathLike[str]) -> list[Path]:
+    async def download(
+        self, directory: str | os.PathLike[str], *, checkpoint: int | None = None
+    ) -> list[Path]:
         """Fetch each task's output and latest checkpoint into a new directory. Return the paths."""
         from jobsctl.client.download import download
 
-        return await download(self._api, await self.info(), self.output, Path(directory))
+        numbers = {}
+        if checkpoint is not None:
+            numbers[task_with_checkpoint(self.id, await self.checkpoints(), checkpoint)] = (
+                checkpoint
+            )
+        return await download(self._api, await self.info(), self.output, Path(directory), numbers)
 
     def shell(
         self,
@@ -136,9 +150,13 @@ class Jobs(Sequence[Job]):
         """Return once the cancels are stored, with the ids of the jobs that had not ended."""
         return list((await self._post("cancellations"))["job_ids"])
 
-    async def retry(self, secrets: Mapping[str, str] | None = None) -> "Jobs":
+    async def retry(
+        self, secrets: Mapping[str, str] | None = None, *, checkpoint: int | None = None
+    ) -> "Jobs":
         """Start those that failed again."""
-        answer = await self._post("retries", secrets=dict(secrets or {}), key=os.urandom(16).hex())
+        start = {} if checkpoint is None else {"checkpoint": checkpoint}
+        key = os.urandom(16).hex()
+        answer = await self._post("retries", secrets=dict(secrets or {}), key=key, **start)
         return Jobs(answer["job_ids"], self._api)
 
     async def delete(self) -> None:

@@ -1,15 +1,11 @@
 """Sends a job's files to the controller, less the contents that it has, and fetches checkpoints."""
 
 import asyncio
-import io
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import urlencode
 
-from jobsctl.agent.files import CHUNK_SIZE, MAX_PIECE, Chunk, Manifest, UnpackError, unpack
-from jobsctl.errors import JobsctlError
+from jobsctl.agent.files import CHUNK_SIZE, Chunk, Manifest
 from jobsctl.spec import GitWorkdir, TaskSpec
 from jobsctl.spec.mounts import is_url
 from jobsctl.storage.mounts import bucket_mounts
@@ -58,29 +54,6 @@ async def upload(
         await sender.send_manifest(position, snapshots)
     on_progress(selection.size, selection.size)
     return run_id
-
-
-async def download_checkpoint(api: "Api", job_id: int, task: int, destination: Path) -> bool:
-    """Write the task's latest checkpoint over what is in `destination`. False if it has none."""
-    url = f"/v1/jobs/{job_id}/tasks/{task}/checkpoint"
-    manifest = (await api.call("GET", url))["manifest"]
-    if not manifest:
-        return False
-    loop = asyncio.get_running_loop()
-
-    def fetch(key: str, start: int, length: int | None) -> bytes:
-        span = urlencode({"key": key, "start": start, "length": length or MAX_PIECE})
-        piece = io.BytesIO()
-        asyncio.run_coroutine_threadsafe(
-            api.download(f"{url}/content?{span}", piece), loop
-        ).result()
-        return piece.getvalue()
-
-    try:
-        await asyncio.to_thread(unpack, [(str(destination), manifest)], fetch, os.path.abspath)
-    except (OSError, UnpackError) as error:
-        raise JobsctlError(f"Cannot download the checkpoint: {error}") from error
-    return True
 
 
 class _Batch(NamedTuple):

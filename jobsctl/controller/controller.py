@@ -19,7 +19,7 @@ from jobsctl.events import CancelRequested
 from jobsctl.lifecycle.explain import job_reason
 from jobsctl.lifecycle.model import Job, Node, Task
 from jobsctl.providers.errors import describe
-from jobsctl.views import EventInfo, JobFilter, JobInfo, LogChunk
+from jobsctl.views import CheckpointInfo, EventInfo, JobFilter, JobInfo, LogChunk
 
 _CLEANUP_SECONDS = 10
 _DRILL_SECONDS = 10
@@ -39,16 +39,22 @@ class Controller:
 
     async def jobs(self, wanted: JobFilter) -> list[JobInfo]:
         store, now = self.services.ledger.store, self.services.clock.now()
-        return [
-            job_info(job, now, statuses=await store.statuses_in(job.request.id))
-            if wanted.fold and job.request.size > 1
-            else job_info(job, now)
-            for job in await store.find(wanted)
-        ]
+        jobs = await store.find(wanted)
+        saved_at = await self.services.files.checkpoints.latest_times([job.id for job in jobs])
+        infos = []
+        for job in jobs:
+            is_folded = wanted.fold and job.request.size > 1
+            statuses = await store.statuses_in(job.request.id) if is_folded else None
+            infos.append(job_info(job, now, (), statuses, saved_at.get(job.id)))
+        return infos
 
     async def endings(self, job_ids: Sequence[int]) -> AsyncGenerator[JobInfo, None]:
         async for job in self.services.ledger.endings(job_ids):
-            yield job_info(job, self.services.clock.now())
+            saved_at = await self._last_checkpoint_at(job)
+            yield job_info(job, self.services.clock.now(), last_checkpoint_at=saved_at)
+
+    async def checkpoints(self, job_id: int) -> list[CheckpointInfo]:
+        return await self.services.files.list_checkpoints(await self.services.ledger.get(job_id))
 
     async def show(self, job_id: int) -> JobInfo:
         return await self._in_full(await self.services.ledger.get(job_id))
@@ -152,7 +158,11 @@ class Controller:
 
     async def _in_full(self, job: Job) -> JobInfo:
         events = await self.services.ledger.store.attempt_events(job.id)
-        return job_info(job, self.services.clock.now(), events)
+        saved_at = await self._last_checkpoint_at(job)
+        return job_info(job, self.services.clock.now(), events, last_checkpoint_at=saved_at)
+
+    async def _last_checkpoint_at(self, job: Job) -> float | None:
+        return (await self.services.files.checkpoints.latest_times([job.id])).get(job.id)
 
 
 def _task_index(job: Job, name: str) -> int:

@@ -35,6 +35,9 @@ from jobsctl.providers.base import Provider, Stream, receive_message
 from jobsctl.providers.frames import checked
 
 _RECEIPT_BYTES = 16 * 2**20  # of output, which its node may then drop
+_AGENT_TOO_OLD = (
+    "`job.checkpoint_dir` needs a newer agent than its pool's worker has; apply the pool again"
+)
 
 
 class Conversation:
@@ -47,6 +50,7 @@ class Conversation:
         self._services = services
         self._job_id = job_id
         self._wants_receipts = False
+        self._capabilities: list[str] = []  # the agent's
         self._silence: asyncio.Timeout | None = None
 
     @property
@@ -73,6 +77,7 @@ class Conversation:
                 self.stream = stream
                 self.connected_at = asyncio.get_running_loop().time()
                 self._wants_receipts = welcome.wants_receipts
+                self._capabilities = welcome.capabilities
                 self._services.files.surveys.join(name, self.send)
                 try:
                     await self._send_orders()
@@ -95,6 +100,11 @@ class Conversation:
         secrets = await self._services.providers.context.job_secrets(self._job_id, self.task)
         work = self.node.work
         if not work:
+            return
+        spec = self.job.request.spec.tasks[self.task]
+        if spec.job.checkpoint_dir and protocol.CHECKPOINT_DIR not in self._capabilities:
+            refusal = Report(work.attempt, Stage.FILES, Ending.EXITED, 1, _AGENT_TOO_OLD)
+            await self.tell(NodeReported(self.task, self.machine.name, refusal))
             return
         about_files = await self._access(work.attempt).orders(work, secrets)
         job, node = self.job, self.node
@@ -143,7 +153,9 @@ class Conversation:
 
     async def _greet(self, stream: Stream) -> Welcome:
         token = self._services.providers.context.agent_token(self.machine.launch_key)
-        await stream.send(protocol.encode(Hello(protocol.VERSION, token)))
+        await stream.send(
+            protocol.encode(Hello(protocol.VERSION, token, capabilities=protocol.CAPABILITIES))
+        )
         welcome = await receive_message(stream)
         if not isinstance(welcome, Welcome):
             raise ProtocolError("what answers there is not an agent")

@@ -30,6 +30,7 @@ from jobsctl.storage.checkpoints import Checkpoints
 from jobsctl.storage.depot import Depot
 from jobsctl.storage.layout import TaskFolders, TreeKind, pack_key
 from jobsctl.storage.mounts import bucket_mounts
+from jobsctl.views import CheckpointInfo
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +61,10 @@ class Files:
         self.directory = home.bucket
         self.buckets = buckets
         self.depot = Depot(self.buckets.open, database, installation, clock.now)
-        self.checkpoints = Checkpoints(self.buckets.open, database)
-        self.tidier = Tidier(self.buckets.open, database, ledger, logs, self._untidy.set)
+        self.checkpoints = Checkpoints(self.buckets.open, database, clock.now)
+        self.tidier = Tidier(
+            self.buckets.open, database, ledger, logs, self.checkpoints.pinned, self._untidy.set
+        )
         self.surveys = Surveys(self.checkpoints, self.tidier, ledger)
         self.mounting = Mounting(self.buckets, database, ledger, clock, self._untidy.set)
         self._private_name = f"jobsctl-{installation}-{vault.derive('bucket').hex()[:8]}"
@@ -125,8 +128,20 @@ class Files:
             raise InvalidInputError(f"Job {job_id} has no task {task}.")
         return folders_of(job, task)
 
+    async def list_checkpoints(self, job: Job) -> list[CheckpointInfo]:
+        """By task, and then newest first."""
+        return [
+            CheckpointInfo(
+                task.index, g.number, g.made_in or None, g.at, g.size, g.files, bool(g.asked)
+            )
+            for task in job.tasks
+            for g in await self.checkpoints.generations(folders_of(job, task.index))
+            if g.number
+        ]
+
     async def forget(self, job: Job) -> None:
         """Return once the removal of a settled job's checkpoints and archived logs is stored."""
+        self.checkpoints.unpin(job.id)
         await self.tidier.forget(job)
 
     def observe(self, step: Step) -> None:

@@ -1,5 +1,6 @@
 """Reads a job's attempts out of its events."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ _HOUR = 3600
 def attempts_in(events: Sequence[EventInfo], now: float) -> list[AttemptInfo]:
     attempts: dict[tuple[int, int], AttemptInfo] = {}
     rates: dict[tuple[int, int], float | None] = {}
-    saved_at: dict[tuple[int, int], float] = {}
+    work: dict[int, _Work] = defaultdict(_Work)  # by task
     for event in events:
         data = event.data
         key = (data["task"], data["attempt"])
@@ -24,24 +25,39 @@ def attempts_in(events: Sequence[EventInfo], now: float) -> list[AttemptInfo]:
                 rates[key] = offer.price and offer.price * data["num_nodes"]
             case AttemptRunning.__name__:
                 attempts[key] = replace(attempts[key], running_at=event.at)
+                work[data["task"]].note_running(data["attempt"], data.get("restored"), event.at)
             case CheckpointSaved.__name__:
-                saved_at[key] = event.at
+                at = data.get("at") or event.at
+                work[data["task"]].note_saved(data["attempt"], data["generation"], at)
             case AttemptEnded.__name__:
                 ending = {"ended_at": event.at, "cause": data["cause"], "reason": data["reason"]}
                 attempts[key] = replace(attempts[key], **ending)
 
-    saving_tasks = {task for task, _ in saved_at}
-    resumed_at: dict[int, float] = {}  # by task, when a later attempt first ran
-    for key, attempt in sorted(attempts.items(), reverse=True):
+    for key, attempt in attempts.items():
         rate, end = rates[key], attempt.ended_at or now
         cost = None if rate is None else rate * (end - attempt.started_at) / _HOUR
-        lost = None
-        if attempt.cause in (Cause.LOST, Cause.FAILED, Cause.MOVED) and attempt.task in resumed_at:
-            # Of a job that keeps its checkpoints elsewhere, only the time down is known.
-            unsaved_from = saved_at.get(key, attempt.running_at or end)
-            since = min(unsaved_from, end) if attempt.task in saving_tasks else end
-            lost = resumed_at[attempt.task] - since
-        if attempt.running_at:
-            resumed_at[attempt.task] = attempt.running_at
+        is_cut_short = attempt.cause in (Cause.LOST, Cause.FAILED, Cause.MOVED)
+        lost = work[attempt.task].lost.get(attempt.number) if is_cut_short else None
         attempts[key] = replace(attempt, cost=cost, seconds_lost=lost)
     return list(attempts.values())
+
+
+class _Work:
+    """Follows how many seconds of a task's `run` each of its checkpoints holds."""
+
+    def __init__(self) -> None:
+        self.lost: dict[int, float] = {}  # by attempt, once a later one has begun `run`
+        self._held: dict[int, float] = {0: 0}  # by checkpoint
+        self._latest = 0.0  # held by the newest checkpoint
+        self._attempt = 0
+        self._origin = 0.0  # when `run` would have begun, had it never been cut short
+
+    def note_running(self, attempt: int, restored: int | None, at: float) -> None:
+        origin = at - (self._latest if restored is None else self._held.get(restored, self._latest))
+        if self._attempt:
+            self.lost[self._attempt] = max(0, origin - self._origin)
+        self._attempt, self._origin = attempt, origin
+
+    def note_saved(self, attempt: int, number: int, at: float) -> None:
+        if attempt == self._attempt:
+            self._held[number] = self._latest = max(0, at - self._origin)

@@ -17,7 +17,7 @@ from jobsctl.lifecycle.model import Identity, Job, Request, TaskPlan
 from jobsctl.machines import Offer
 from jobsctl.spec.pooling import as_run, size_range, sizing_remarks
 from jobsctl.state.pools import Pool
-from jobsctl.views import Preview
+from jobsctl.views import Preview, task_with_checkpoint
 
 _OFFERS_SHOWN = 15
 
@@ -72,7 +72,11 @@ class Intake:
         )
 
     async def retry(
-        self, job_ids: Sequence[int], secrets: dict[str, str], key: str | None
+        self,
+        job_ids: Sequence[int],
+        secrets: dict[str, str],
+        key: str | None,
+        checkpoint: int | None = None,
     ) -> range:
         """New jobs like an ended one, or like the failed ones among several of a sweep."""
         services = self.services
@@ -94,6 +98,7 @@ class Intake:
             raise InvalidInputError(f"A job's secrets are erased when it ends. Pass {flags}.")
         if unknown := sorted(secrets.keys() - names):
             raise InvalidInputError(f"Job {jobs[0].id} has no secret {unknown[0]}.")
+        starts = [await self._start_of_retry(job, checkpoint) for job in jobs]
         for task, plan in zip(old.spec.tasks, old.plans, strict=True):
             await services.files.reclaim(task, plan)
 
@@ -102,11 +107,17 @@ class Intake:
             old, id=ids[0], size=len(ids), submitted_at=services.clock.now(), depends_on=()
         )
         steps = [
-            lifecycle.submit(job_id, request, job.identity, retry_of=job.id)
-            for job_id, job in zip(ids, jobs, strict=True)
+            lifecycle.submit(job_id, request, job.identity, job.id, start)
+            for job_id, job, start in zip(ids, jobs, starts, strict=True)
         ]
         by_task = [{name: secrets[name] for name in task.secrets} for task in old.spec.tasks]
         return await services.ledger.add(steps, key, self._seal(by_task))
+
+    async def _start_of_retry(self, job: Job, checkpoint: int | None) -> tuple[int, int] | None:
+        if checkpoint is None:
+            return None
+        stored = await self.services.files.list_checkpoints(job)
+        return task_with_checkpoint(job.id, stored, checkpoint), checkpoint
 
     async def _admit(self, submission: Submission) -> list[Admission]:
         pool = self.pools.roster.get(submission.pool) if submission.pool else None

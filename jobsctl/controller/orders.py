@@ -69,6 +69,10 @@ def write_orders(
         shells_are_activity=shells_are_activity(spec),
         hosts=list(groups.hosts(job)),
         serves_pool=job.request.worker_of is not None,
+        job_directory=hashlib.sha256(_task_id(job, task).encode()).hexdigest()[:10],
+        ranks_before=attempt.addresses[: node.rank].count(node.address) if attempt else 0,
+        checkpoint_dir=spec.job.checkpoint_dir,
+        peers_done=task.has_run_ended_everywhere(work.attempt),
     )
 
 

@@ -16,6 +16,7 @@ def job_info(
     now: float,
     attempt_events: Sequence[EventInfo] = (),
     statuses: dict[str, int] | None = None,
+    last_checkpoint_at: float | None = None,
 ) -> JobInfo:
     bills = [bill_at(task, now) for task in job.tasks]
     priced = all(bill.complete for bill in bills)
@@ -39,6 +40,7 @@ def job_info(
         sweep=sweep if identity.of > 1 else None,
         tasks=[_task_info(job, task) for task in job.tasks],
         attempts=attempts_in(attempt_events, now),
+        last_checkpoint_at=last_checkpoint_at,
     )
 
 
@@ -76,6 +78,8 @@ def _node_info(node: Node) -> NodeInfo:
         state = node.trouble.removeprefix("is ")
     elif node.fate is not Fate.KEPT:
         state = node.fate.value
+    elif node.work and node.work.run_ended:
+        state = "waiting for the other ranks"
     elif node.work:
         state = node.work.stage.value
     else:

@@ -3,6 +3,8 @@
 import json
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from jobsctl.agent import protocol
@@ -20,6 +22,7 @@ from jobsctl.agent.protocol import (
     Put,
     Report,
     Request,
+    Restorable,
     Sign,
     Stage,
 )
@@ -27,6 +30,8 @@ from jobsctl.controller.files import Files
 from jobsctl.controller.tidying import folders_of
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.lifecycle.model import Job, Node, Work
+from jobsctl.state.generations import Generation
+from jobsctl.storage.assembling import LEFT
 from jobsctl.storage.layout import is_in_node_folder
 
 
@@ -40,6 +45,8 @@ class StoreAccess:
         self._may_have_checkpoint = attempt > 1 or job.retry_of is not None
         self._checkpoint_folder = self._task.checkpoints_of(attempt, node.rank)
         self._log_folder = self._task.logs_of(attempt, node.rank)
+        self._heartbeat = self._task.heartbeat(attempt)
+        self._rollback = job.tasks[task].rollback
         self._machine = node.machine
         self._shares_directory = (
             node.machine.cloud == "local"
@@ -49,7 +56,7 @@ class StoreAccess:
 
     async def orders(self, work: Work, secrets: dict[str, str]) -> dict[str, Any]:
         """The fields of `Orders` that are about files."""
-        files, spec = self._files, self._spec
+        files, spec, rollback = self._files, self._spec, self._rollback
         generations, mounts = [], []
         if work.goal is Goal.RUN and self._may_have_checkpoint:
             generations = await files.checkpoints.generations(self._task)
@@ -58,10 +65,17 @@ class StoreAccess:
             if spec.file_mounts:
                 mounts = await files.mounting.orders(spec.with_secrets(secrets), *place)
             secrets = secrets | await files.mounting.credentials(spec, *place)
+        restorable = [g for g in generations if not (rollback and rollback.passes_over(g.number))]
+        restorable = restorable or generations
         return {
             "secrets": secrets,
             "mounts": mounts,
-            "checkpoints": [generation.manifest for generation in generations],
+            "checkpoints": [generation.manifest for generation in restorable],
+            "restorable": _describe(restorable),
+            "rolled_back_from": generations[0].number
+            if restorable[:1] != generations[:1]
+            else None,
+            "heartbeat_key": self._heartbeat if spec.num_nodes > 1 else "",
             "asks": any(generation.asked for generation in generations),
             "checkpoint_folder": self._checkpoint_folder,
             "log_folder": self._log_folder,
@@ -93,7 +107,7 @@ class StoreAccess:
             if frame := await bucket.get(key):
                 with suppress(ProtocolError):
                     if isinstance(message := protocol.decode_frame(frame), kind):
-                        yield message
+                        yield _as_last(message) if self._spec.num_nodes > 1 else message
 
     async def _answer(self, request: Request) -> bytes:
         bucket = await self._files.buckets.open(self._task.store)
@@ -115,6 +129,8 @@ class StoreAccess:
         raise InvalidInputError("No such URL can be signed.")
 
     async def _allow_reading(self, key: str) -> None:
+        if key == self._heartbeat:
+            return
         files = self._files
         is_staged = await files.depot.uses(self._task.run_id, key)
         if not is_staged and key not in await files.checkpoints.objects(self._task):
@@ -122,8 +138,25 @@ class StoreAccess:
 
     async def _allow_writing(self, keys: list[str]) -> None:
         for key in keys:
-            if not any(
+            if key != self._heartbeat and not any(
                 is_in_node_folder(key, f) for f in (self._checkpoint_folder, self._log_folder)
             ):
                 raise InvalidInputError(f"{key} is not in a folder of this node.")
         await self._files.tidier.record(self._task)
+
+
+def _describe(generations: list[Generation]) -> list[Restorable]:
+    """There is no rolling back from one that `save()` took, nor to one that holds only logs."""
+    return [
+        Restorable(
+            each.number,
+            older.number if older and older.number and not each.asked else None,
+            json.loads(each.patterns),
+        )
+        for each, older in zip_longest(generations, generations[1:])
+    ]
+
+
+def _as_last(message: Message) -> Message:
+    """Whatever part a node that is gone has left, it will have no later one."""
+    return replace(message, exit=message.exit or LEFT) if isinstance(message, Part) else message

@@ -2,18 +2,21 @@
 
 import asyncio
 import secrets
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
+from jobsctl.agent.checkpoint.unfinished import UnfinishedFinder
 from jobsctl.agent.protocol import Message, Part, Survey, Verdict
 from jobsctl.controller.ledger import Ledger
 from jobsctl.controller.tidying import Tidier, folders_of
 from jobsctl.errors import JobsctlError
 from jobsctl.events import CheckpointSaved
 from jobsctl.lifecycle.model import Job, Node
-from jobsctl.storage.checkpoints import Checkpoints, RefusedPartsError
-from jobsctl.storage.layout import TaskFolders
+from jobsctl.storage.assembling import RefusedPartsError
+from jobsctl.storage.checkpoints import Checkpoints
+from jobsctl.storage.layout import TaskFolders, attempt_of
 
 Send = Callable[[Message], Awaitable[None]]
 
@@ -29,6 +32,7 @@ class _Round:
     number: int = 0
     calls: dict[int, Part] = field(default_factory=dict)
     answers: dict[int, Part] = field(default_factory=dict)
+    finder: UnfinishedFinder = field(default_factory=UnfinishedFinder)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -65,12 +69,12 @@ class Surveys:
                 await self._tidier.record(folders)
                 await self._take(round, node.rank, part)
             except RefusedPartsError as refusal:
-                await self._refuse(round, str(refusal))
+                await self._refuse(round, refusal)
             except JobsctlError as error:
                 raise JobsctlError(f"its checkpoint cannot be saved: {error}") from error
 
     async def _take(self, round: _Round, rank: int, part: Part) -> None:
-        if not part.payload:
+        if not part.payload and not part.is_empty:
             raise RefusedPartsError(f"rank {rank} could not store its part")
         if round.size == 1:
             round.calls = round.answers = {rank: part}
@@ -78,47 +82,63 @@ class Surveys:
             await self._survey(round, rank, part)
         elif part.survey == round.number:
             round.answers[rank] = part
-        if len(round.answers) == round.size:
-            await self._commit(round)
+        if len(round.answers) < round.size:
+            return
+        # A round ends only once all have answered, so that none is still uploading at the next.
+        for each, answer in sorted(round.answers.items()):
+            if answer.is_empty:
+                reason = (
+                    f"rank {each} could not store its part: {answer.failure or 'it is writing'}"
+                )
+                raise RefusedPartsError(reason, is_passing=not answer.failure)
+        await self._commit(round)
 
     async def _survey(self, round: _Round, rank: int, call: Part) -> None:
         if call.exit:
             await self._checkpoints.keep_last_part(round.task, rank, call)
-        if round.calls.get(rank) != call:  # or else it is a reminder
+        # A call with a part tells of a state that the answers so far may be older than.
+        is_reminder = round.number if call.is_empty else round.calls.get(rank) == call
+        if not is_reminder:
             round.calls[rank] = call
             round.number = 1 + secrets.randbits(48)  # unlike any before a restart
             round.answers = await self._checkpoints.last_parts(round.task, round.attempt)
         survey = Survey(round.number, any(each.asked for each in round.calls.values()))
         silent = [rank for rank in range(round.size) if rank not in round.answers]
         for each in silent:
-            if round.names.get(each) not in self._connected:
-                raise RefusedPartsError(f"rank {each} is out of reach")
+            if each not in round.names:
+                raise RefusedPartsError(f"rank {each} is gone", is_passing=not survey.asked)
+            if round.names[each] not in self._connected:
+                raise RefusedPartsError(f"rank {each} is out of reach", is_passing=True)
         for each in silent:
             await self._send(round, each, survey)
 
     async def _commit(self, round: _Round) -> None:
         parts = [round.answers[rank] for rank in range(round.size)]
-        round.number, round.answers = 0, {}
         try:
-            generation, dropped = await self._checkpoints.commit(round.task, parts)
+            committed = await self._checkpoints.commit(round.task, parts, round.finder)
         except JobsctlError:
-            round.calls = {}
+            round.number, round.answers, round.calls = 0, {}, {}
             raise
-        round.calls = {}
-        if any(each.attempt != round.attempt for each in dropped):
+        if any(attempt_of(key) != round.attempt for key in committed.freed):
             self._tidier.hurry(round.task)
-        if generation:
-            at = max((part.at for part in parts if part.at), default=None)
-            saved = CheckpointSaved(round.task.task, round.attempt, generation.number, at)
+        if new := committed.checkpoint:
+            saved = CheckpointSaved(round.task.task, round.attempt, new.number, new.at)
             await self._ledger.report(round.task.job, saved)
-        for rank, part in enumerate(parts):
-            await self._send(round, rank, Verdict(part.serial, None))
+        await self._end(round, Verdict(0, None, unfinished=committed.unfinished))
 
-    async def _refuse(self, round: _Round, reason: str) -> None:
-        calls, round.calls = round.calls, {}
-        round.number, round.answers = 0, {}
-        for rank, call in calls.items():
-            await self._send(round, rank, Verdict(call.serial, reason))
+    async def _refuse(self, round: _Round, refusal: RefusedPartsError) -> None:
+        await self._end(round, Verdict(0, str(refusal), refusal.is_passing))
+
+    async def _end(self, round: _Round, verdict: Verdict) -> None:
+        """Give each rank that took part the verdict."""
+        parts = round.calls | round.answers
+        round.number, round.answers, round.calls = 0, {}, {}
+        needed = defaultdict(list)
+        for key in await self._checkpoints.objects(round.task):
+            needed[key[: key.rfind("/") + 1]].append(key)
+        for rank, part in parts.items():
+            packs = sorted(needed[round.task.checkpoints_of(round.attempt, rank)])
+            await self._send(round, rank, replace(verdict, serial=part.serial, needed=packs))
 
     async def _send(self, round: _Round, rank: int, message: Message) -> None:
         if send := self._connected.get(round.names.get(rank, "")):

@@ -26,12 +26,14 @@ class Tidier:
         database: Database,
         ledger: Ledger,
         logs: Logs,
+        pinned: Callable[[], set[str]],
         wake: Callable[[], None],
     ) -> None:
         self._open = open_bucket
         self._database = database
         self._ledger = ledger
         self._logs = logs
+        self._pinned = pinned
         self._wake = wake
         self._recorded: set[TaskFolders] = set()  # of unsettled jobs
         self._hurried: set[int] = set()
@@ -80,13 +82,15 @@ class Tidier:
                     await bucket.put_stream(key, log.for_upload())
             stale = [k for k in await bucket.keys(task.logs) if attempt_of(k) and k not in archive]
             await for_each(bucket.delete, stale)
-        await self._database.write(
-            lambda db: queries.mark_tidy(db, row, is_empty=row.forgotten and not needed)
-        )
+        if not any(key.startswith(task.checkpoints) for key in self._pinned() - needed):
+            await self._database.write(
+                lambda db: queries.mark_tidy(db, row, is_empty=row.forgotten and not needed)
+            )
 
     async def _sweep(self, bucket: Bucket, folder: str, before: float = float("inf")) -> set[str]:
         """Of the attempts before that one, leave only what a generation needs, and return that."""
         needed = await self._database.read(lambda db: queries.needed_in(db, folder))
-        attempts = {key: attempt_of(key) for key in await bucket.keys(folder) if key not in needed}
+        unneeded = set(await bucket.keys(folder)) - needed - self._pinned()
+        attempts = {key: attempt_of(key) for key in sorted(unneeded)}
         await for_each(bucket.delete, [key for key, n in attempts.items() if n and n < before])
         return needed

@@ -6,7 +6,7 @@ from jobsctl.agent.protocol import Ending, Goal, Report, Stage
 from jobsctl.events import describe_ending
 from jobsctl.lifecycle import accounting, crew, moves
 from jobsctl.lifecycle.crew import SAVE_GRACE, STOP_GRACE
-from jobsctl.lifecycle.model import Attempt, Fate, Outcome, Task
+from jobsctl.lifecycle.model import Attempt, Fate, Outcome, Rollback, Task
 from jobsctl.lifecycle.step import Step
 from jobsctl.machines import Cause, Setback
 from jobsctl.status import Status
@@ -26,6 +26,7 @@ def settle(step: Step, task: Task) -> None:
         moves.settle(step, task)
     if not task.is_between_attempts:
         return
+    crew.dismiss(node for node in task.crew if node.is_spent)
     limit = accounting.nearest_limit(step.job, task, step.now)
     if not step.job.spec_of(task).run:
         task.outcome = Outcome(Status.SUCCEEDED)
@@ -99,7 +100,10 @@ def _judge(step: Step, task: Task, attempt: Attempt) -> None:
     if len(attempt.results) < len(attempt.addresses):
         return
     if not failures:
-        conclude(step, task, Outcome(Status.SUCCEEDED), Cause.SUCCEEDED)
+        # A script may go on to exit 0 after one of its commands has crashed.
+        crashed = ((rank, r) for rank, r in attempt.results.items() if r.detail)
+        reason = next((_describe(attempt, rank, report) for rank, report in crashed), None)
+        conclude(step, task, Outcome(Status.SUCCEEDED, reason), Cause.SUCCEEDED)
     elif limit:
         conclude(step, task, over_limit(limit.detail), Cause.FAILED)
     elif attempt.loss:
@@ -119,12 +123,15 @@ def _is_success(report: Report) -> bool:
 
 def _fail(step: Step, task: Task, attempt: Attempt, failures: dict[int, Report]) -> None:
     rank, first = next(iter(failures.items()))
-    reason = describe_ending(first) + (f" on rank {rank}" if len(attempt.addresses) > 1 else "")
+    reason = _describe(attempt, rank, first)
     spec = step.job.spec_of(task)
     exits = (
         r for r in failures.values() if r.ending is Ending.EXITED and r.stage is not Stage.FILES
     )
     if not any(report.exit_code in spec.recovery.recover_on_exit_codes for report in exits):
+        if _roll_back(step, task, attempt, first, reason):
+            return
+        task.rollback = None
         if task.restarts_on_errors >= spec.recovery.max_restarts_on_errors:
             status = Status.FAILED if first.stage is Stage.RUN else Status.FAILED_SETUP
             conclude(step, task, Outcome(status, reason), Cause.FAILED)
@@ -137,6 +144,30 @@ def _fail(step: Step, task: Task, attempt: Attempt, failures: dict[int, Report])
         if node.failures > 1:  # the machine itself may be at fault
             node.fate = Fate.LEAVING
     _retry(step, task, attempt, Cause.FAILED, reason)
+
+
+def _describe(attempt: Attempt, rank: int, report: Report) -> str:
+    return describe_ending(report) + (f" on rank {rank}" if len(attempt.addresses) > 1 else "")
+
+
+def _roll_back(step: Step, task: Task, attempt: Attempt, failure: Report, reason: str) -> bool:
+    """Try the checkpoint before, at no cost to the job, if the restored one may be at fault."""
+    fallbacks = {
+        report.fallback for report in attempt.results.values() if report.stage is Stage.RUN
+    }
+    older, suspect = failure.fallback, failure.restored
+    if not (older and suspect) or fallbacks != {older} or failure.ending is not Ending.EXITED:
+        return False
+    if task.rollback and task.rollback.passes_over(suspect):
+        return False  # whatever a node says, the checkpoints that are kept bound the tries
+    task.rollback = Rollback(
+        older, max(suspect, task.rollback.newest_suspect if task.rollback else 0)
+    )
+    reason += f" soon after it began with checkpoint {suspect}; rolling back to checkpoint {older}"
+    setback = task.setback
+    _retry(step, task, attempt, Cause.FAILED, reason)
+    task.setback, task.not_before = setback, step.now
+    return True
 
 
 def _retry(step: Step, task: Task, attempt: Attempt, cause: Cause, reason: str) -> None:

@@ -62,6 +62,7 @@ class Instruct(TaskEffect):
     attempt: int
     goal: Goal
     hosts: tuple[tuple[str, str], ...]
+    peers_done: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +113,7 @@ def _for_node(task: Task, node: Node, hosts: tuple[tuple[str, str], ...]) -> Ite
         return
     yield Attend(task.index, node.machine)
     if work := node.work:
-        yield Instruct(task.index, node.machine.name, work.attempt, work.goal, hosts)
+        peers_done = work.run_ended and task.has_run_ended_everywhere(work.attempt)
+        yield Instruct(task.index, node.machine.name, work.attempt, work.goal, hosts, peers_done)
         if work.stop_by is not None:
             yield AwaitStop(task.index, node.machine.name, work.stop_by)

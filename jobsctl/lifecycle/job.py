@@ -18,9 +18,15 @@ from jobsctl.lifecycle.step import Step
 from jobsctl.status import Status
 
 
-def submit(job_id: int, request: Request, identity: Identity, retry_of: int | None = None) -> Step:
+def submit(
+    job_id: int,
+    request: Request,
+    identity: Identity,
+    retry_of: int | None = None,
+    retry_from: tuple[int, int] | None = None,
+) -> Step:
     tasks = [Task(index) for index in range(len(request.plans))]
-    job = Job(job_id, request, identity, tasks, retry_of)
+    job = Job(job_id, request, identity, tasks, retry_of, retry_from)
     job.awaits_turn, job.awaits_jobs = request.size > 1, bool(request.depends_on)
     step = Step(job, request.submitted_at, [JobSubmitted(request.user)])
     _settle(step)

@@ -68,6 +68,7 @@ class Work:
     stage: Stage = Stage.FILES
     silent: bool = False
     stop_by: float | None = None
+    run_ended: bool = False  # but its background processes live on for the other ranks
 
 
 class Fate(StrEnum):
@@ -88,6 +89,7 @@ class Node:
     incarnation: str | None = None
     work: Work | None = None
     failures: int = 0
+    is_spent: bool = False  # `setup` has run on it, and another attempt cannot build on that
     at_risk: bool = False  # so that it is told only once
     trouble: str | None = None
 
@@ -131,6 +133,17 @@ class Progress:
     restart_seconds: float | None = None  # from asking for machines to `run`, the last time
 
 
+@dataclass(frozen=True, slots=True)
+class Rollback:
+    """The checkpoints to pass over, since `run` failed soon after it began with them."""
+
+    to: int
+    newest_suspect: int
+
+    def passes_over(self, number: int) -> bool:
+        return self.to < number <= self.newest_suspect
+
+
 @dataclass(slots=True)
 class Task:
     index: int
@@ -158,6 +171,7 @@ class Task:
     may_move: bool = True
     keep_until: float | None = None  # for debugging, after a failure
     missed_deadline: bool = False
+    rollback: Rollback | None = None
 
     @property
     def crew(self) -> list[Node]:
@@ -185,6 +199,10 @@ class Task:
     def nodes_with(self, fate: Fate) -> list[Node]:
         return sorted([n for n in self.nodes.values() if n.fate is fate], key=lambda n: n.rank)
 
+    def has_run_ended_everywhere(self, attempt: int) -> bool:
+        work = (node.work for node in self.nodes.values() if node.work)
+        return all(each.run_ended for each in work if each.attempt == attempt)
+
     def attempt_numbered(self, number: int) -> Attempt | None:
         return next((a for a in (self.attempt, self.successor) if a and a.number == number), None)
 
@@ -204,6 +222,7 @@ class Job:
     identity: Identity
     tasks: list[Task]
     retry_of: int | None = None  # the ended job whose checkpoint it starts from
+    retry_from: tuple[int, int] | None = None  # a task, and its checkpoint if not the latest
     awaits_turn: bool = False  # in its sweep
     awaits_jobs: bool = False  # those that it depends on
     status: Status = Status.PENDING

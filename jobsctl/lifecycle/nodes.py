@@ -52,7 +52,8 @@ def apply(step: Step, task: Task, event: NodeEvent) -> None:
 
 
 def _connect(step: Step, task: Task, node: Node, event: NodeConnected) -> None:
-    if node.work and node.incarnation != event.incarnation:
+    may_be_set_up = task.attempts and node.incarnation and step.job.spec_of(task).setup
+    if (node.work or may_be_set_up) and node.incarnation != event.incarnation:
         _lose(step, task, node, "the machine restarted")
         node.work = None
     else:
@@ -68,9 +69,11 @@ def _take_report(step: Step, task: Task, node: Node, report: Report) -> None:
         and task.progress.attempt < report.attempt
     ):
         accounting.begin_work(task, report.attempt, step.now)
-        step.events.append(AttemptRunning(task.index, report.attempt))
+        step.events.append(AttemptRunning(task.index, report.attempt, report.restored))
     if report.ending is None:
-        node.work = replace(node.work, stage=report.stage, silent=report.silent)
+        node.work = replace(
+            node.work, stage=report.stage, silent=report.silent, run_ended=report.run_ended
+        )
         return
     if report.ending is Ending.INTERRUPTED and node.work.goal is not Goal.INTERRUPT:
         _lose(step, task, node, "the machine was taken back", Goal.INTERRUPT, crew.SAVE_GRACE)
@@ -81,6 +84,7 @@ def _take_report(step: Step, task: Task, node: Node, report: Report) -> None:
         task.attempt.results[node.rank] = report
     attempts.note_exit(task, report)
     node.work = None
+    node.is_spent = bool(step.job.spec_of(task).setup) and not report.is_reusable
 
 
 def _take_loss(step: Step, task: Task, node: Node, event: NodeLost) -> None:
@@ -112,7 +116,8 @@ def _lose(
         moves.call_off(step, task, reason)
     elif node.fate is Fate.KEPT:
         node.fate = Fate.LEAVING
-        if task.attempt and node.rank in task.attempt.results:
+        result = task.attempt.results.get(node.rank) if task.attempt else None
+        if task.attempt and result and not result.run_ended:  # or the others needed its daemons
             task.attempt.loss = reason  # it matters only if the attempt turns out to fail
         elif task.attempt:
             attempts.interrupt(step, task, task.attempt, reason, goal, grace)

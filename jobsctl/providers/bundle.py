@@ -5,6 +5,7 @@ import marshal
 import zipfile
 from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from importlib.util import MAGIC_NUMBER
 
 _MAIN = "from jobsctl_agent.main import main\nmain()\n"
@@ -12,17 +13,25 @@ _UNCHECKED_BYTECODE = MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # the header, as in
 
 
 @cache
-def agent_zip(*, compiled: bool = False) -> bytes:
+def agent_zip(*, compiled: bool = False, deflated: bool = True) -> bytes:
     """Run it as `python3 -I -S agent.zip OPTIONS`. Compiled, it starts sooner on this Python."""
-    sources = {"__main__.py": _MAIN.encode()}
-    for module in files("jobsctl.agent").iterdir():
-        if module.name.endswith(".py"):
-            sources[f"jobsctl_agent/{module.name}"] = module.read_bytes()
+    sources = {"__main__.py": _MAIN.encode(), **_modules(files("jobsctl.agent"), "jobsctl_agent")}
+    method = zipfile.ZIP_DEFLATED if deflated else zipfile.ZIP_STORED
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, source in sorted(sources.items()):
-            archive.writestr(zipfile.ZipInfo(name), source, zipfile.ZIP_DEFLATED)
+            archive.writestr(zipfile.ZipInfo(name), source, method)
             if compiled:
                 code = marshal.dumps(compile(source, name, "exec"))
                 archive.writestr(zipfile.ZipInfo(f"{name}c"), _UNCHECKED_BYTECODE + code)
     return packed.getvalue()
+
+
+def _modules(package: Traversable, folder: str) -> dict[str, bytes]:
+    sources: dict[str, bytes] = {}
+    for entry in package.iterdir():
+        if entry.is_dir():
+            sources |= _modules(entry, f"{folder}/{entry.name}")
+        elif entry.name.endswith(".py"):
+            sources[f"{folder}/{entry.name}"] = entry.read_bytes()
+    return sources

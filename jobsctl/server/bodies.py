@@ -42,6 +42,11 @@ class Jobs(_Request):
 class Retry(Jobs):
     secrets: Variables = Field(default_factory=dict)
     key: str | None = None
+    checkpoint: _Count | None = None  # to start from, in place of the latest
+
+
+class Checkpoint(_Request):
+    number: _Count | None = None
 
 
 class Preempt(_Request):

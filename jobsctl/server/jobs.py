@@ -37,7 +37,8 @@ def _changing_routes(controller: Controller, gate: Gate) -> list[web.RouteDef]:
     async def retry(request: web.Request) -> web.Response:
         asked = await read(request, bodies.Retry)
         await gate.check_retry(asked.ids)
-        job_ids = await controller.intake.retry(asked.ids, asked.secrets, own_key(asked.key))
+        key = own_key(asked.key)
+        job_ids = await controller.intake.retry(asked.ids, asked.secrets, key, asked.checkpoint)
         return reply(bodies.JobIds(list(job_ids)))
 
     async def cancel(request: web.Request) -> web.Response:
@@ -70,6 +71,9 @@ def _reading_routes(controller: Controller, retention: Retention) -> list[web.Ro
     async def show(request: web.Request) -> web.Response:
         return reply(await controller.show(_job_id(request)))
 
+    async def checkpoints(request: web.Request) -> web.Response:
+        return reply(await controller.checkpoints(_job_id(request)))
+
     async def watch(request: web.Request) -> web.StreamResponse:
         return await stream(request, controller.watch(_job_id(request)))
 
@@ -91,6 +95,7 @@ def _reading_routes(controller: Controller, retention: Retention) -> list[web.Ro
     return [
         web.get("/v1/jobs", find),
         web.get(JOB, show),
+        web.get(f"{JOB}/checkpoints", checkpoints),
         web.get(f"{JOB}/watch", watch),
         web.get(f"{JOB}/logs", logs),
         web.post(f"{JOB}/logs", logs),  # the offsets of many attempts outgrow a URL

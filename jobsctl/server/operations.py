@@ -11,7 +11,7 @@ from jobsctl.pool_views import PoolInfo
 from jobsctl.server import bodies
 from jobsctl.state.spend import Spend
 from jobsctl.state.tokens import Token
-from jobsctl.views import EventInfo, Finding, JobFilter, JobInfo, LogChunk, Preview
+from jobsctl.views import CheckpointInfo, EventInfo, Finding, JobFilter, JobInfo, LogChunk, Preview
 
 
 class Who(Enum):
@@ -73,7 +73,12 @@ OPERATIONS = {
     f"GET {_JOB}/logs": _LOGS,
     f"POST {_JOB}/logs": _LOGS,
     f"POST {_JOB}/preemptions": Operation(Who.JOB_OWNER, "Take a node away", bodies.Preempt),
-    f"GET {_CHECKPOINT}": Operation(Who.JOB_OWNER, "The latest checkpoint's manifest"),
+    f"GET {_CHECKPOINT}": Operation(
+        Who.JOB_OWNER, "A checkpoint's manifest, by default the latest", bodies.Checkpoint
+    ),
+    f"GET {_JOB}/checkpoints": Operation(
+        Who.TEAM, "The stored checkpoints", None, list[CheckpointInfo], **_SHOWN
+    ),
     f"GET {_CHECKPOINT}/content": Operation(Who.JOB_OWNER, "Read a part of a checkpoint"),
     "POST /v1/cancellations": Operation(
         Who.JOBS_OWNER, "Cancel", bodies.Jobs, bodies.JobIds, **_SHOWN

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 from jobsctl.agent.files import MAX_PIECE
 from jobsctl.controller.files import Files
 from jobsctl.errors import InvalidInputError
+from jobsctl.server import bodies
 from jobsctl.storage.layout import TaskFolders, TreeKind
 from jobsctl.storage.packs import MAX_CONTENTS
 
@@ -57,9 +58,10 @@ def routes(files: Files) -> list[web.RouteDef]:
         await depot.add_manifest(run_id, position, await request.read())
         return web.json_response({})
 
-    async def latest_checkpoint(request: web.Request) -> web.Response:
-        generations = await files.checkpoints.generations(await folders(request))
-        return web.json_response({"manifest": generations[0].manifest if generations else None})
+    async def begin_download(request: web.Request) -> web.Response:
+        number = (await bodies.read(request, bodies.Checkpoint)).number
+        manifest = await files.checkpoints.pin(await folders(request), number)
+        return web.json_response({"manifest": manifest})
 
     async def read_checkpoint(request: web.Request) -> web.Response:
         span = _Span.model_validate(dict(request.query))
@@ -75,7 +77,7 @@ def routes(files: Files) -> list[web.RouteDef]:
 
     checkpoint = r"/v1/jobs/{job:\d{1,18}}/tasks/{task:\d{1,9}}/checkpoint"
     return [
-        web.get(checkpoint, latest_checkpoint),
+        web.get(checkpoint, begin_download),
         web.get(f"{checkpoint}/content", read_checkpoint),
         web.post("/v1/uploads", begin),
         web.post("/v1/uploads/{run}/locate", locate),

@@ -145,7 +145,13 @@ class Attempt:
         detail = self.orders.limit if self.ending is Ending.OVER_LIMIT else None
         size = len(self.execution.output)
         self.report = Report(
-            self.orders.attempt, self.report.stage, self.ending, exit_code, detail, size
+            self.orders.attempt,
+            self.report.stage,
+            self.ending,
+            exit_code,
+            detail,
+            size,
+            is_reusable=True,
         )
         self._notify()
         if self.orders.signed:

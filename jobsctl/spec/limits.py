@@ -1,5 +1,6 @@
 """The `job` section: limits on time and money, and how a task is told to stop."""
 
+import posixpath
 import re
 import signal
 from datetime import datetime
@@ -39,6 +40,15 @@ def _signal_name(text: str) -> str:
     return name
 
 
+def _inside_workdir(text: str) -> str:
+    path = posixpath.normpath(text.strip().removeprefix("~/sky_workdir/"))
+    if "$" in path or "\\" in path:
+        raise ValueError(f"expected a plain path with / between its parts, not {text!r}")
+    if path == "." or path.startswith(("/", "~")) or path.split("/")[0] == "..":
+        raise ValueError(f"expected a directory inside the workdir, such as outputs, not {text!r}")
+    return path
+
+
 Deadline = Annotated[
     float | datetime,
     PlainValidator(_parse_deadline),
@@ -59,3 +69,4 @@ class JobLimits(Section):
     preemption_signal: Annotated[Text, AfterValidator(_signal_name)] = "SIGTERM"
     preemption_lead: TimeLimit | None = None
     keep_on_failure: Seconds | None = None
+    checkpoint_dir: Annotated[Text, AfterValidator(_inside_workdir)] | None = None

@@ -23,6 +23,7 @@ from jobsctl.spec.mounts import (
     Workdir,
     is_url,
     mount_conflicts,
+    place_on_node,
 )
 from jobsctl.spec.problems import Problem, RefusedKey, SpecError, refuse_any
 from jobsctl.spec.resources import Candidate, Resources
@@ -155,6 +156,15 @@ class TaskSpec(Section):
         return mounts
 
     def conflicts(self) -> Iterator[Problem]:
+        if directory := self.job.checkpoint_dir:
+            buckets = [
+                place for place, each in self.file_mounts.items() if not isinstance(each, str)
+            ]
+            for destination in (*buckets, *self.volumes):
+                ours, theirs = (f"{place_on_node(each)}/" for each in (directory, destination))
+                if theirs.startswith(ours) or (ours.startswith(theirs) and destination in buckets):
+                    message = f"overlaps the mount at {destination}, which a restore would empty"
+                    yield Problem(("job", "checkpoint_dir"), message)
         if self.pool and self.service:
             yield Problem(("pool",), "cannot be used together with service")
         if REGISTRY_LOGIN & self.envs.keys() and REGISTRY_LOGIN & self.secrets.keys():

@@ -1,6 +1,7 @@
 """Queries on the generations of checkpoints, and on the folders that tasks leave behind."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -8,11 +9,22 @@ from jobsctl.agent.protocol import GENERATIONS_KEPT
 
 
 class Generation(NamedTuple):
-    number: int
-    attempt: int
-    serials: str
+    """One stored state of a task's checkpoint directory."""
+
+    number: int  # 0 holds only logs, and is no checkpoint
+    attempt: int  # that wrote or amended it last; 0 if that was the job that this one retries
+    serials: str  # of its parts
     asked: bool
     manifest: str
+    made_in: int = 0  # the attempt that wrote the checkpoint
+    at: float = 0
+    size: int | None = None  # unknown of those that the first release stored
+    files: int | None = None
+    checkpoint_serials: str = ""
+    patterns: str = "[]"  # as JSON
+
+
+_COLUMNS = ", ".join(Generation._fields)
 
 
 class FolderRow(NamedTuple):
@@ -47,27 +59,47 @@ def mark_tidy(db: Connection, folder: FolderRow, is_empty: bool) -> None:
 
 def generations(db: Connection, job: int, task: int) -> list[Generation]:
     """Newest first."""
-    query = """
-        SELECT number, attempt, serials, asked, manifest FROM generations
-        WHERE job = ? AND task = ? ORDER BY number DESC
-    """
+    query = f"SELECT {_COLUMNS} FROM generations WHERE job = ? AND task = ? ORDER BY number DESC"
     return [Generation(*row) for row in db.execute(query, (job, task))]
+
+
+def latest_times(db: Connection, jobs: Sequence[int]) -> dict[int, float]:
+    query = """
+        SELECT job, max(at) FROM generations
+        WHERE number AND job IN (SELECT value FROM json_each(?)) GROUP BY job
+    """
+    return dict(db.execute(query, (json.dumps(jobs),)))
+
+
+def with_objects(
+    db: Connection, job: int, task: int, number: int | None
+) -> tuple[str, set[str]] | None:
+    """The manifest and the objects of that generation, or of the latest."""
+    for generation in generations(db, job, task):
+        if number in (None, generation.number):
+            return generation.manifest, _objects_in(db, generation.manifest)
+    return None
 
 
 def add_generation(
     db: Connection, job: int, task: int, generation: Generation, packs: Iterable[str]
-) -> list[Generation]:
-    """Returns those that it pushes out."""
-    query = "INSERT OR REPLACE INTO generations VALUES (?, ?, ?, ?, ?, ?, ?)"
-    db.execute(query, (job, task, *generation))
+) -> set[str]:
+    """It replaces the one with its number. Returns the objects that this task needs no more."""
+    before = objects_of(db, job, task)
     db.executemany(
         "INSERT OR IGNORE INTO generation_objects VALUES (?, ?)",
         [(generation.manifest, key) for key in (generation.manifest, *packs)],
     )
-    dropped = generations(db, job, task)[GENERATIONS_KEPT:]
-    for each in dropped:
-        _drop(db, job, task, each)
-    return dropped
+    replaced = [each for each in generations(db, job, task) if each.number == generation.number]
+    marks = ", ".join("?" * len(generation))
+    query = f"INSERT OR REPLACE INTO generations (job, task, {_COLUMNS}) VALUES (?, ?, {marks})"
+    db.execute(query, (job, task, *generation))
+    for each in replaced:
+        _release(db, each.manifest)
+    for index, each in enumerate(generations(db, job, task)):
+        if index >= GENERATIONS_KEPT or (index and not each.number):
+            _drop(db, job, task, each)
+    return before - objects_of(db, job, task)
 
 
 def forget(db: Connection, job: int, tasks: int) -> None:
@@ -106,12 +138,21 @@ def last_parts(db: Connection, job: int, task: int, attempt: int) -> dict[int, b
 def _drop(db: Connection, job: int, task: int, generation: Generation) -> None:
     query = "DELETE FROM generations WHERE job = ? AND task = ? AND number = ?"
     db.execute(query, (job, task, generation.number))
-    manifest = (generation.manifest,)
-    if db.execute("SELECT 1 FROM generations WHERE manifest = ?", manifest).fetchone():
+    _release(db, generation.manifest)
+
+
+def _release(db: Connection, manifest: str) -> None:
+    """Forget a manifest's objects, unless a generation of any job still has it."""
+    if db.execute("SELECT 1 FROM generations WHERE manifest = ?", (manifest,)).fetchone():
         return
-    keys = db.execute("SELECT key FROM generation_objects WHERE manifest = ?", manifest).fetchall()
     db.executemany(
         "UPDATE task_folders SET untidy = untidy + 1 WHERE job = ? AND task = ?",
-        {tuple(key.split("/")[2].split("-")) for (key,) in keys},  # RUN/checkpoints/JOB-TASK/...
+        # RUN/checkpoints/JOB-TASK/...
+        {tuple(key.split("/")[2].split("-")) for key in _objects_in(db, manifest)},
     )
-    db.execute("DELETE FROM generation_objects WHERE manifest = ?", manifest)
+    db.execute("DELETE FROM generation_objects WHERE manifest = ?", (manifest,))
+
+
+def _objects_in(db: Connection, manifest: str) -> set[str]:
+    query = "SELECT key FROM generation_objects WHERE manifest = ?"
+    return {key for (key,) in db.execute(query, (manifest,))}

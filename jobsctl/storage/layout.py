@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from jobsctl.agent.protocol import HEARTBEAT
+
 OWNER_MARK = ".jobsctl-owner"  # at the top of a bucket that we created
 
 # The workdir, a directory mount and a single-file mount, by the folder that holds their manifests.
@@ -54,8 +56,14 @@ class TaskFolders:
     def logs_of(self, attempt: int, rank: int) -> str:
         return f"{self.logs}{attempt}-{rank}/"
 
-    def generation(self, attempt: int, number: int) -> str:
-        return f"{self.checkpoints}{attempt}-all/{number}.json.gz"
+    def generations_of(self, attempt: int) -> str:
+        return f"{self.checkpoints}{attempt}-all/"
+
+    def generation(self, attempt: int, number: int, revision: int) -> str:
+        return f"{self.generations_of(attempt)}{number}-{revision}.json.gz"
+
+    def heartbeat(self, attempt: int) -> str:
+        return self.logs_of(attempt, 0) + HEARTBEAT
 
     def archived_log(self, attempt: int, rank: int) -> str:
         return f"{self.logs}{attempt}-{rank}.log"
@@ -67,7 +75,7 @@ def is_in_node_folder(key: str, folder: str) -> bool:
 
 def attempt_of(key: str) -> int | None:
     """Of a key in a task's folders. None if we never write one like it."""
-    ours = r"[^/]+/\w+/\d+-\d+/(\d+)-(?:\d+\.log|\d+/[a-z0-9]+(?:\.draft)?|all/\d+\.json\.gz)"
+    ours = r"[^/]+/\w+/\d+-\d+/(\d+)-(?:\d+\.log|\d+/[a-z0-9]+(?:\.draft)?|all/[\d-]+\.json\.gz)"
     match = re.fullmatch(ours, key)
     return int(match[1]) if match else None
 

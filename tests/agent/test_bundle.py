@@ -1,16 +1,16 @@
 """The one file that a node gets."""
 
-import base64
 import subprocess
 import sys
 
 from jobsctl.providers.bundle import agent_zip
+from jobsctl.providers.kubernetes.manifest import packed_agent
 
 LONGEST_VARIABLE = 128 * 1024  # of a process on Linux
 
 
 def test_the_agent_fits_in_a_pods_variable():
-    assert len(base64.b64encode(agent_zip())) < LONGEST_VARIABLE
+    assert len(packed_agent()) < LONGEST_VARIABLE
 
 
 def test_a_compiled_agent_is_not_compiled_again(tmp_path):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from jobsctl.client.staging import download_checkpoint
+from jobsctl.client.download import download_checkpoint
 from jobsctl.controller.assembly import open_controller
 from jobsctl.providers.local.node import LocalNode
 from tests.harness import until

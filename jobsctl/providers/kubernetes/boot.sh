@@ -7,9 +7,9 @@ unset JOBSCTL_AGENT JOBSCTL_BOOT
 unpack_agent() {
   for python in python3 python; do
     printf %s "$agent" | "$python" -I -S -c '
-import binascii, sys
+import binascii, sys, zlib
 assert sys.version_info >= (3, 8)
-sys.stdout.buffer.write(binascii.a2b_base64(sys.stdin.read()))
+sys.stdout.buffer.write(zlib.decompress(binascii.a2b_base64(sys.stdin.read())))
 ' >"$directory/agent.zip" 2>/dev/null && return
   done
 }

@@ -5,6 +5,7 @@ import json
 import zlib
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 
 from jobsctl.agent.options import Options
@@ -69,7 +70,7 @@ class Blueprint:
         # On the command line, the script would match a job's `pkill -f python`.
         container["command"] = ["sh", "-c", 'eval "$JOBSCTL_BOOT"', "sh", *arguments]
         container["env"].append({"name": "JOBSCTL_BOOT", "value": script})
-        container["env"].append({"name": "JOBSCTL_AGENT", "value": _base64(agent_zip())})
+        container["env"].append({"name": "JOBSCTL_AGENT", "value": packed_agent()})
         return pod
 
 
@@ -94,6 +95,12 @@ def _pull_secret(variables: dict[str, str]) -> Json:
         "type": "kubernetes.io/dockerconfigjson",
         "data": {".dockerconfigjson": _base64(json.dumps(logins).encode())},
     }
+
+
+@cache
+def packed_agent() -> str:
+    """Compressed as a whole, it is a quarter smaller than file by file."""
+    return _base64(zlib.compress(agent_zip(deflated=False), 9))
 
 
 def _base64(data: bytes) -> str:

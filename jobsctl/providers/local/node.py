@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
+from jobsctl.agent.cleanup import remove_node
 from jobsctl.agent.options import Options, is_alive
-from jobsctl.agent.workspace import empty
 from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.local.processes import LOG, MARKER, killing, start_agent
@@ -40,9 +40,7 @@ class LocalNode:
             await asyncio.sleep(pause)
 
     async def remove(self) -> None:
-        with suppress(FileNotFoundError):
-            await asyncio.to_thread(empty, str(self.directory))
-            self.directory.rmdir()
+        await asyncio.to_thread(remove_node, str(self.directory))
 
 
 def _marked_with(name: str) -> list[int]:

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from jobsctl.agent.cleanup import remove_node
 from jobsctl.agent.namespace import unshare
 from jobsctl.agent.options import is_alive
-from jobsctl.agent.workspace import empty
 from jobsctl.providers.local.processes import (
     LOG,
     MARKER,
@@ -68,8 +68,7 @@ def remove(directory: str) -> str | None:
     """End the node's processes, and return why its files are still there, if they are."""
     kill(directory)
     try:
-        empty(directory)
-        os.rmdir(directory)
+        remove_node(directory)
     except OSError as error:  # as when a container has left files of root's
         return str(error) if os.path.lexists(directory) else None
     return None

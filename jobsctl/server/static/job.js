@@ -105,6 +105,11 @@ function figures(job) {
       [lost > 0 && `${duration(lost)} lost`, restarts].filter(Boolean).join(", "),
     ),
     tile(
+      "Last checkpoint",
+      job.last_checkpoint_at ? `${duration(Math.max(0, now() - job.last_checkpoint_at))} ago` : "None",
+      job.last_checkpoint_at && moment(job.last_checkpoint_at),
+    ),
+    tile(
       "Cost",
       job.cost === null ? "Unknown" : dollars(job.cost),
       saved && `${saved} less than ${dollars(job.on_demand_cost)} on demand`,

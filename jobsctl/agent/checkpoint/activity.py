@@ -1,0 +1,126 @@
+"""What has been seen of one file, and what kind of file that makes it."""
+
+from __future__ import annotations
+
+import os
+from enum import Enum, auto
+
+from . import formats, names
+from .scan import State
+
+SETTLE_SECONDS = 1.0  # without a change, after which a closed file is finished
+SHORT_SETTLE_SECONDS = 0.2  # is enough where the job has written what it usually writes
+HOLD_SECONDS = 3.0  # the longest that one file holds up all the others
+LONGEST_WRITE_SECONDS = 900
+
+_SLOW_WRITE_SECONDS = 30
+_CHECKPOINT_RATE = 2**20  # bytes a second; what grows more slowly is a stream of records
+_RESTLESS_REWRITES = 5
+_DOCUMENTS = (".json", ".yaml", ".yml")
+
+
+class Kind(Enum):
+    ORDINARY = auto()  # is stored once it is closed and quiet
+    LOG = auto()  # is stored up to its present length
+    DATABASE = auto()  # stays open for reading and writing, and is stored as it is
+    RESTLESS = auto()  # is rewritten again and again, and is stored between two writes
+
+
+class Activity:
+    """The history of a file that has changed or been open in this attempt. Times are monotonic."""
+
+    def __init__(self, path: str, state: State, now: float) -> None:
+        self.path = path
+        self.state = state
+        self.kind = Kind.LOG if names.is_log(path) else Kind.ORDINARY
+        self.changed_at = self.busy_since = now
+        self.opened_at: float | None = None  # None while it is closed
+        self.is_growing = False  # its last change added to its end
+        self._flags = 0
+        self._size_when_opened = 0
+        self._size_before_rewrite = 0
+        self._tail = b""
+        self._appends = 0  # of text, since it was last rewritten
+        self._rewrites = 0  # since it was last quiet
+
+    def note_change(self, before: State | None, state: State, at: float, root: str | None) -> None:
+        """Without a `root` to read it in, nothing is learnt of its content."""
+        if not self.opened_at and at - self.changed_at > 2 * SHORT_SETTLE_SECONDS:
+            self.busy_since, self._rewrites = at, 0
+        self.state, self.changed_at = state, at
+        if names.is_log(self.path):
+            return
+        tail = formats.read_tail(f"{root}/{self.path}", state.size) if root else b""
+        is_same_file = before is not None and before.inode == state.inode
+        self.is_growing = bool(before and root and is_same_file and state.size > before.size) and (
+            formats.read_tail(f"{root}/{self.path}", before.size if before else 0) == self._tail
+        )
+        if self.is_growing:
+            self._appends += formats.is_text(self._tail) and formats.is_text(tail)
+        elif before and (not self.opened_at or not is_same_file or state.size < before.size):
+            self._appends, self._rewrites = 0, self._rewrites + 1
+            self._size_before_rewrite, self.opened_at = before.size, None
+            self.kind = Kind.ORDINARY
+        self._tail = tail
+
+    def note_open(self, flags: int | None, now: float) -> None:
+        if flags is None:
+            self.opened_at = None
+            return
+        if not self.opened_at:
+            self.opened_at, self._size_when_opened = now, self.state.size
+        self._flags = flags
+
+    def classify(self, now: float) -> None:
+        if self.kind is Kind.LOG or self._has_become_log(now):
+            self.kind = Kind.LOG
+        elif self.open_for(now) >= HOLD_SECONDS and self._is_like_database(now):
+            self.kind = Kind.DATABASE
+        elif self._rewrites >= _RESTLESS_REWRITES and now - self.changed_at < SETTLE_SECONDS:
+            self.kind = Kind.RESTLESS
+        else:
+            self.kind = Kind.ORDINARY
+
+    def open_for(self, now: float) -> float:
+        return now - self.opened_at if self.opened_at else 0
+
+    def is_saving(self, now: float) -> bool:
+        """Whether it is open as a checkpoint's file is while it is written, and not for good."""
+        if not self.opened_at or self.kind in (Kind.LOG, Kind.DATABASE):
+            return False
+        seconds = self.open_for(now)
+        if self._is_growing_fast(now) or self.state.size < self._size_before_rewrite:
+            return seconds < LONGEST_WRITE_SECONDS
+        return seconds < (_SLOW_WRITE_SECONDS if names.is_checkpoint(self.path) else HOLD_SECONDS)
+
+    def is_fragile(self, now: float) -> bool:
+        """Whether it would be of no use if its writer were ended now."""
+        if not self.opened_at or self.kind is Kind.LOG or self._is_like_database(now):
+            return False
+        if names.is_checkpoint(self.path) or self.state.size < self._size_before_rewrite:
+            return True
+        is_lines = formats.is_text(self._tail) and self._tail.endswith(b"\n")
+        if is_lines and not (self._size_before_rewrite or self.path.endswith(_DOCUMENTS)):
+            return False
+        return self.is_saving(now) or not self.is_growing
+
+    def _has_become_log(self, now: float) -> bool:
+        if names.holds_tensors(self.path) or self.path.endswith(_DOCUMENTS):
+            return False
+        if not self.opened_at:
+            return self._appends > 0
+        if self._flags & os.O_APPEND:
+            return formats.is_text(self._tail) or self.open_for(now) >= HOLD_SECONDS
+        # Text that is merely written slowly also grows, for a while.
+        return self._appends > 1 and self.open_for(now) >= HOLD_SECONDS
+
+    def _is_like_database(self, now: float) -> bool:
+        if self.kind is Kind.DATABASE:
+            return True
+        is_archive = names.holds_tensors(self.path) and not self.path.endswith(".bin")
+        is_saved_to = is_archive or names.step_directory(self.path) or self._is_growing_fast(now)
+        return self._flags & os.O_ACCMODE == os.O_RDWR and not is_saved_to
+
+    def _is_growing_fast(self, now: float) -> bool:
+        growth = self.state.size - self._size_when_opened
+        return growth > _CHECKPOINT_RATE * max(self.open_for(now), 1)

@@ -1,0 +1,311 @@
+"""Stores a directory's new contents as packs.
+
+Packs have numbers, not hashes, for names, so that their URLs can be signed ahead. A number is used
+again once no generation needs its pack.
+"""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import os
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import Collection, Iterator, NamedTuple
+
+from ..exchange import GiveUp
+from ..files import CHUNK_SIZE, Chunk, Manifest, digest_of, in_parallel, native, portable
+from ..objects import Objects
+from .scan import Listing, State, revert, state_of
+
+_PACKS_AT_ONCE = 8
+_LARGEST_PACK = 4 * 2**30  # one PUT holds 5 GiB
+_FEW_NUMBERS = 3 * _PACKS_AT_ONCE
+_TICK_SECONDS = 0.02
+_LOG_CHUNK_SIZE = 2**20  # a log's last chunk is sent again each time
+_SMALL = 2**20  # of a file or a pack
+_MOST_SMALL_PACKS = 16
+_SMALL_FILES_COPIED = 64 * 2**20  # in bytes
+
+
+class ChangedError(Exception):
+    """A file changed while it was read."""
+
+    def __init__(self, path: str, *, while_copied: bool) -> None:
+        super().__init__(f"{path} changed while it was read")
+        self.path = path
+        self.while_copied = while_copied
+
+
+class _Piece(NamedTuple):
+    digest: str
+    path: str
+    position: int
+    size: int
+
+
+class Snapshot:
+    """One state of the directory on its way to the store. What may not stay as it is, is copied."""
+
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+        self.unreadable: dict[str, str] = {}  # by path, why
+        self.pieces: dict[str, list[_Piece]] = {}
+        self.links: dict[str, str] = {}
+        self.copied: dict[str, int] = {}  # by digest, the offset in the file of copies
+        self._size = 0
+        self._copies = os.open("snapshot", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+        os.remove("snapshot")
+
+    def add_copy(self, digest: str, content: bytes) -> None:
+        if digest not in self.copied:
+            with open(self._copies, "wb", closefd=False) as file:
+                file.seek(self._size)
+                file.write(content)
+            self.copied[digest] = self._size
+            self._size += len(content)
+
+    def read_copy(self, piece: _Piece) -> bytes:
+        return os.pread(self._copies, piece.size, self.copied[piece.digest])
+
+    def close(self) -> None:
+        os.close(self._copies)
+
+
+class Packer:
+    """Knows the state that was stored last. Only what that refers to is sure to stay stored."""
+
+    def __init__(self, root: str, folder: str, objects: Objects) -> None:
+        self.listing: Listing = {}
+        self._root = root
+        self._folder = folder
+        self._objects = objects
+        self._pieces: dict[str, list[_Piece]] = {}
+        self._links: dict[str, str] = {}
+        self._hashed: dict[tuple[str, State], list[_Piece]] = {}  # by tries that then failed
+        self._places: dict[str, tuple[str, int]] = {}  # by digest: pack and offset
+        self._pack_sizes: dict[str, int] = {}
+
+    def learn(self, manifest: Manifest, listing: Listing) -> None:
+        self.listing, self._pieces, self._places, self._hashed = listing, {}, {}, {}
+        self._links = {native(name): native(target) for name, target in manifest.links}
+        sizes = {pack: self._pack_sizes.get(pack, 0) for pack in manifest.packs}
+        for name, _, _, chunks in manifest.files:
+            path, position = native(name), 0
+            pieces = self._pieces[path] = []
+            for digest, index, offset, size in chunks:
+                pack = manifest.packs[index]
+                pieces.append(_Piece(digest, path, position, size))
+                self._places[digest] = pack, offset
+                sizes[pack] = max(sizes[pack], offset + size)
+                position += size
+        self._pack_sizes = sizes
+
+    def contents(self) -> dict[str, object]:
+        """For each stored file and link, a value that changes only with what it holds."""
+        digests = {path: [p.digest for p in pieces] for path, pieces in self._pieces.items()}
+        return {**digests, **self._links}
+
+    def copy(
+        self,
+        snapshot: Snapshot,
+        logs: Collection[str],
+        unstable: Collection[str],
+        *,
+        everything: bool,
+        unchecked: Collection[str] = (),
+    ) -> None:
+        """Read the logs, the `unstable` files and the small ones, or else all that are new."""
+        room, read = _SMALL_FILES_COPIED, []
+        for path, state in snapshot.listing.items():
+            if state.is_directory or (state == self.listing.get(path) and path not in unstable):
+                continue
+            is_small = state.size < min(_SMALL, room)
+            if everything or is_small or path in logs or path in unstable:
+                room -= state.size * is_small
+                self._try_reading(snapshot, path, is_log=path in logs, copying=True)
+                read.append(path)
+        for path in read:
+            if path not in logs and path not in unchecked:
+                self._check(snapshot, path, while_copied=True)
+
+    def upload(
+        self, snapshot: Snapshot, needed: Collection[str], give_up: GiveUp | None
+    ) -> Manifest:
+        """Store the snapshot. The packs in `needed` are left alone."""
+        rest = [
+            path
+            for path, state in snapshot.listing.items()
+            if not state.is_directory and state != self.listing.get(path)
+            if not any(
+                path in done for done in (snapshot.pieces, snapshot.links, snapshot.unreadable)
+            )
+        ]
+        in_parallel(lambda path: self._try_reading(snapshot, path), rest)
+        snapshot.listing = revert(snapshot.listing, self.listing, snapshot.unreadable)
+        pieces = {
+            path: snapshot.pieces[path] if path in snapshot.pieces else self._pieces[path]
+            for path, state in snapshot.listing.items()
+            if state.is_file
+        }
+        every = [piece for each in pieces.values() for piece in each]
+        places = dict(self._places)
+        new = {p.digest: p for p in every if p.digest not in places}
+        new.update(self._to_move(snapshot, every, len(needed)))
+        keys = (f"{self._folder}{number}" for number in itertools.count())
+        packs = list(zip((key for key in keys if key not in needed), self._group(new.values())))
+        sizes = {}
+
+        def write(pack: tuple[str, list[_Piece]]) -> None:
+            key, inside = pack
+            size = 0
+            for piece in inside:
+                places[piece.digest] = key, size
+                size += piece.size
+            sizes[key] = size
+            self._objects.write(
+                key, lambda: (self._read(snapshot, p) for p in inside), size, give_up
+            )
+
+        in_parallel(write, packs)
+        for path in rest:
+            self._check(snapshot, path, while_copied=False)
+        manifest = self._manifest(snapshot, pieces, places)
+        self._pack_sizes.update(sizes)
+        self.learn(manifest, snapshot.listing)
+        return manifest
+
+    def _try_reading(
+        self, snapshot: Snapshot, path: str, *, is_log: bool = False, copying: bool = False
+    ) -> None:
+        state = snapshot.listing[path]
+        # A write within the same tick of the clock would leave the file's state as it is.
+        if not is_log and abs(time.time() - state.ctime_ns / 1e9) < _TICK_SECONDS:
+            time.sleep(_TICK_SECONDS)
+        try:
+            if not state.is_file:
+                snapshot.links[path] = os.readlink(f"{self._root}/{path}")
+            elif copying:
+                snapshot.pieces[path] = self._hash(path, state, snapshot, is_log)
+            else:
+                pieces = self._hashed.get((path, state)) or self._hash(path, state, None, False)
+                if state_of(f"{self._root}/{path}") == state:
+                    self._hashed[path, state] = pieces
+                snapshot.pieces[path] = pieces
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            if not is_log:
+                raise ChangedError(path, while_copied=copying) from None
+            snapshot.pieces[path] = []  # it has just been rotated
+        except OSError as error:
+            if (
+                is_log or error.errno != errno.ENOSPC
+            ):  # with no room for a copy, it is read in place
+                snapshot.unreadable[path] = str(error.strerror)
+
+    def _hash(self, path: str, state: State, copies: Snapshot | None, is_log: bool) -> list[_Piece]:
+        with open(f"{self._root}/{path}", "rb") as file:
+            pieces = self._unchanged_start(path, state, file.fileno()) if is_log else []
+            position = file.seek(sum(piece.size for piece in pieces))
+            chunk_size = _LOG_CHUNK_SIZE if is_log else CHUNK_SIZE
+            while content := file.read(min(chunk_size, state.size - position)):
+                piece = _Piece(digest_of(content), path, position, len(content))
+                if copies and piece.digest not in self._places:
+                    copies.add_copy(piece.digest, content)
+                pieces.append(piece)
+                position += len(content)
+        return pieces
+
+    def _unchanged_start(self, path: str, state: State, file: int) -> list[_Piece]:
+        """The full chunks of a log that has only been added to, which need not be read again."""
+        before, pieces = self.listing.get(path), self._pieces.get(path, [])[:-1]
+        if not (before and pieces) or before.inode != state.inode or before.size > state.size:
+            return []
+        ends = (pieces[0], pieces[-1])
+        is_same = all(digest_of(os.pread(file, p.size, p.position)) == p.digest for p in ends)
+        return pieces if is_same else []
+
+    def _to_move(self, snapshot: Snapshot, every: list[_Piece], taken: int) -> dict[str, _Piece]:
+        """Stored pieces to send again, by digest, so that the packs that they are in come free."""
+        live: Counter[str] = Counter()
+        for digest, size in {p.digest: p.size for p in every if p.digest in self._places}.items():
+            live[self._places[digest][0]] += size
+        freed = {pack for pack, size in live.items() if size < self._pack_sizes[pack] / 2}
+        small = {pack for pack in live if self._pack_sizes[pack] < _SMALL}
+        if len(small) > _MOST_SMALL_PACKS:
+            freed |= small
+        if not self._objects.can_write(f"{self._folder}{taken + _FEW_NUMBERS}"):
+            freed |= {
+                pack for pack in live if pack.startswith(self._folder)
+            }  # URLs are running out
+        moving = {}
+        for piece in every:
+            is_freed = piece.digest in self._places and self._places[piece.digest][0] in freed
+            if is_freed and self._secure(snapshot, piece):
+                moving[piece.digest] = piece
+        return moving
+
+    def _secure(self, snapshot: Snapshot, piece: _Piece) -> bool:
+        """Copy a stored piece, unless its file no longer holds it."""
+        with suppress(ChangedError, OSError):
+            content = self._read(snapshot, piece)
+            if digest_of(content) == piece.digest:
+                snapshot.add_copy(piece.digest, content)
+        return piece.digest in snapshot.copied
+
+    def _read(self, snapshot: Snapshot, piece: _Piece) -> bytes:
+        if piece.digest in snapshot.copied:
+            return snapshot.read_copy(piece)
+        try:
+            with open(f"{self._root}/{piece.path}", "rb", buffering=0) as file:
+                content = os.pread(file.fileno(), piece.size, piece.position)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            content = b""
+        if len(content) < piece.size:
+            raise ChangedError(piece.path, while_copied=False)
+        return content
+
+    def _check(self, snapshot: Snapshot, path: str, *, while_copied: bool) -> None:
+        if path in snapshot.unreadable:
+            return
+        if state_of(f"{self._root}/{path}") != snapshot.listing[path]:
+            raise ChangedError(path, while_copied=while_copied)
+
+    def _group(self, pieces: Collection[_Piece]) -> Iterator[list[_Piece]]:
+        limit = CHUNK_SIZE  # over the link, a pack is held in memory
+        if self._objects.are_direct:
+            share = sum(piece.size for piece in pieces) // _PACKS_AT_ONCE
+            limit += min(share, _LARGEST_PACK)
+        pack: list[_Piece] = []
+        size = 0
+        for piece in pieces:
+            if size + piece.size > limit:
+                yield pack
+                pack, size = [], 0
+            pack.append(piece)
+            size += piece.size
+        if pack:
+            yield pack
+
+    def _manifest(
+        self,
+        snapshot: Snapshot,
+        pieces: dict[str, list[_Piece]],
+        places: dict[str, tuple[str, int]],
+    ) -> Manifest:
+        packs: dict[str, int] = {}
+
+        def chunk(piece: _Piece) -> Chunk:
+            pack, offset = places[piece.digest]
+            return piece.digest, packs.setdefault(pack, len(packs)), offset, piece.size
+
+        directories, files, links = [], [], []
+        for path, state in snapshot.listing.items():
+            name, mode = portable(path), state.mode & 0o777
+            if state.is_directory:
+                directories.append((name, mode))
+            elif state.is_file:
+                files.append((name, mode, state.mtime_ns, list(map(chunk, pieces[path]))))
+            else:
+                links.append((name, portable(snapshot.links.get(path) or self._links[path])))
+        return Manifest(list(packs), directories, files, links)

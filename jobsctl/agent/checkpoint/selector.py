@@ -1,0 +1,140 @@
+"""Selects what to store, and names in the job's log what it leaves out."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Callable
+
+from .. import processes
+from . import names
+from .activity import Kind
+from .parts import Parts
+from .scan import Listing, revert
+from .tracker import GAP_SECONDS, Selection, Tracker
+from .unfinished import Tree, UnfinishedFinder
+
+_MOST_PATHS_NAMED = 20  # in an attempt
+_HOW_STORED = {
+    Kind.DATABASE: "stays open for writing, so checkpoints take it as it is",
+    Kind.RESTLESS: "keeps changing, so checkpoints take it between two writes",
+}
+
+
+class Selector:
+    """A tracker that any thread may use, together with the rules for unfinished checkpoints."""
+
+    def __init__(
+        self, root: str, aliases: list[str], parts: Parts, alone: bool, say: Callable[[str], None]
+    ) -> None:
+        self.has_unfinished = False
+        self.signalled_at: float | None = None
+        self._parts = parts
+        self._alone = alone
+        self._say = say
+        self._tracker = Tracker(root, aliases, lambda: [p.pid for p in processes.descendants()])
+        self._finder = UnfinishedFinder()
+        self._named: set[str] = set()
+        self.lock = threading.RLock()
+
+    @property
+    def listing(self) -> Listing:
+        return self._tracker.listing
+
+    @property
+    def changed_at(self) -> float:
+        return self._tracker.changed_at
+
+    @property
+    def unreadable(self) -> dict[str, str]:
+        return {**self._tracker.unreadable, **self._parts.unreadable}
+
+    def finished(self) -> Selection | None:
+        """What the job has finished writing. None while it is worth waiting for more."""
+        with self.lock:
+            self._tracker.scan()
+            selection = self._tracker.select(self._parts.stored, self._parts.progress.is_usual)
+            return selection and self._named_in_log(self._without_unfinished(selection))
+
+    def everything(self) -> Selection:
+        with self.lock:
+            self._tracker.scan(thorough=True)
+            return self._named_in_log(self._tracker.select_all(self._parts.stored))
+
+    def last(self) -> Selection:
+        """What a job that has ended without success had finished writing."""
+        with self.lock:
+            self._tracker.scan(thorough=True)
+            was_interrupted = self.signalled_at is not None
+            last = self._tracker.select_last(self._parts.stored, was_interrupted=was_interrupted)
+            self._named.clear()  # this time it is for good
+            return self._named_in_log(self._without_unfinished(last))
+
+    def is_saving(self) -> bool:
+        with self.lock:
+            self._tracker.scan(thorough=True)
+            return self._tracker.is_saving()
+
+    def was_so_at(self, selection: Selection, moment: float) -> bool:
+        """Whether the files that matter were already as selected just before that moment."""
+        stored = self._parts.stored
+        new = (path for path, state in selection.listing.items() if state != stored.get(path))
+        paths = (path for path in new if path not in selection.kinds or names.is_checkpoint(path))
+        with self.lock:
+            return not self._tracker.changed_after(moment - GAP_SECONDS, paths)
+
+    def note_signal(self) -> None:
+        with self.lock:
+            self._tracker.note_signal()
+            self.signalled_at = self.signalled_at or time.monotonic()
+
+    def note_crash(self, *, was_killed: bool) -> None:
+        with self.lock:
+            self._tracker.note_crash(self._parts.stored, was_killed=was_killed)
+
+    def note_stored(self) -> None:
+        self._tracker.note_stored()
+        self.name({path: f"it cannot be read: {why}" for path, why in self.unreadable.items()})
+
+    def name(self, left_out: dict[str, str]) -> None:
+        for path, reason in sorted(left_out.items()):
+            self._say_once(path, f"is left out of the checkpoint: {reason}")
+
+    def _named_in_log(self, selection: Selection) -> Selection:
+        self.name(selection.left_out)
+        return selection
+
+    def _without_unfinished(self, selection: Selection) -> Selection:
+        for path, kind in selection.kinds.items():
+            if kind in _HOW_STORED:
+                self._say_once(path, _HOW_STORED[kind])
+        stored = self._parts.stored
+        if not self._alone or selection.listing == stored:  # the controller sees every node's files
+            self.has_unfinished &= not self._alone
+            return selection
+        previous, current = (
+            _tree_of(each, selection.kinds) for each in (stored, selection.listing)
+        )
+        unfinished = self._finder.find(previous, current, time.monotonic())
+        self.has_unfinished = bool(unfinished)
+        paths = {path for each in unfinished for path in each.paths}
+        reasons = {each.name: each.reason for each in unfinished}
+        return selection._replace(
+            listing=revert(selection.listing, stored, paths),
+            left_out={**selection.left_out, **reasons},
+        )
+
+    def _say_once(self, path: str, what: str) -> None:
+        """Once for all paths that differ only in their numbers."""
+        key = names.pattern_of(f"{path} {what}")
+        if key not in self._named and len(self._named) < _MOST_PATHS_NAMED:
+            self._named.add(key)
+            self._say(f"{path or '.'} {what}")
+
+
+def _tree_of(listing: Listing, kinds: dict[str, Kind]) -> Tree:
+    return {
+        path: None if state.is_directory else state.mtime_ns
+        for path, state in listing.items()
+        if state.is_directory or not (kinds.get(path) is Kind.LOG or names.is_log(path))
+    }

@@ -1,0 +1,319 @@
+"""Follows the checkpoint directory, and selects for each file the version to store."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import defaultdict
+from typing import Callable, Collection, Iterable, NamedTuple
+
+from . import formats, names
+from .activity import (
+    HOLD_SECONDS,
+    LONGEST_WRITE_SECONDS,
+    SETTLE_SECONDS,
+    SHORT_SETTLE_SECONDS,
+    Activity,
+    Kind,
+)
+from .scan import Listing, State, list_tree, open_for_writing, revert
+
+GAP_SECONDS = 0.03  # between two saves of a job that never rests
+
+_GAP_TIMEOUT = 15
+_PARTNER_SECONDS = 30  # a file that was finished this long before another began is on its own
+_SHRUNK_SECONDS = 10
+_DELETION_SECONDS = 60
+_FLUSH_SECONDS = 0.2  # a handler that exits still flushes its file, but at once
+_MOST_TAILS = 1000  # that are read in one scan
+_SMALL_FILE = 4096
+
+
+class Selection(NamedTuple):
+    """For each path, its present version or else the one that is stored."""
+
+    listing: Listing
+    kinds: dict[str, Kind]  # of the files that are not ordinary
+    left_out: dict[str, str]  # why, for the paths that the job's log should name
+    is_mid_write: bool = False  # a checkpoint is being written, and is left out
+
+
+class Tracker:
+    """Judges each file by itself. `stored` is always the listing that was stored last."""
+
+    def __init__(self, root: str, aliases: list[str], pids: Callable[[], list[int]]) -> None:
+        self.listing, self.unreadable = list_tree(root)
+        self.changed_at = 0.0  # the last change to anything ordinary that is closed
+        self._root = root
+        self._aliases = aliases
+        self._pids = pids
+        self._files: dict[str, Activity] = {}
+        self._scanned_at = self._deleted_at = time.monotonic()
+        self._holding_since: float | None = None
+        self._skipping_since: float | None = None
+        self._open_at_signal: dict[str, tuple[State, float]] = {}
+        self._cut_by_crash: dict[str, State] = {}
+        self._sizes: tuple[Listing, dict[str, int]] = ({}, {})
+
+    def scan(self, *, thorough: bool = False) -> None:
+        """List the directory. Open files are looked for if some may be, or with `thorough`."""
+        listing, self.unreadable = list_tree(self._root)
+        now = time.monotonic()
+        changed = self._note_changes(listing, now) if listing != self.listing else []
+        self.listing, self._scanned_at = listing, now
+        unsure = [*changed, *(file for file in self._files.values() if file.opened_at)]
+        if thorough or any(file.kind is not Kind.LOG for file in unsure):
+            self._note_open_files(now)
+        for file in self._files.values():
+            file.classify(now)
+            if file.kind is Kind.ORDINARY and not file.opened_at:
+                self.changed_at = max(self.changed_at, file.changed_at)
+
+    def is_saving(self) -> bool:
+        now = time.monotonic()
+        return any(file.is_saving(now) for file in self._files.values())
+
+    def changed_after(self, moment: float, paths: Iterable[str]) -> bool:
+        return any(self._files[p].changed_at > moment for p in paths if p in self._files)
+
+    def note_signal(self) -> None:
+        """Remember what is open now, as its writer may not live to finish it."""
+        self.scan(thorough=True)
+        now = time.monotonic()
+        for path, file in self._files.items():
+            if file.is_fragile(now):
+                self._open_at_signal[path] = file.state, now
+
+    def note_crash(self, stored: Listing, *, was_killed: bool) -> None:
+        """Find what a job that failed or was killed had not finished writing."""
+        now = time.monotonic()
+        were_open = {path for path, file in self._files.items() if file.is_fragile(now)}
+        self.scan()
+        for path in self._unstored(stored):
+            file, was_open = self._files[path], path in were_open
+            if not was_open and now - file.changed_at > SETTLE_SECONDS:
+                continue
+            if usual := self._usual_size(path, stored):
+                is_suspect = was_killed or was_open or usual >= _SMALL_FILE
+                is_cut = is_suspect and file.state.size < 0.9 * usual
+            else:
+                is_suspect = was_killed and (was_open or not file.state.size)
+                is_cut = is_suspect and not formats.is_whole(f"{self._root}/{path}")
+            if is_cut:
+                self._cut_by_crash[path] = file.state
+
+    def note_stored(self) -> None:
+        self._holding_since = None
+
+    def select(self, stored: Listing, is_usual: Callable[[set[str]], bool]) -> Selection | None:
+        """None while the job is writing. `is_usual` says if it has written what it always does."""
+        now = time.monotonic()
+        changed = self._unstored(stored)
+        ordinary = {path for path in changed if self._files[path].kind is Kind.ORDINARY}
+        quiet = SHORT_SETTLE_SECONDS if is_usual(ordinary) else SETTLE_SECONDS
+        opened = (self._files[path] for path in ordinary if self._files[path].opened_at)
+        if now - self.changed_at < quiet or any(f.open_for(now) < HOLD_SECONDS for f in opened):
+            self._holding_since = self._holding_since or now
+            if now - self._holding_since < HOLD_SECONDS:
+                return None
+        else:
+            self._holding_since = None
+        busy = {path for path in ordinary if self._is_busy(path, stored, now)}
+        return self._select(stored, changed, busy | self._restless_to_skip(changed, now), now)
+
+    def select_last(self, stored: Listing, *, was_interrupted: bool) -> Selection:
+        """For a job that has ended without success."""
+        if not was_interrupted:
+            self._deleted_at = float("-inf")
+        return self._select(stored, self._unstored(stored), set(), time.monotonic())
+
+    def select_all(self, stored: Listing) -> Selection:
+        """For a job that vouches for its files, by calling `save()` or by succeeding."""
+        kinds = self._kinds()
+        for path, file in self._files.items():
+            if file.opened_at and file.kind is not Kind.LOG:
+                kinds[path] = Kind.DATABASE
+        left_out = {
+            path: "its writer was ended before it had finished"
+            for path in self._unstored(stored)
+            if not self._files[path].opened_at and self._was_cut_by_signal(path, stored)
+        }
+        listing = revert(self.listing, stored, {*left_out, *self._hidden(stored)})
+        return Selection(listing, kinds, left_out)
+
+    def _select(self, stored: Listing, changed: set[str], busy: set[str], now: float) -> Selection:
+        incomplete = {path for path in changed - busy if self._is_incomplete(path, stored)}
+        left_out = dict.fromkeys(incomplete, "it is incomplete")
+        held, is_mid_write = busy | incomplete, False
+        for path in sorted(held):
+            file = self._files[path]
+            if file.open_for(now) >= HOLD_SECONDS:
+                left_out[path] = "it is open for writing"
+            if (
+                file.is_saving(now)
+                if file.opened_at
+                else now - file.changed_at < LONGEST_WRITE_SECONDS
+            ):
+                held |= self._partners(file, changed - held, stored)
+                is_mid_write |= path in busy and names.is_checkpoint(path)
+        held |= self._new_step_directories(held, stored)
+        held |= self._hidden(stored) | self._deleted_too_soon(stored, changed, held, now)
+        return Selection(revert(self.listing, stored, held), self._kinds(), left_out, is_mid_write)
+
+    def _unstored(self, stored: Listing) -> set[str]:
+        return {
+            path
+            for path, file in self._files.items()
+            if file.kind in (Kind.ORDINARY, Kind.RESTLESS) and file.state != stored.get(path)
+        }
+
+    def _kinds(self) -> dict[str, Kind]:
+        return {path: f.kind for path, f in self._files.items() if f.kind is not Kind.ORDINARY}
+
+    def _is_busy(self, path: str, stored: Listing, now: float) -> bool:
+        file = self._files[path]
+        quiet = now - file.changed_at
+        if file.opened_at:
+            return not (quiet >= HOLD_SECONDS and self._is_only_left_open(file, stored, quiet))
+        if quiet < (SETTLE_SECONDS if file.is_growing else SHORT_SETTLE_SECONDS):
+            return True
+        # A job may write a file in several goes.
+        has_shrunk = path in stored and file.state.size < 0.9 * stored[path].size - _SMALL_FILE
+        if has_shrunk and quiet < _SHRUNK_SECONDS and names.holds_tensors(path):
+            return not formats.is_whole(f"{self._root}/{path}")
+        return False
+
+    def _is_only_left_open(self, file: Activity, stored: Listing, quiet: float) -> bool:
+        """Whether the job has finished the file, and merely not closed it."""
+        if quiet > LONGEST_WRITE_SECONDS or formats.is_whole(f"{self._root}/{file.path}"):
+            return True
+        return 0 < self._usual_size(file.path, stored) <= file.state.size
+
+    def _is_incomplete(self, path: str, stored: Listing) -> bool:
+        state = self._files[path].state
+        if self._cut_by_crash.get(path) == state or self._was_cut_by_signal(path, stored):
+            return True
+        if not state.size and names.holds_tensors(path):
+            return bool(self._usual_size(path, stored))
+        return formats.is_whole(f"{self._root}/{path}") is False
+
+    def _was_cut_by_signal(self, path: str, stored: Listing) -> bool:
+        if path not in self._open_at_signal:
+            return False
+        file, (then, signalled_at) = self._files[path], self._open_at_signal[path]
+        has_gone_on = file.changed_at > signalled_at + _FLUSH_SECONDS
+        if not (usual := self._usual_size(path, stored)):
+            return not (has_gone_on or formats.is_whole(f"{self._root}/{path}"))
+        # A file that is overwritten without being truncated has its usual size all along.
+        was_overwritten = then.size >= usual and signalled_at - file.changed_at < HOLD_SECONDS
+        return file.state.size < 0.99 * usual or (was_overwritten and not has_gone_on)
+
+    def _usual_size(self, path: str, stored: Listing) -> int:
+        """The size of its last version, or of its like in an earlier checkpoint. 0 if unknown."""
+        if path in stored:
+            return stored[path].size
+        if not names.is_checkpoint(path):
+            return 0
+        if self._sizes[0] is not stored:
+            largest_first = sorted(stored.items(), key=lambda item: -item[1].size)
+            self._sizes = stored, {names.pattern_of(p): state.size for p, state in largest_first}
+        return self._sizes[1].get(names.pattern_of(path), 0)
+
+    def _restless_to_skip(self, changed: set[str], now: float) -> set[str]:
+        """Those of one directory are taken together, in a gap between two of the job's saves."""
+        by_directory = defaultdict(list)
+        for path in changed:
+            if self._files[path].kind is Kind.RESTLESS:
+                by_directory[names.parent_of(path)].append(self._files[path])
+        is_overdue = now - (self._skipping_since or now) > _GAP_TIMEOUT
+        skipped: set[str] = set()
+        for files in by_directory.values():
+            gap = GAP_SECONDS if len(files) > 1 and not is_overdue else 0
+            if any(file.opened_at or now - file.changed_at < gap for file in files):
+                skipped.update(file.path for file in files)
+        self._skipping_since = (self._skipping_since or now) if skipped else None
+        return skipped
+
+    def _partners(self, file: Activity, candidates: set[str], stored: Listing) -> set[str]:
+        """The files that were written with this one, and must not be stored without it."""
+        if file.kind is Kind.RESTLESS:
+            return set()
+        directory, began = names.parent_of(file.path), file.busy_since
+        return {
+            path
+            for path in candidates
+            if names.parent_of(path) == directory
+            and self._files[path].changed_at >= began - _PARTNER_SECONDS
+            and self._files[path].busy_since <= began + SETTLE_SECONDS
+            and (path in stored or not _are_separate_results(file.path, path))
+        }
+
+    def _new_step_directories(self, held: set[str], stored: Listing) -> set[str]:
+        """A directory such as `checkpoint-20` is stored whole or not at all."""
+        tops = {top for top in map(names.step_directory, held) if top and top not in stored}
+        prefixes = tuple(f"{top}/" for top in tops)
+        return tops.union(p for p in self.listing if p.startswith(prefixes)) if tops else set()
+
+    def _hidden(self, stored: Listing) -> set[str]:
+        prefixes = tuple(self.unreadable)
+        return {path for path in stored if path.startswith(prefixes)} if prefixes else set()
+
+    def _deleted_too_soon(
+        self, stored: Listing, changed: set[str], held: set[str], now: float
+    ) -> set[str]:
+        """A job may delete its last checkpoint before it writes the next."""
+        deleted = stored.keys() - self.listing.keys()
+        if not deletes_newest(stored, deleted):
+            return set()
+        largest = max(stored[path].size for path in deleted)
+        if any(self._files[path].state.size >= largest / 2 for path in changed - held):
+            return set()
+        return deleted if changed & held or now - self._deleted_at < _DELETION_SECONDS else set()
+
+    def _note_changes(self, listing: Listing, now: float) -> list[Activity]:
+        if self.listing.keys() - listing.keys():
+            self._deleted_at = self.changed_at = now
+        for path in [p for p in self._files if p not in listing or not listing[p].is_file]:
+            del self._files[path]
+            self._open_at_signal.pop(path, None)
+        paths = [path for path, state in listing.items() if state != self.listing.get(path)]
+        root = self._root if len(paths) <= _MOST_TAILS else None
+        changed = []
+        for path in paths:
+            state = listing[path]
+            if not state.is_file:
+                self.changed_at = now
+                continue
+            at = now - min(max(0, time.time() - state.ctime_ns / 1e9), now - self._scanned_at)
+            file = self._files.get(path) or self._files.setdefault(path, Activity(path, state, at))
+            file.note_change(self.listing.get(path), state, at, root)
+            changed.append(file)
+        return changed
+
+    def _note_open_files(self, now: float) -> None:
+        opened = open_for_writing([os.path.realpath(self._root), *self._aliases], self._pids())
+        for path in opened.keys() - self._files.keys():
+            if path in self.listing:
+                self._files[path] = Activity(path, self.listing[path], now)
+        for path, file in self._files.items():
+            file.note_open(opened.get(path), now)
+
+
+def deletes_newest(stored: Listing, deleted: Collection[str]) -> bool:
+    """Whether the latest checkpoint loses files, as opposed to an old one being rotated out."""
+    if not any(stored[path].is_file for path in deleted):
+        return False
+    files = [path for path, state in stored.items() if state.is_file and not names.is_log(path)]
+    files = [path for path in files if names.is_checkpoint(path)] or files
+    return max(files, key=lambda path: stored[path].mtime_ns, default=None) in deleted
+
+
+def _are_separate_results(path: str, other: str) -> bool:
+    """As `step-10.pt` and `step-20.pt` are, or two images; not a model and its optimizer."""
+    if names.is_shard(path):
+        return False
+    if names.holds_tensors(path):
+        return names.pattern_of(path) == names.pattern_of(other)
+    return names.pattern_of(path) == names.pattern_of(other) or (
+        names.extension_of(path) == names.extension_of(other) != ""
+    )

@@ -1,0 +1,230 @@
+"""Finds checkpoints of which some files are still to come, though none is being written.
+
+It needs the whole tree, so a lone node uses it itself, and the controller for several nodes.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from typing import Dict, Iterator, NamedTuple, Optional, Tuple
+
+from . import names
+
+Tree = Dict[str, Optional[int]]  # each path's mtime in ns; None for a directory. No logs.
+_Step = Tuple[int, ...]
+_Series = Tuple[str, str]  # a directory, and the pattern of names in it
+
+# How long a job may pause before what it has written is taken for all that it means to write.
+NUMBERED_TIMEOUT = 900
+STATE_TIMEOUT = 120
+SHARD_TIMEOUT = 20
+
+_SECOND = 10**9
+_LOOSE = ""  # the pattern of a series of files, such as model-20.pt with optimizer-20.pt
+_TRAINER_LAST_FILE, _DCP_LAST_FILE = "trainer_state.json", ".metadata"
+_TRAINER_FOLDER = re.compile(r"checkpoint-\d+")
+_TRAINER_FILE = re.compile(r"training_args\.bin|rng_state(_#)?\.pth")
+# The files that a training loop writes together, and those like them that it writes only at times.
+_TRAINING_STATE = re.compile(
+    r"model|weights|optim|sched|rng|scaler|^opt[-_.]|\.(index|data-\d+-of-\d+)$"
+    r"|^(step|epoch|meta(data)?|(train(er|ing)?_)?state)(\.\w+)?$"
+)
+_OCCASIONAL = re.compile(r"best|final|ema|base|ref|config|args|eval|export|sample|tmp")
+_FILE_STEP = re.compile(r"[-_=.](\d{2,})(?=\.)")
+
+
+class Unfinished(NamedTuple):
+    """A checkpoint to leave out. `paths` keep what the previous tree had there, if anything."""
+
+    name: str
+    reason: str
+    paths: frozenset[str]
+    timeout: float = NUMBERED_TIMEOUT
+
+
+class _Numbered:
+    """One checkpoint of a series."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.paths: set[str] = set()
+        self.kinds: Counter[str] = Counter()  # how many files of each pattern
+
+    def add(self, path: str, name: str | None) -> None:
+        self.paths.add(path)
+        if name is not None:
+            kind = names.pattern_of(name)
+            self.kinds[kind] = self.kinds[kind] + 1 if names.is_shard(name) else 1
+
+
+class UnfinishedFinder:
+    """Compares each tree with the one stored before it, and remembers what it has left out."""
+
+    def __init__(self) -> None:
+        # By name: when it was first found, and the files that had changed then.
+        self._first_seen: dict[str, tuple[float, Tree]] = {}
+        # A job that deletes a checkpoint which was left out has still shown what its own hold.
+        self._left_out: dict[_Series, dict[_Step, Counter[str]]] = {}
+
+    def find(
+        self, previous: Tree, current: Tree, now: float, *, out_of_step: bool = False
+    ) -> list[Unfinished]:
+        """With `out_of_step`, the tree joins states that its nodes had at different times."""
+        changed = {path for path, mtime in current.items() if previous.get(path, -1) != mtime}
+        suspects = [
+            *self._in_series(previous, current, changed),
+            *_without_metadata(current, changed),
+            *_half_rewritten(previous, current, changed, out_of_step),
+        ]
+        first_seen, self._first_seen = self._first_seen, {}
+        found = []
+        for each in suspects:
+            written = {path: current[path] for path in each.paths & changed}
+            since, first = first_seen.get(each.name, (now, written))
+            self._first_seen[each.name] = since, first
+            # A job that overwrites the same files again is not about to write the others.
+            has_moved_on = (
+                each.timeout < NUMBERED_TIMEOUT
+                and written.keys() == first.keys() < each.paths
+                and all(written[path] != first[path] for path in first)
+            )
+            if out_of_step or not (has_moved_on or now - since >= each.timeout):
+                found.append(each)
+        return found
+
+    def _in_series(self, previous: Tree, current: Tree, changed: set[str]) -> Iterator[Unfinished]:
+        stored = _series_in(previous)
+        for series, members in _series_in(current).items():
+            before = stored.get(series, {})
+            left_out = self._left_out.pop(series, {})
+            known = {**left_out, **{step: m.kinds for step, m in {**before, **members}.items()}}
+            steps = sorted(step for step in known if known[step])
+            for step in sorted(members, reverse=True):
+                member = members[step]
+                if step in before or member.paths.isdisjoint(changed):
+                    break
+                earlier = [known[each] for each in steps if each < step][-2:]
+                if not (reason := _what_is_missing(member, earlier)):
+                    break
+                paths = set(member.paths)
+                if step == min(members):  # the job deleted the old ones first
+                    paths.update(*(each.paths for each in before.values()))
+                self._left_out[series] = {s: known[s] for s in steps[-3:] if s not in before}
+                yield Unfinished(member.name, reason, frozenset(paths))
+
+
+def _what_is_missing(member: _Numbered, earlier: list[Counter[str]]) -> str | None:
+    kinds = member.kinds
+    if not kinds:
+        return "it is empty"
+    if earlier:
+        # Of two, only what both have: one may hold extras, as the first or the best does.
+        missing = (earlier[0] & earlier[-1]) - kinds
+        if _TRAINER_LAST_FILE in kinds:
+            missing = Counter({kind: 1 for kind in missing if kind in kinds})  # another rank's
+        return f"it lacks {min(missing)}" if missing else None
+    is_trainers = any(map(_TRAINER_FILE.fullmatch, kinds)) or (
+        "config.json" in kinds and all(kind.endswith("config.json") for kind in kinds)
+    )
+    is_named_so = _TRAINER_FOLDER.fullmatch(names.name_of(member.name))
+    if is_trainers and is_named_so and _TRAINER_LAST_FILE not in kinds:
+        return f"it lacks {_TRAINER_LAST_FILE}"
+    return None
+
+
+def _series_in(tree: Tree) -> dict[_Series, dict[_Step, _Numbered]]:
+    found: dict[_Series, dict[_Step, _Numbered]] = defaultdict(dict)
+    enclosing: dict[str, list[_Numbered]] = {"": []}
+    for path in sorted(tree):
+        parent, _, name = path.rpartition("/")
+        members = enclosing.get(parent, [])
+        if tree[path] is None:
+            if step := names.step_of(name):
+                members = [*members, found[parent, step[0]].setdefault(step[1], _Numbered(path))]
+            enclosing[path] = members
+        elif number := _step_of_file(name):
+            found[parent, _LOOSE].setdefault(number, _Numbered(path)).add(path, name)
+        for member in members:
+            member.add(path, None if tree[path] is None else path[len(member.name) + 1 :])
+    return found
+
+
+def _step_of_file(name: str) -> _Step | None:
+    step = names.step_of(name)
+    if step and names.is_shard(name):
+        return step[1]
+    if not _is_training_state(name):
+        return None
+    number = None if names.is_shard(name) else _FILE_STEP.search(name)
+    return step[1] if step else (int(number[1]),) if number else None
+
+
+def _is_training_state(name: str) -> bool:
+    return bool(_TRAINING_STATE.search(name)) and not _OCCASIONAL.search(name)
+
+
+def _without_metadata(current: Tree, changed: set[str]) -> Iterator[Unfinished]:
+    """`torch.distributed.checkpoint` writes its metadata once every rank has written its shard."""
+    for directory in {names.parent_of(path) for path in changed if path.endswith(".distcp")}:
+        metadata = f"{directory}/{_DCP_LAST_FILE}".lstrip("/")
+        if metadata not in changed:
+            top = names.step_directory(metadata) or directory
+            inside = (p for p in current if p == top or p.startswith(f"{top}/"))
+            paths = inside if top else (p for p in current if p.endswith(".distcp"))
+            yield Unfinished(
+                top or ".", f"it lacks {_DCP_LAST_FILE}", frozenset({*paths, metadata})
+            )
+
+
+def _half_rewritten(
+    previous: Tree, current: Tree, changed: set[str], out_of_step: bool
+) -> Iterator[Unfinished]:
+    """Files that are overwritten together, of which only some have been."""
+    shards: dict[str, dict[str, int]] = defaultdict(dict)
+    states: dict[str, dict[str, int]] = defaultdict(dict)
+    for path, mtime in current.items():
+        if mtime is not None and (path in previous or out_of_step):
+            name = names.name_of(path)
+            if names.is_shard(path) and not (names.step_of(name) or names.step_directory(path)):
+                shards[names.pattern_of(path)][path] = mtime
+            elif _is_training_state(name) and not _step_of_file(name):
+                states[names.parent_of(path)][path] = mtime
+    for pattern, group in shards.items():
+        if behind := _shard_behind(previous, group, changed, out_of_step):
+            reason = f"{behind} is not rewritten yet"
+            yield Unfinished(pattern, reason, frozenset(group), SHARD_TIMEOUT)
+    for group in states.values():
+        if behind := _state_behind(previous, group, changed):
+            reason = f"{behind} is not rewritten yet"
+            yield Unfinished(
+                max(group, key=group.__getitem__), reason, frozenset(group), STATE_TIMEOUT
+            )
+
+
+def _shard_behind(
+    previous: Tree, group: dict[str, int], changed: set[str], out_of_step: bool
+) -> str | None:
+    if changed.isdisjoint(group):
+        return None
+    before = [previous.get(path) or 0 for path in group]
+    usual_spread = max(before) - min(before)
+    oldest = min(group, key=group.__getitem__)
+    if out_of_step and max(group.values()) - group[oldest] > usual_spread + _SECOND // 2:
+        return oldest
+    were_together = usual_spread < SHARD_TIMEOUT * _SECOND
+    return min(group.keys() - changed, default=None) if were_together else None
+
+
+def _state_behind(previous: Tree, group: dict[str, int], changed: set[str]) -> str | None:
+    """One that came after the latest file the time before, and has not this time."""
+    latest = max(group, key=group.__getitem__)
+    if latest not in changed or not (then := previous.get(latest)):
+        return None
+    for path, mtime in group.items():
+        followed = 0 <= (previous.get(path) or 0) - then < STATE_TIMEOUT * _SECOND
+        # Files that are written side by side end in any order, but close together.
+        tolerance = (group[latest] - then) // 5 if path in changed else 0
+        if followed and mtime < group[latest] - tolerance:
+            return path
+    return None

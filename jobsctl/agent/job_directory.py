@@ -1,0 +1,165 @@
+"""The directory that is at one path in all of a task's attempts, on whatever machine.
+
+Checkpoints name their own directory, in links and in Lightning's state, and a node's home is not
+the same from one machine to the next. So the checkpoint directory is in here. It is a real
+directory, not a link, as Lightning resolves links. With `job.checkpoint_dir`, so is the workdir.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import time
+from contextlib import suppress
+from typing import Callable
+
+from . import private_view
+from .cleanup import OWNER, remove_job_directory, remove_tree
+from .options import JOB_DIRECTORY, Options, is_alive
+from .protocol import Orders
+from .workspace import WORKDIR, Workspace
+
+_SHARED_BASE = "/var/tmp/jobsctl"
+_PRIVATE_BASE = "job-directories"  # in the agent's directory
+_CHECKPOINT, _WORKDIR = "checkpoint", "sky_workdir"
+_HANDOVER_SECONDS = 10  # for the node of the attempt before to be removed
+
+
+class JobDirectory:
+    """One node's claim on the directory. On a shared host, the node before may still have it."""
+
+    def __init__(self, orders: Orders, options: Options, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._is_host_shared = options.private_home or options.is_slot
+        self._in_workdir = orders.checkpoint_dir
+        self._base = self._visible_base = _find_base()
+        self._name = orders.job_directory
+        self._is_claimed = False
+        if orders.ranks_before and self._is_host_shared:
+            os.makedirs(_PRIVATE_BASE, exist_ok=True)
+            # For any other user it would take a user namespace, in which `sudo` does not work.
+            if os.geteuid() == 0 and private_view.add(_PRIVATE_BASE, self._base):
+                self._base = os.path.abspath(_PRIVATE_BASE)
+            else:
+                self._name += f"-{orders.ranks_before}"
+
+    @property
+    def checkpoint(self) -> str:
+        """The checkpoint directory as the agent sees it, once this is claimed."""
+        if self._in_workdir:
+            return f"{self._workspace.locate(WORKDIR)}/{self._in_workdir}"
+        return f"{os.path.abspath(JOB_DIRECTORY)}/{_CHECKPOINT}"
+
+    @property
+    def visible_checkpoint(self) -> str:
+        """The checkpoint directory as the job sees it."""
+        inside = f"{_WORKDIR}/{self._in_workdir}" if self._in_workdir else _CHECKPOINT
+        return f"{self._visible_base}/{self._name}/{inside}"
+
+    @property
+    def visible_workdir(self) -> str | None:
+        """Set if the workdir is in here."""
+        is_moved = self._in_workdir and self._is_claimed
+        return f"{self._visible_base}/{self._name}/{_WORKDIR}" if is_moved else None
+
+    def try_claim(self) -> bool:
+        if not self._is_claimed:
+            base = os.open(self._base, os.O_RDONLY)
+            try:
+                fcntl.flock(base, fcntl.LOCK_EX)
+                self._is_claimed = self._take_over()
+            finally:
+                os.close(base)
+        if self._is_claimed:
+            self._fill()
+        return self._is_claimed
+
+    def claim(self, say: Callable[[str], None]) -> None:
+        """For when no earlier attempt can be running. Only another job may then still have it."""
+        deadline, wanted = time.monotonic() + _HANDOVER_SECONDS, self.visible_checkpoint
+        while not self.try_claim():
+            if time.monotonic() < deadline:
+                time.sleep(0.005)
+            else:
+                self._name += "+"
+        if (path := self.visible_checkpoint) != wanted:
+            say(f"another job has {wanted}, so the checkpoint directory is {path}")
+        self._check_in_home()
+
+    def _take_over(self) -> bool:
+        path, node = f"{self._base}/{self._name}", os.getcwd()
+        for name in os.listdir(self._base):
+            with suppress(OSError):  # of a node whose directory was deleted by hand
+                if not os.path.isdir(f"{self._base}/{name}/{OWNER}"):
+                    remove_job_directory(f"{self._base}/{name}")
+        with suppress(FileNotFoundError):
+            owner = os.readlink(f"{path}/{OWNER}")
+            if owner != node and is_alive(owner):
+                return False
+            remove_job_directory(path)
+        with suppress(FileNotFoundError):
+            os.remove(JOB_DIRECTORY)
+        os.symlink(path, JOB_DIRECTORY)
+        os.mkdir(path, 0o755)
+        os.symlink(node, f"{path}/{OWNER}")
+        # systemd-tmpfiles deletes old files in /var/tmp, but not under a locked directory.
+        fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_SH)
+        return True
+
+    def _fill(self) -> None:
+        path, home = f"{self._base}/{self._name}", self._workspace.locate("~")
+        if self._in_workdir:
+            self._move_workdir(f"{path}/{_WORKDIR}")
+            for name in os.listdir(home):  # so that ../data still leads to ~/data
+                with suppress(FileExistsError):
+                    os.symlink(f"{home}/{name}", f"{path}/{name}")
+        elif not os.path.lexists(self.checkpoint) and _is_on_smaller_disk(path, home):
+            beside = os.path.dirname(os.getcwd()) if self._is_host_shared else home
+            place = f"{beside}/.checkpoint-{self._name}"
+            os.symlink(place, self.checkpoint)
+            remove_tree(place)
+            os.mkdir(place, 0o700 if self._is_host_shared else 0o755)
+        os.makedirs(os.path.realpath(self.checkpoint), exist_ok=True)
+
+    def _move_workdir(self, target: str) -> None:
+        workdir = self._workspace.locate(WORKDIR)
+        if os.path.realpath(workdir) == os.path.realpath(target):
+            return
+        remove_tree(target)
+        try:
+            os.rename(workdir, target)
+        except OSError:  # it is on another disk
+            os.symlink(workdir, target)
+        else:
+            os.symlink(target, workdir)
+
+    def _check_in_home(self) -> None:
+        """A restore empties the directory, so it must not lead to the files of the host's user."""
+        ours = (self._workspace.locate("~"), self._workspace.locate(WORKDIR), os.getcwd())
+        inside = tuple(os.path.join(os.path.realpath(each), "") for each in ours)
+        place = os.path.realpath(self.checkpoint)
+        if self._in_workdir and self._is_host_shared and not place.startswith(inside):
+            raise OSError(f"`job.checkpoint_dir` leads to {place}, outside the node's home")
+
+
+def _find_base() -> str:
+    """A directory that only this user can write to. The first is the same for most nodes."""
+    for base in (_SHARED_BASE, f"{_SHARED_BASE}-{os.geteuid()}"):
+        with suppress(OSError):
+            os.makedirs(base, 0o700, exist_ok=True)
+            info = os.lstat(base)
+            if (
+                info.st_uid == os.geteuid()
+                and not info.st_mode & 0o022
+                and os.access(base, os.W_OK)
+            ):
+                return base
+    os.makedirs(_PRIVATE_BASE, exist_ok=True)  # as in a pod whose root is read-only
+    return os.path.abspath(_PRIVATE_BASE)
+
+
+def _is_on_smaller_disk(path: str, home: str) -> bool:
+    if os.stat(path).st_dev == os.stat(home).st_dev:
+        return False
+    return shutil.disk_usage(path).free < shutil.disk_usage(home).free / 2
