@@ -6,6 +6,8 @@ from jobsctl.client import daemon
 from jobsctl.home import Home
 from tests.harness import open_site
 
+pytest.register_assert_rewrite("jobsctl.providers.contract", "jobsctl.providers.job_contract")
+
 # No test may find the accounts of whoever runs it, or look for a metadata service.
 for name in list(os.environ):
     if name.startswith(("AWS_", "GOOGLE_", "CLOUDSDK_", "AZURE_", "NEBIUS_")):

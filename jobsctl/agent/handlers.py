@@ -56,8 +56,8 @@ class Member:
 
     @property
     def is_in_background(self) -> bool:
-        """A shell starts `command &` with this signal ignored."""
-        return self._has("SigIgn", signal.SIGQUIT)
+        """A shell starts `command &` with these signals ignored."""
+        return self._has("SigIgn", signal.SIGINT) and self._has("SigIgn", signal.SIGQUIT)
 
     @property
     def is_only_waiting(self) -> bool:
@@ -68,9 +68,10 @@ class Member:
         is_connected = any(link.startswith(("pipe:", "socket:", "/dev/pt")) for link in links)
         return self._status.get("Threads") == "1" and not is_connected
 
-    @property
-    def reads_a_pipe(self) -> bool:
-        return dict(self._descriptors()).get("0", "").startswith("pipe:")
+    def pipes(self, *descriptors: str) -> set[str]:
+        """The pipes that are open as these descriptors."""
+        links = (link for descriptor, link in self._descriptors() if descriptor in descriptors)
+        return {link for link in links if link.startswith("pipe:")}
 
     def handles(self, number: int) -> bool:
         is_worker = self._status.get("Name") == _DATA_LOADER_WORKER
@@ -163,6 +164,22 @@ def savers(
     if below and (top.is_shell or any(top.launches(saver, waiting) for saver in below)):
         return below
     return [top, *(saver for saver in below if top.is_rank_beside(saver))]
+
+
+def without_filters(candidates: list[Member], everyone: Collection[Member]) -> list[Member]:
+    """Leave out those that read another's output. `sort` and `pv` have handlers too."""
+    if len(candidates) < 2:
+        return candidates
+    inputs = {member: member.pipes("0") for member in everyone}
+    filters: set[Member] = set()
+    for candidate in candidates:
+        chain = [candidate, *candidate.ancestors()]
+        for writer in chain:
+            outputs = writer.pipes("1", "2")
+            readers = [m for m in everyone if inputs[m] & outputs and m not in chain]
+            filters.update(readers)
+            chain += readers
+    return [candidate for candidate in candidates if candidate not in filters] or candidates
 
 
 def foreground_of(shell: Member) -> list[Member]:

@@ -18,14 +18,17 @@ _CARRIER = "JOBSCTL_CARRIED_"
 
 # An interactive shell would go on after `set -u` or `${X:?}` had failed. But many a ~/.bashrc
 # returns early unless `$-` has an `i`, also when the script sources it. So this shell only says
-# that it is interactive. `set` takes that flag after `-oo`; failing that, it becomes so.
-_SEEM_INTERACTIVE = """\
+# that it is interactive: `set` takes that flag after `-oo`. It would become so if it had the flag
+# when it opened the script, so the flag is off between the preamble and the script's first line.
+_SET_FLAG = "set +oo history history {}i 2>/dev/null"
+_SEEM_INTERACTIVE = f"""\
 case $- in *i*) ;; *)
-  set +oo nounset nounset -i 2>/dev/null || exec "$BASH" --rcfile "$JOBSCTL_PREAMBLE" -i +H +m "$0"
+  {_SET_FLAG.format("-")} || exec "$BASH" --rcfile "$JOBSCTL_PREAMBLE" -i +H +m "$0"
   PS1='\\$ '
   shopt -s expand_aliases
   [ ! -f /etc/bash.bashrc ] || . /etc/bash.bashrc
 esac
+unset JOBSCTL_PREAMBLE
 """
 # As in SkyPilot, the shell outlives its own `kill 0`. The marker tells our signal from that.
 # The trap ends the shell once its current command is done.
@@ -132,11 +135,11 @@ def invocation(
     else:
         own = os.environ.get("BASH_ENV")
         restore = f"BASH_ENV={shlex.quote(own)}" if own else "unset BASH_ENV"
-        preamble = f"{restore}\n{_SEEM_INTERACTIVE}unset JOBSCTL_PREAMBLE\n{preamble}"
+        preamble = f"{restore}\n{_SEEM_INTERACTIVE}{preamble}{_SET_FLAG.format('+')} || :\n"
         preamble += _REPORT_CRASHES_IN_PIPELINES if "|" in script else ""
         environment[b"JOBSCTL_PREAMBLE"] = os.fsencode(save(f"{name}-preamble.sh", preamble))
         environment[b"BASH_ENV"] = b"$JOBSCTL_PREAMBLE"  # bash expands it, so no path may be in it
-        command = [bash, save(f"{name}.sh", script)]
+        command = [bash, save(f"{name}.sh", f"{_SET_FLAG.format('-')} || :; {script}")]
     return private_view.wrap(command), environment
 
 

@@ -132,9 +132,8 @@ class Stopper:
         members = self._members()
         script = members.get(self._job.script_pid or 0)
         tops = [m for m in members.values() if not m.parent and (m is script or not of_script)]
-        savers = [
-            s for t in tops for s in handlers.savers(t, number, self._signalled, self._waiting)
-        ]
+        found = (handlers.savers(top, number, self._signalled, self._waiting) for top in tops)
+        savers = handlers.without_filters([s for each in found for s in each], members.values())
         if script and not savers and script.pid not in self._signalled:
             savers = [script]
         has_services = any(m.is_service and script in set(m.ancestors()) for m in members.values())
@@ -146,7 +145,7 @@ class Stopper:
         # Held until their turn, they start no further command: `train && publish` must not publish.
         above = {each for saver in savers for each in saver.ancestors()}
         processes.hold(each.pid for each in above if each.is_only_waiting)
-        if script in above and not script.is_only_waiting and not script.reads_a_pipe:
+        if script in above and not script.is_only_waiting and not script.pipes("0"):
             targets += [script] if number == signal.SIGTERM else []  # its trap waits for `$(train)`
         self._send(targets, number)
         return [saver.pid for saver in savers]

@@ -17,16 +17,14 @@ import pytest_asyncio
 
 from jobsctl.agent import protocol
 from jobsctl.agent.protocol import Hello, Message, Welcome
-from jobsctl.client import daemon
-from jobsctl.client.client import connect
 from jobsctl.clock import Clock
 from jobsctl.home import Home
 from jobsctl.machines import Launch, Machine
 from jobsctl.providers.base import Condition, Context, LaunchRequest, Provider, receive_message
 from jobsctl.providers.errors import PermanentError
+from jobsctl.providers.job_contract import JobContract
 from jobsctl.providers.registry import provider_class
 from jobsctl.spec import JobSpec, TaskSpec
-from jobsctl.status import Status
 
 _SECRET = "a-secret-of-the-job"
 _PATIENCE = 600
@@ -99,7 +97,7 @@ class Bench:
 
 
 @pytest.mark.asyncio
-class ProviderContract:
+class ProviderContract(JobContract):
     cloud: ClassVar[str]
 
     @pytest.fixture
@@ -184,30 +182,6 @@ class ProviderContract:
             assert state.reason
 
         await _eventually(is_gone)
-
-    async def test_a_preempted_job_recovers(
-        self, job_fields: dict[str, Any], tmp_path: Path
-    ) -> None:
-        (tmp_path / "files").mkdir()
-        (tmp_path / "files" / "greeting").write_text("hello\n")
-        script = 'cat greeting; [ "$JOBSCTL_ATTEMPT" = 2 ] || sleep 3600'
-        spec = JobSpec(run=script, workdir=str(tmp_path / "files"), **job_fields)
-        home, lines = Home(tmp_path / "home"), []
-        async with connect(home.path) as client:
-            job = await client.submit(spec)
-            try:
-                async for line in job.logs():
-                    lines.append((line.attempt, line))
-                    if lines[-1] == (1, "hello"):
-                        await job.preempt()
-            finally:
-                await job.cancel()
-                async for _ in client.events(job.id, follow=True):  # until no machine is left
-                    pass
-                result = await job.info()
-                daemon.stop(home)
-        assert (result.status, result.recoveries) == (Status.SUCCEEDED, 1)
-        assert [attempt for attempt, line in lines if line == "hello"] == [1, 2]
 
 
 async def _greet(provider: Provider, machine: Machine, token: str | None = None) -> Message:

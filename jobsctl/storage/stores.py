@@ -27,8 +27,9 @@ def directory_store(path: Path) -> "LocalStore":
     """The embedded store. Only the controller that holds its home's lock may open it."""
     from obstore.store import LocalStore
 
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _sync(path.parent)
+    with explained(f"make {path}"):
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _sync(path.parent)
     for draft in path.glob("packs-*/*#*"):  # what obstore leaves when it is killed in a write
         draft.unlink()
     return LocalStore(path, automatic_cleanup=True)

@@ -24,7 +24,8 @@ _RETRY_SECONDS = 10
 _REMIND_SECONDS = 3
 _LEAST_LOG_SECONDS, _MOST_LOG_SECONDS = 2, 30  # between two uploads of logs alone
 _OUTAGE_SECONDS = 45  # for which `save()` begins new tries on a store that is down
-_PEERS_SECONDS = 900  # for which `save()` waits for the other nodes
+_COMMIT_SECONDS = 900  # for which it waits for the other nodes and a controller that is there
+_AWAY_SECONDS = 5
 _NO_CONTROLLER = "the controller is out of reach"
 
 
@@ -61,8 +62,11 @@ class Watcher:
         self._survey: tuple[Survey, float] | None = None  # with when it came
         self._answered = 0
         self._has_declined = False
+        self._is_away = False  # the controller, for more than a moment
         self._trouble: str | None = None
-        self._started_at = self._retry_at = self._remind_at = self._called_at = time.monotonic()
+        self._started_at = self._retry_at = self._remind_at = self._called_at = (
+            self._connected_at
+        ) = time.monotonic()
         self._logs_due_at = self._started_at + _LEAST_LOG_SECONDS
         self._wake = threading.Event()
         self._ended = False
@@ -171,11 +175,14 @@ class Watcher:
 
     def _remind_of_saves(self) -> None:
         now = time.monotonic()
-        if not self._is_connected():
-            self._saves.since = now
+        if self._is_connected():
+            self._connected_at = now
+        # A controller that cannot reach the store hangs up, and comes back within seconds.
+        if now - max(self._connected_at, self._saves.since) > _AWAY_SECONDS or self._is_away:
+            self._saves.since, self._is_away = now, not self._is_connected()
             self._complain(_waiting_for(_NO_CONTROLLER))
-        elif now - self._saves.since > _PEERS_SECONDS:
-            self._end_saves("the controller did not get every node's files in time")
+        elif now - self._saves.since > _COMMIT_SECONDS:
+            self._end_saves("the controller could not store it in time")
         elif not self._alone and now >= self._remind_at:
             self._offer(asked=True)  # another node may have come or gone
 

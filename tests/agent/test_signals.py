@@ -1,0 +1,74 @@
+"""The process that saves gets the signal and the time to save, whatever surrounds it."""
+
+import pytest
+
+from tests.harness import until
+from tests.storage.test_checkpoints import PYTHON, outcome, preempt
+
+pytestmark = pytest.mark.slow
+
+TRAINER = """
+import multiprocessing, os, signal, subprocess, sys, time
+stop = []
+signal.signal(signal.SIGTERM, lambda *_: stop.append(True))
+helper = None
+if "helper" in sys.argv:  # like W&B's, it has a handler of its own
+    code = "import signal, sys; signal.signal(15, lambda *_: sys.exit()); print(); signal.pause()"
+    helper = subprocess.Popen([sys.executable, "-uc", code], stdout=subprocess.PIPE)
+    helper.stdout.readline()
+open(os.environ["SCRATCH"] + "/up", "w").close()
+while not stop:
+    time.sleep(0.02)
+time.sleep(1)
+print("saving", flush=True)
+if not helper or helper.poll() is None:
+    open(os.environ["JOBSCTL_CHECKPOINT_DIR"] + "/state", "w").write("saved\\n")
+"""
+KILLING_LAUNCHER = """
+import os, signal, subprocess, sys
+trainer = subprocess.Popen([sys.executable, os.environ["SCRATCH"] + "/trainer.py"])
+signal.signal(signal.SIGTERM, lambda *_: trainer.kill())
+trainer.wait()
+"""
+DRIVER = """
+import os, subprocess, sys
+subprocess.run([sys.executable, os.environ["SCRATCH"] + "/trainer.py"])
+print("published")
+"""
+TRAIN = f"{PYTHON} $SCRATCH/trainer.py"
+SCRIPTS = {
+    "a helper with a handler": f"{TRAIN} helper",
+    "a launcher that would kill it": f"{PYTHON} $SCRATCH/launcher.py",
+    "a driver with a next stage": f"{PYTHON} $SCRATCH/driver.py",
+    "timeout": f"timeout -k 0.1 1h {TRAIN}",
+    "xargs": f"echo 1 | xargs {TRAIN}",
+    "nested shells": f"""bash -c "sh -c '{TRAIN}; echo published'; echo published" """,
+    "a substitution": f"result=$({TRAIN})",
+    "a loop that reads it": f"while read line; do :; done < <({TRAIN}); sleep 1",
+    "the background": f"trap 'kill -9 $!' EXIT; {TRAIN} & wait",
+    "a daemon": f"(setsid {TRAIN} >log &); sleep 600",
+    "a subshell in a pipe": f"({TRAIN} && echo published) | sort",
+}
+
+
+async def preempted_with_notice(site, script):
+    job = await site.submit(f"cat $JOBSCTL_CHECKPOINT_DIR/state 2>/dev/null && exit\n{script}")
+    await until((site.path / "up").exists)
+    await preempt(site, job, "--notice", 600)
+    return await outcome(site, job)
+
+
+@pytest.mark.parametrize("surrounding", SCRIPTS)
+async def test_the_trainer_saves_and_nothing_runs_after_it(site, surrounding):
+    for name, code in (("trainer", TRAINER), ("launcher", KILLING_LAUNCHER), ("driver", DRIVER)):
+        (site.path / f"{name}.py").write_text(code)
+    status, lines = await preempted_with_notice(site, f"{SCRIPTS[surrounding]}\necho published")
+    assert (status, lines[-1]) == ("SUCCEEDED", "saved")
+    assert "published" not in lines
+
+
+async def test_a_shells_trap_can_ask_a_background_command_to_save(site):
+    script = """trap 'touch stop; wait $!' TERM
+        sh -c 'until [ -e stop ]; do sleep 0.05; done; echo saved >$JOBSCTL_CHECKPOINT_DIR/state' &
+        touch $SCRATCH/up; wait"""
+    assert await preempted_with_notice(site, script) == ("SUCCEEDED", ["saved"])

@@ -1,0 +1,83 @@
+"""Going back to an older checkpoint: by itself after a failure, or when the user names one."""
+
+import json
+
+import pytest
+
+from tests.harness import AWAIT_GO
+from tests.storage.test_checkpoints import ENTER, SAVE, outcome, preempt
+from tests.storage.test_training_directories import downloaded, stored
+
+pytestmark = pytest.mark.slow
+
+
+async def saves_three(site, then, save="", **fields):
+    """A job that has stored the states 1, 2 and 3, and is then preempted."""
+    script = f"""{ENTER}if [ ! -e state ]; then for n in 1 2 3; do
+            [ $SKYPILOT_NODE_RANK = 1 ] || {{ echo $n >state; {save or ":"}; }}
+            until [ -e $SCRATCH/go$n ]; do sleep 0.05; done
+        done; fi
+        date +%N >settings-$JOBSCTL_ATTEMPT.json; echo started >>train.log
+        echo from $(cat state); {then}"""
+    job = await site.submit(script, **fields)
+    for number in (1, 2):
+        await stored(job, number)
+        (site.path / f"go{number}").touch()
+    await stored(job, 3)
+    await preempt(site, job)
+    return job
+
+
+async def starts(site, job):
+    status, lines = await outcome(site, job)
+    return status, [line[5:] for line in lines if line.startswith("from") and not line.rank]
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+async def test_a_run_that_fails_on_its_checkpoint_gets_the_one_before(site, nodes):
+    job = await saves_three(site, "sleep 1.5; [ $(cat state) = 2 ]", num_nodes=nodes)
+    assert await starts(site, job) == ("SUCCEEDED", ["3", "2"])
+    info = await job.info()
+    assert info.restarts_on_errors == 0
+    assert "rolling back to checkpoint 2" in info.attempts[1].reason
+    assert any("rolling back to checkpoint 2" in line for line in await site.lines(job))
+    assert (await downloaded(site, job) / "state").read_text() == "2\n"
+
+
+async def test_a_failure_with_every_checkpoint_counts_once_and_keeps_the_newest(site):
+    restarts = {"job_recovery": {"max_restarts_on_errors": 1}}
+    job = await saves_three(site, "[ $JOBSCTL_ATTEMPT = 5 ]", resources=restarts)
+    assert await starts(site, job) == ("SUCCEEDED", ["3", "2", "1", "3"])
+    assert (await job.info()).restarts_on_errors == 1
+
+
+async def test_a_rollback_outlasts_a_preemption(site):
+    job = await saves_three(site, f"[ $(cat state) = 2 ] && {AWAIT_GO}")
+    await site.until_logged(job, "from 2")
+    await preempt(site, job)
+    await site.until_logged(job, "from 2", times=2)
+    (site.path / "go").touch()
+    assert await starts(site, job) == ("SUCCEEDED", ["3", "2", "2"])
+
+
+@pytest.mark.parametrize(
+    ("then", "save"), [("false", SAVE), ("echo 4 >state; false", "")], ids=["save()", "newer one"]
+)
+async def test_a_failure_that_is_not_the_checkpoints_is_not_rolled_back(site, then, save):
+    assert await starts(site, await saves_three(site, then, save)) == ("FAILED", ["3"])
+
+
+async def test_checkpoints_are_listed_and_any_can_be_downloaded_or_retried(site):
+    job = await saves_three(site, "true")
+    await site.settled(job)
+    listed = json.loads(site.cli("checkpoints", job.id, "-o", "json").stdout)
+    assert [(each["number"], each["attempt"]) for each in listed] == [(3, 1), (2, 1), (1, 1)]
+    assert (await job.info()).last_checkpoint_at == listed[0]["at"]
+    assert "automatically" in site.cli("checkpoints", job.id).stdout
+
+    site.cli("download", job.id, "got", "--checkpoint", 1)
+    assert (site.path / "got/checkpoint/state").read_text() == "1\n"
+    assert "from 2" in site.cli("retry", job.id, "--checkpoint", 2).stdout
+    for command in ("retry", "download"):
+        refused = site.cli(command, job.id, "--checkpoint", 9, check=2)
+        assert "has no checkpoint 9, only 1, 2, 3" in refused.stderr

@@ -1,0 +1,86 @@
+"""Which checkpoints still lack files, judged from names and times alone."""
+
+import pytest
+
+from jobsctl.agent.checkpoint.unfinished import NUMBERED_TIMEOUT, UnfinishedFinder
+
+SECOND = 10**9
+TRAINER = "config.json model.safetensors training_args.bin optimizer.pt trainer_state.json"
+
+
+def tree(*written):
+    """Each argument is paths with spaces between them, written ten seconds after the one before."""
+    entries = {}
+    for turn, paths in enumerate(written, start=1):
+        for order, path in enumerate(paths.split()):
+            entries[path.rstrip("/")] = None if path[-1] == "/" else 10 * turn * SECOND + order
+            while path := path.rpartition("/")[0]:
+                entries[path] = None
+    return entries
+
+
+def folder(name, files):
+    return " ".join(f"{name}/{file}" for file in files.split())
+
+
+def left_out(before, after):
+    found = UnfinishedFinder().find(tree(*before), tree(*before, after), now=0)
+    return [each.name for each in found]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "name"),
+    [
+        ([folder("checkpoint-10", TRAINER)], "checkpoint-20/config.json", "checkpoint-20"),
+        ([], folder("checkpoint-10", "model.safetensors training_args.bin"), "checkpoint-10"),
+        ([], "checkpoint-10/", "checkpoint-10"),
+        (["run/global_step9/a run/global_step9/b"], "run/global_step10/a", "run/global_step10"),
+        (["100/a 100/b"], "200/a", "200"),
+        (["step-1/rank0.pt step-1/rank1.pt"], "step-2/rank0.pt", "step-2"),
+        ([], "last/__0_0.distcp", "last"),
+        (["last/__0_0.distcp last/.metadata"], "last/__0_0.distcp", "last"),
+        (["model-10.pt optimizer-10.pt"], "model-20.pt", "model-20.pt"),
+        (["model.pt optimizer.pt"], "model.pt", "model.pt"),
+        (["shard0 shard1"], "shard0", "shard#"),
+    ],
+)
+def test_a_checkpoint_that_lacks_files_is_unfinished(before, after, name):
+    assert left_out(before, after) == [name]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([folder("checkpoint-10", f"{TRAINER} notes.md")], folder("checkpoint-20", TRAINER)),
+        ([], folder("checkpoint-10", "config.json model.safetensors")),
+        (["step-1/a step-1/best", "step-2/a"], "step-3/a"),
+        (["fold-1/last.pt fold-1/final.pt"], "fold-2/last.pt"),
+        (["0/state 0/meta"], "1/state"),
+        (["epoch-1/step-1.pt epoch-1/step-2.pt"], "epoch-2/step-3.pt"),
+        (["model-10.pt best-model-10.pt"], "model-20.pt"),
+        (["model.pt best_model.pt"], "model.pt"),
+        (["model.pt optimizer.pt"], "model.pt optimizer.pt"),
+        (["slot0.pt slot1.pt"], "slot0.pt"),
+    ],
+)
+def test_what_only_looks_like_one_is_kept(before, after):
+    assert left_out(before, after) == []
+
+
+def test_a_job_whose_later_checkpoints_have_fewer_files_loses_only_one():
+    finder, stored = UnfinishedFinder(), tree("step-1/a step-1/extra")
+    assert finder.find(stored, tree("", "step-2/a"), now=0)
+    assert not finder.find(stored, tree("", "", "step-3/a"), now=1)
+
+
+def test_a_checkpoint_that_stays_as_it_is_counts_as_finished_in_the_end():
+    finder, stored = UnfinishedFinder(), tree("step-1/a step-1/b")
+    current = tree("step-1/a step-1/b", "step-2/a")
+    assert finder.find(stored, current, now=0)
+    assert not finder.find(stored, current, now=NUMBERED_TIMEOUT)
+
+
+def test_a_file_that_is_overwritten_again_waits_for_no_other():
+    finder, stored = UnfinishedFinder(), tree("model.pt state.json")
+    assert finder.find(stored, tree("model.pt state.json", "model.pt"), now=0)
+    assert not finder.find(stored, tree("model.pt state.json", "", "model.pt"), now=1)
