@@ -84,7 +84,7 @@ class Attempt:
             options.echo_output,
             self._notify,
             machine.output_pipe,
-            self._crashes.read,
+            self._read_output,
         )
         self.exchange = Exchange(changed, is_connected)
         self._directory = machine.job_directory(orders)
@@ -446,6 +446,10 @@ class Attempt:
                 elif silent != self.report.silent:
                     self.report = replace(self.report, silent=silent)
                     self._changed.notify_all()
+
+    def _read_output(self, output: bytes) -> bytes:
+        self._crashes.read(output)
+        return shell.without_termination_notes(output) if self.ending else output
 
     def _notify(self) -> None:
         with self._changed:

@@ -70,7 +70,7 @@ class Spool:
         echo: bool,
         on_growth: Callable[[], None],
         pipe: tuple[int, int] | None = None,
-        on_output: Callable[[bytes], None] = lambda _: None,
+        on_output: Callable[[bytes], bytes] = bytes,
     ) -> None:
         """A `pipe` that outlasts the attempt lets what `setup` left running write on."""
         self.size = 0
@@ -124,8 +124,7 @@ class Spool:
             select.select([self._outlet, self._alarm], [], [])
             is_last = self._finishing  # then one read takes all that the pipe holds
             if select.select([self._outlet], [], [], 0)[0]:
-                chunk = os.read(self._outlet, CHUNK)
-                self._on_output(chunk)
+                chunk = self._on_output(os.read(self._outlet, CHUNK))
                 self._append(self._masker.feed(chunk))
         self._append(self._masker.flush())
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 from functools import lru_cache
@@ -141,6 +142,11 @@ def invocation(
         environment[b"BASH_ENV"] = b"$JOBSCTL_PREAMBLE"  # bash expands it, so no path may be in it
         command = [bash, save(f"{name}.sh", f"{_SET_FLAG.format('-')} || :; {script}")]
     return private_view.wrap(command), environment
+
+
+def without_termination_notes(output: bytes) -> bytes:
+    """bash says so when SIGTERM ends a command, which is no news when the signal is ours."""
+    return re.sub(rb"(?m)^Terminated\n", b"", output)
 
 
 @lru_cache(maxsize=None)

@@ -77,7 +77,7 @@ OPERATIONS = {
         Who.JOB_OWNER, "A checkpoint's manifest, by default the latest", bodies.Checkpoint
     ),
     f"GET {_JOB}/checkpoints": Operation(
-        Who.TEAM, "The stored checkpoints", None, list[CheckpointInfo], **_SHOWN
+        Who.JOB_OWNER, "The stored checkpoints", None, list[CheckpointInfo]
     ),
     f"GET {_CHECKPOINT}/content": Operation(Who.JOB_OWNER, "Read a part of a checkpoint"),
     "POST /v1/cancellations": Operation(

@@ -117,6 +117,14 @@ async def test_a_claim_keeps_its_files_from_one_attempt_to_the_next(cluster_site
     assert (await cluster_site.lines(job))[-1] == "kept"
 
 
+async def test_a_kill_for_memory_is_named_though_the_script_goes_on(cluster_site):
+    script = "python3 -c 'b\"x\" * 2**30'; echo done"
+    job = await cluster_site.submit(script, resources={"memory": "0.1"})
+    info = await cluster_site.settled(job)
+    assert "out of memory" in info.attempts[0].reason
+    assert (await cluster_site.lines(job))[-1] == "jobsctl: out of memory"
+
+
 async def test_running_out_of_memory_is_the_jobs_failure(cluster_site):
     job = await cluster_site.submit("python3 -c 'b\"x\" * 2**30'", resources={"memory": "0.1"})
     info = await job.wait()

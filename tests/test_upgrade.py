@@ -1,0 +1,67 @@
+"""Jobs that the first release started go on under this controller, with that release's agents."""
+
+import tarfile
+import time
+
+import pytest
+
+from jobsctl import Status
+from tests.harness import AWAIT_GO, REPOSITORY, until
+from tests.pools.pooled import pooled, submit
+from tests.storage.test_checkpoints import ENTER, SAVE, preempt
+from tests.storage.test_training_directories import stored
+
+pytestmark = pytest.mark.slow
+
+RELEASE = REPOSITORY / "tests/releases/0.1.0.tar.xz"  # `git archive d2abc19 jobsctl`
+
+
+@pytest.fixture
+def released(site, tmp_path):
+    """Runs the released version of the command."""
+    with tarfile.open(RELEASE) as files:
+        files.extractall(tmp_path / "release", filter="data")
+    environment = {"PYTHONPATH": str(tmp_path / "release")}
+    return lambda *arguments: site.cli(*arguments, env=environment, check=None).stdout
+
+
+async def upgrade(site, released, nodes):
+    """Once the jobs have written their pids, stop the released controller."""
+    await until(lambda: len(site.pids()) == nodes)
+    released("controller", "stop")
+    agents = [path.read_bytes() for path in site.home.path.glob("nodes/*/agent.zip")]
+    assert [b"jobsctl_agent/listing.py" in agent for agent in agents] == [True] * nodes
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("save", [SAVE, ":"], ids=["save()", "automatic"])
+async def test_a_running_job_saves_and_recovers(site, released, nodes, save):
+    script = f"""{ENTER}[ $JOBSCTL_ATTEMPT = 1 ] || exec echo found $(cat *)
+        write() {{ [ $SKYPILOT_NODE_RANK = 1 ] || {{ echo $1 >$1; {save}; }}; }}
+        write before; sleep 2; echo $$ >>$SCRATCH/pids; {AWAIT_GO}; write later; sleep 600"""
+    fields = {"run": script, "setup": "mkdir ~/repo", "num_nodes": nodes}
+    site.write("job.yaml", {"envs": {"SCRATCH": str(site.path)}, **fields})
+    job = site.client.job(int(released("submit", "-yo", "id", "job.yaml")))
+    await upgrade(site, released, nodes)
+
+    (first,) = await job.checkpoints()
+    assert 1 < time.time() - first.at < 60
+    (site.path / "go").touch()
+    await stored(job, 2)
+    await preempt(site, job, "--notice", 60)
+    info = await site.settled(job)
+    assert (info.status, info.recoveries) == (Status.SUCCEEDED, 1)
+    assert await site.lines(job) == ["found before later"] * nodes
+
+
+async def test_a_released_worker_runs_jobs_and_refuses_what_it_cannot_do(site, released):
+    setup = f"echo $$ >>{site.path}/pids"
+    site.write("pool.yaml", {"pool": {"workers": 1}, "setup": setup})
+    released("pool", "apply", "-y", "-p", "warm", "pool.yaml")
+    await upgrade(site, released, 1)
+    async with pooled(site):
+        job = await submit(site, "echo 1 >$JOBSCTL_CHECKPOINT_DIR/state")
+        assert (await job.wait()).last_checkpoint_at
+        refused = await (await submit(site, "true", job={"checkpoint_dir": "outputs"})).wait()
+    assert refused.status is Status.FAILED_SETUP
+    assert "needs a newer agent" in refused.reason
