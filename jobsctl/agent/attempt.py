@@ -119,8 +119,6 @@ class Attempt:
 
     @property
     def waits_for_controller(self) -> bool:
-        if self.exchange.is_connected():
-            self._connected_at = time.monotonic()
         if self.report.run_ended and not self.ending:
             is_overdue = time.monotonic() - self._connected_at > _LONGEST_WAIT_FOR_PEERS
             return is_overdue or self._belongings.have_peers_gone_silent
@@ -207,8 +205,11 @@ class Attempt:
         with self._changed:
             if self._has_peers and self.report.stage is Stage.RUN:
                 self.report = replace(self.report, run_ended=True)
+                self._connected_at = time.monotonic()
                 self._changed.notify_all()
                 while not (self._are_peers_done or self._is_abandoned or until()):
+                    if self.exchange.is_connected():
+                        self._connected_at = time.monotonic()
                     self._changed.wait(_POLL_SECONDS)
 
     def _work(self) -> None:
@@ -257,7 +258,7 @@ class Attempt:
         self._look_for_notice()
         has_succeeded = not self.ending and exit_code == 0 and self.report.stage is Stage.RUN
         if has_succeeded and self._has_peers and not processes.wait_until_gone(SETTLE_SECONDS):
-            self.wait_for_peers(lambda: self.ending is not None)
+            self.wait_for_peers(lambda: self.ending is not None or processes.wait_until_gone(0))
         with self._changed:
             ending = self.ending = self.ending or Ending.EXITED
         if ending is not Ending.EXITED:

@@ -90,9 +90,8 @@ class JobDirectory:
     def _take_over(self) -> bool:
         path, node = f"{self._base}/{self._name}", os.getcwd()
         for name in os.listdir(self._base):
-            with suppress(OSError):  # of a node whose directory was deleted by hand
-                if not os.path.isdir(f"{self._base}/{name}/{OWNER}"):
-                    remove_job_directory(f"{self._base}/{name}")
+            with suppress(OSError):
+                _remove_if_abandoned(f"{self._base}/{name}")
         with suppress(FileNotFoundError):
             owner = os.readlink(f"{path}/{OWNER}")
             if owner != node and is_alive(owner):
@@ -157,6 +156,17 @@ def _find_base() -> str:
                 return base
     os.makedirs(_PRIVATE_BASE, exist_ok=True)  # as in a pod whose root is read-only
     return os.path.abspath(_PRIVATE_BASE)
+
+
+def _remove_if_abandoned(path: str) -> None:
+    """Its node is gone without having been removed, as when a home is deleted by hand."""
+    if not os.path.isdir(f"{path}/{OWNER}"):
+        directory = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)  # or a mount only hides its node
+            remove_job_directory(path)
+        finally:
+            os.close(directory)
 
 
 def _is_on_smaller_disk(path: str, home: str) -> bool:

@@ -45,6 +45,8 @@ async def test_it_shows_a_recovery_without_a_reload_and_markup_as_text(site, pag
     await expect(page.locator(".timeline .cut")).to_have_count(1)
     await expect(page.locator(".timeline .working")).to_have_count(2)
     await expect(page.locator(".tile", has_text="Recoveries").locator(".value")).to_have_text("1")
+    await expect(page.locator(".timeline .bar.lost")).to_have_count(1)
+    await expect(page.locator(".tile", has_text="Last checkpoint")).to_contain_text("None")
     await expect(page.locator(".badge")).to_have_text("Running")
     assert await page.locator("main :is(img, b, script)").count() == 0
 

@@ -136,3 +136,15 @@ GROUP = "name: g\nexecution: parallel\n"
 )
 def test_refusals(read, refusal, content, expected):
     assert expected in refusal(read, content)
+
+
+@pytest.mark.parametrize("typed", ["outputs", "./outputs/", "~/sky_workdir/outputs", "a/../outputs"])
+def test_a_checkpoint_dir_is_one_path_however_it_is_typed(typed):
+    assert JobSpec(run="true", job={"checkpoint_dir": typed}).tasks[0].job.checkpoint_dir == "outputs"
+
+
+@pytest.mark.parametrize("typed", [".", "", "..", "../x", "/data", "~/x", "$OUT", "data/runs"])
+def test_a_checkpoint_dir_that_a_restore_must_not_empty_is_refused(typed):
+    mounts = {"data": {"source": "s3://bucket"}}
+    with pytest.raises(InvalidInputError, match="checkpoint_dir"):
+        JobSpec(run="true", file_mounts=mounts, job={"checkpoint_dir": typed})

@@ -188,3 +188,28 @@ async def test_a_cloud_that_needs_a_bucket_gets_a_private_one_at_submission(site
             again = await files.choose_store(task, dict.fromkeys(clouds, cloud))
             assert again == StoreChoice(choice.store)
         assert "profile (nebius)" in str(await files.choose_store(task, {"nebius": cloud}))
+
+
+@pytest.mark.timeout(400)  # a rank's heartbeat comes every 30 s
+async def test_with_no_controller_daemons_live_until_the_last_rank_ends(site, minio, name):
+    script = f"""{AWAIT_GO}
+        if [ $SKYPILOT_NODE_RANK = 0 ]; then sleep 100; kill -0 $(cat $SCRATCH/pids)
+        else sleep 600 & echo $! >$SCRATCH/pids; fi"""
+    config, resources = in_bucket(minio.create(name)), {"autostop": {"idle_minutes": 0}}
+    job = await site.submit(script, num_nodes=2, config=config, resources=resources)
+    await site.until_logged(job, "up", times=2)
+    await go_on_without_the_controller(site, job)
+    nodes = [LocalNode(path) for path in site.home.path.glob("nodes/*")]
+    await until(lambda: not any(node.is_alive() for node in nodes), 300)
+    info = await site.settled(job)
+    assert (info.status, info.recoveries) == ("SUCCEEDED", 0)
+
+
+async def test_save_stores_in_a_bucket_while_a_monitor_appends(site, minio, name):
+    script = f"""cd $JOBSCTL_CHECKPOINT_DIR; while sleep 0.01; do echo line; done >>monitor.log &
+        for n in 1 2 3 4; do head -c 100000000 /dev/urandom >model; {SAVE} || exit; done; exit 7"""
+    job = await site.submit(script, config=in_bucket(minio.create(name)))
+    await job.wait()
+    assert [(each.number, each.size > 10**8) for each in await job.checkpoints()] == [
+        (number, True) for number in (4, 3, 2)
+    ]

@@ -89,6 +89,7 @@ function reason(job) {
 
 function figures(job) {
   const saved = job.cost && saving(job.cost, job.on_demand_cost);
+  const savedAt = job.last_checkpoint_at;
   const lost = sum(job.attempts, (attempt) => attempt.seconds_lost ?? 0);
   const nodes = job.tasks.flatMap((task) => task.nodes);
   const restarts =
@@ -106,8 +107,8 @@ function figures(job) {
     ),
     tile(
       "Last checkpoint",
-      job.last_checkpoint_at ? `${duration(Math.max(0, now() - job.last_checkpoint_at))} ago` : "None",
-      job.last_checkpoint_at && moment(job.last_checkpoint_at),
+      savedAt ? `${duration(Math.max(0, now() - savedAt))} ago` : "None",
+      savedAt && moment(savedAt),
     ),
     tile(
       "Cost",

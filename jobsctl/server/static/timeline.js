@@ -38,11 +38,11 @@ export function timeline(job, events) {
       ({ data }) => data.task === attempt.task && data.attempt === attempt.number,
     );
     const wasCut = ["lost", "failed"].includes(attempt.cause);
-    // Of a job that keeps its checkpoints elsewhere, it is unknown how much work was lost.
-    const kept = wasCut && saves.length ? Math.min(own.at(-1)?.at ?? running, over) : over;
+    const written = own.at(-1)?.data.at ?? own.at(-1)?.at ?? running;
+    const kept = wasCut ? Math.min(written, over) : over;
     return [
       bar("setup", attempt.started_at, running),
-      bar("working", running, kept, `attempt ${attempt.number}`),
+      bar("working", running, over, `attempt ${attempt.number}`),
       bar("lost", kept, over, "work since the last checkpoint"),
       spaced(own, (end - start) / MOST_DOTS).map((save) =>
         mark("checkpoint", Math.min(save.at, over), save.message),
