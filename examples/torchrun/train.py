@@ -1,75 +1,84 @@
-"""Distributed training that loses no step to a preemption, and does none twice.
-
-On SIGTERM, torchrun signals each rank's whole process group, and kills it 30 s later. So the
-DataLoader's workers must ignore the signal, and the ranks must agree on the step to stop at.
-"""
+"""Distributed training with torch.distributed.checkpoint, which also saves when it is signalled."""
 
 import argparse
 import os
+import shutil
 import signal
 from pathlib import Path
 
 import torch
 import torch.distributed as distributed
+import torch.distributed.checkpoint as dcp
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.utils.data import DataLoader, Dataset
 
-from jobsctl.checkpoint import save
-
-SAVE_EVERY = 200
+OUTPUTS = Path("outputs")
+SAVE_EVERY = 500
 
 
 class Batches(Dataset):
-    """Each batch follows from its step and rank, so a resumed run sees the same data."""
+    """Batches that follow from their index, so that a resumed run sees the same data."""
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
         inputs = torch.randn(64, 16, generator=torch.Generator().manual_seed(index))
         return inputs, inputs.sin().sum(dim=1, keepdim=True)
 
 
-def ignore_sigterm(worker: int) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+def saved_steps() -> list[int]:
+    return sorted(int(folder.name.removeprefix("step-")) for folder in OUTPUTS.glob("step-*"))
+
+
+def save(model: nn.Module, optimizer: torch.optim.Optimizer, step: int) -> None:
+    weights, moments = get_state_dict(model, optimizer)
+    dcp.save({"model": weights, "optimizer": moments}, checkpoint_id=OUTPUTS / f"step-{step}")
+    if os.environ["LOCAL_RANK"] == "0":
+        for old in saved_steps()[:-2]:
+            shutil.rmtree(OUTPUTS / f"step-{old}")
+
+
+def load(model: nn.Module, optimizer: torch.optim.Optimizer, step: int) -> None:
+    weights, moments = get_state_dict(model, optimizer)
+    state = {"model": weights, "optimizer": moments}
+    dcp.load(state, checkpoint_id=OUTPUTS / f"step-{step}")
+    set_state_dict(
+        model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=10_000)
     steps = parser.parse_args().steps
-    notices = []
-    signal.signal(signal.SIGTERM, lambda *_: notices.append(True))
+    signals = []
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda number, _: signals.append(number))
 
     distributed.init_process_group("gloo")
     rank, ranks = distributed.get_rank(), distributed.get_world_size()
     torch.manual_seed(0)
-    model = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.Tanh(), torch.nn.Linear(64, 1))
+    network = nn.Sequential(nn.Linear(16, 64), nn.Tanh(), nn.Linear(64, 1))
+    model = nn.parallel.DistributedDataParallel(network)
     optimizer = torch.optim.Adam(model.parameters())
-    file, done = Path(os.environ["JOBSCTL_CHECKPOINT_DIR"], "state.pt"), 0
-    if file.exists():
-        state = torch.load(file)
-        model.load_state_dict(state["model"])
-        optimizer.load_state_dict(state["optimizer"])
-        done = state["step"]
+    if done := max(saved_steps(), default=0):
+        load(model, optimizer, done)
     print(f"starting after step {done}")
 
-    parallel = torch.nn.parallel.DistributedDataParallel(model)
     indices = range(done * ranks + rank, steps * ranks, ranks)
-    loader = DataLoader(
-        Batches(), None, sampler=indices, num_workers=2, worker_init_fn=ignore_sigterm
-    )
+    loader = DataLoader(Batches(), batch_size=None, sampler=indices, num_workers=2)
     for step, (inputs, targets) in enumerate(loader, start=done + 1):
-        loss = torch.nn.functional.mse_loss(parallel(inputs), targets)
+        loss = nn.functional.mse_loss(model(inputs), targets)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
 
-        distributed.all_reduce(stopping := torch.tensor(len(notices)))
-        if stopping or step % SAVE_EVERY == 0:
-            if rank == 0:
-                state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-                torch.save({**state, "step": step}, file)
-                save()
-                print(f"saved step {step}: loss {loss.item():.6f}")
-            distributed.barrier()
+        # The signal reaches the ranks at different moments, and all must save the same step.
+        distributed.all_reduce(stopping := torch.tensor(len(signals)))
+        if stopping or step % SAVE_EVERY == 0 or step == steps:
+            save(model, optimizer, step)
+            print(f"saved step {step}: loss {loss.item():.6f}")
         if stopping:
+            print(f"stopped after step {step}")
             break
     distributed.destroy_process_group()
 
