@@ -8,6 +8,7 @@ import socket
 import tempfile
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from jobsctl import JobSpec
@@ -54,9 +55,10 @@ def is_installed():
 
 def variables():
     """What one job needs to find the frameworks, and to stay on loopback."""
+    port = _first_of_free_ports()
     return {
         "PATH": os.pathsep.join([str(HERE / "bin"), str(VENV / "bin"), os.defpath]),
-        "PORT": str(_first_of_free_ports()),
+        "PORT": str(port),
         "OMP_NUM_THREADS": "1",
         "CUDA_VISIBLE_DEVICES": "",
         "GLOO_SOCKET_IFNAME": "lo",
@@ -66,7 +68,14 @@ def variables():
         "PIP_NO_INDEX": "1",
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # see bin/ray
+        "RAY_TMPDIR": f"{_short_directory().name}/{port}",
     }
+
+
+@cache
+def _short_directory():
+    """A directory for Ray's sockets, whose paths must be short. It goes when this process ends."""
+    return tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
 
 
 def _first_of_free_ports():
