@@ -31,6 +31,7 @@ AIMS = {"in a write": 40, "just after a write": 20, "anywhere": 32, "while start
 STORES = ("directory", "MinIO")
 JOBS_AT_ONCE = 2
 MOST_FOR_ONE_JOB = 15
+SLOW_SECONDS = 2  # a checkpoint that takes longer to be stored is named
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -176,16 +177,19 @@ def _judge(training: Training, preemption: Preemption) -> Outcome | None:
     by_each_rank = {entry["step"] for entry in later if entry["attempt"] == later[0]["attempt"]}
     before = max((e["step"] for e in entries if e["attempt"] <= preemption.attempt), default=0)
     writes = [write for write in training.writes() if write.attempt == preemption.attempt]
-    complete = [write for write in writes if write.complete]
+    # One that was preempted while starting wrote nothing, so an earlier attempt's counts too.
+    whole = {w.step for w in training.writes() if w.complete and w.attempt <= preemption.attempt}
     return Outcome(
         preemption,
         in_a_write=any(w.began <= preemption.at < (w.complete or float("inf")) for w in writes),
         missed=[
             write
-            for write in complete
-            if write.step > step and (preemption.notice or write.complete <= preemption.at)
+            for write in writes
+            if write.complete
+            and write.step > step
+            and (preemption.notice or write.complete <= preemption.at)
         ],
-        is_sound=by_each_rank == {step} and step in {before, *(write.step for write in complete)},
+        is_sound=by_each_rank == {step} and step >= before and step in {0, *whole},
     )
 
 
@@ -225,7 +229,10 @@ class Tally:
                 and event.data["at"] >= write.began + write.pause
                 and event.at >= write.complete
             ]
-            self._delays += [min(stored) - write.complete] if stored else []
+            if stored:
+                self._delays.append(delay := min(stored) - write.complete)
+                if delay > SLOW_SECONDS:
+                    _say(f"stored after {delay:.1f} s: {info.name}, {write}")
 
     def figures(self) -> dict:
         sudden = [each for each in self._outcomes if not each.preemption.notice]
