@@ -14,9 +14,11 @@ from typing import TYPE_CHECKING, Callable, Collection
 
 from . import channels, processes, program, shell, slots
 from .belongings import Belongings, CutShortError
+from .checkpoint.saves import refusing_saves
 from .crashes import Crashes
 from .exchange import Exchange
 from .hooks import run_hooks
+from .leftovers import SETTLE_SECONDS, end_leftovers
 from .limits import Limits
 from .machine import Machine
 from .options import HOSTS, output_file
@@ -40,11 +42,6 @@ if TYPE_CHECKING:
     from .checkpoint.watcher import Watcher
     from .hosts import Hosts
 
-# For processes that outlive the script: time to end by themselves, as `tee` does, to finish a file
-# in the checkpoint directory, and then on SIGTERM.
-SETTLE_SECONDS = 0.5
-LEFTOVER_WRITE_SECONDS = 900
-LEFTOVER_GRACE_SECONDS = 5
 ROLLBACK_SECONDS = 600  # a failure this soon after a restore may be the checkpoint's fault
 # A machine that shuts down signals every process, and the job may die before we have heard.
 _KILLED_BY_SHUTDOWN = [processes.SIGNALLED + each for each in (signal.SIGTERM, signal.SIGKILL)]
@@ -264,7 +261,9 @@ class Attempt:
         if ending is not Ending.EXITED:
             self._stopper.wait()
         else:
-            self._end_leftovers(() if has_succeeded else self.spared())
+            spare = () if has_succeeded else self.spared()
+            self._is_reusable &= bool(spare) or not self._machine.has_daemons
+            end_leftovers(spare, self.watcher.selector if self.watcher else None, self.spool.say)
         return Ending.EXITED if has_succeeded else ending
 
     def _can_be_reused(self, ending: Ending, exit_code: int | None) -> bool:
@@ -291,7 +290,8 @@ class Attempt:
         self._claim_before_setup()
         if orders.setup and not machine.is_set_up:
             machine.has_begun_setup = True
-            exit_code = self._run_script(Stage.SETUP, orders.setup, orders.setup_variables)
+            with refusing_saves(self._directory.checkpoint if self._directory.is_claimed else None):
+                exit_code = self._run_script(Stage.SETUP, orders.setup, orders.setup_variables)
             if exit_code or self.ending:
                 return exit_code
             machine.note_setup_done(orders)
@@ -363,29 +363,6 @@ class Attempt:
             raise CutShortError
         self.report = replace(self.report, stage=stage)
         self._changed.notify_all()
-
-    def _end_leftovers(self, spare: Collection[int]) -> None:
-        if processes.wait_until_gone(SETTLE_SECONDS, spare):
-            return
-        deadline = time.monotonic() + LEFTOVER_WRITE_SECONDS
-        while self.watcher and self.watcher.selector.is_saving() and time.monotonic() < deadline:
-            if processes.wait_until_gone(_POLL_SECONDS, spare):
-                return
-        left = processes.descendants(spare=spare)
-        self._is_reusable &= bool(spare) or not self._machine.has_daemons
-        self.spool.say(
-            f"ending what the script left running: {', '.join(sorted({p.program for p in left}))}"
-        )
-        self._note_signal()
-        processes.signal_all(signal.SIGTERM, spare)
-        if not processes.wait_until_gone(LEFTOVER_GRACE_SECONDS, spare):
-            self._note_signal()
-            if not processes.kill_all(spare):
-                self.spool.say("some of it cannot be killed")
-
-    def _note_signal(self) -> None:
-        if self.watcher:
-            self.watcher.selector.note_signal()
 
     def _save_work(self, watcher: Watcher, ending: Ending, exit_code: int | None) -> int | None:
         if self.report.stage is not Stage.RUN:

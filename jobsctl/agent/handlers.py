@@ -147,6 +147,12 @@ def members(spare: Collection[int]) -> dict[int, Member]:
     return found
 
 
+def kill_services(everyone: Collection[Member]) -> None:
+    """Once no rank needs them. Asked to end, Ray's would drain for half a minute."""
+    doomed = (m for m in everyone if any(each.is_service for each in (m, *m.ancestors())))
+    processes.send([member.pid for member in doomed], signal.SIGKILL)
+
+
 def waiting_for_children(pids: Collection[int]) -> set[int]:
     """Those that are blocked in `wait`. It must be asked before they are paused."""
     return {pid for pid in pids if _read(pid, "wchan") == b"do_wait"}

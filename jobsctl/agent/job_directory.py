@@ -35,7 +35,7 @@ class JobDirectory:
         self._in_workdir = orders.checkpoint_dir
         self._base = self._visible_base = _find_base()
         self._name = orders.job_directory
-        self._is_claimed = False
+        self.is_claimed = False
         if orders.ranks_before and self._is_host_shared:
             os.makedirs(_PRIVATE_BASE, exist_ok=True)
             # For any other user it would take a user namespace, in which `sudo` does not work.
@@ -60,20 +60,20 @@ class JobDirectory:
     @property
     def visible_workdir(self) -> str | None:
         """Set if the workdir is in here."""
-        is_moved = self._in_workdir and self._is_claimed
+        is_moved = self._in_workdir and self.is_claimed
         return f"{self._visible_base}/{self._name}/{_WORKDIR}" if is_moved else None
 
     def try_claim(self) -> bool:
-        if not self._is_claimed:
+        if not self.is_claimed:
             base = os.open(self._base, os.O_RDONLY)
             try:
                 fcntl.flock(base, fcntl.LOCK_EX)
-                self._is_claimed = self._take_over()
+                self.is_claimed = self._take_over()
             finally:
                 os.close(base)
-        if self._is_claimed:
+        if self.is_claimed:
             self._fill()
-        return self._is_claimed
+        return self.is_claimed
 
     def claim(self, say: Callable[[str], None]) -> None:
         """For when no earlier attempt can be running. Only another job may then still have it."""

@@ -89,6 +89,7 @@ class Stopper:
             self._wait(lambda: not lead or self._seconds_left() <= lead or not self._members())
         if not self.is_gentle:
             with self._paused():
+                handlers.kill_services(self._members().values())
                 processes.signal_all(signal.SIGTERM, self._job.spared())
         elif self.signal and self._orders.serves_pool:  # its slots look after their own jobs
             processes.send(filter(None, [self._job.script_pid]), self.signal)
@@ -136,9 +137,12 @@ class Stopper:
         savers = handlers.without_filters([s for each in found for s in each], members.values())
         if script and not savers and script.pid not in self._signalled:
             savers = [script]
-        has_services = any(m.is_service and script in set(m.ancestors()) for m in members.values())
-        if of_script and has_services and all(saver.is_shell for saver in savers):
-            savers = []
+        services = [member for member in members.values() if member.is_service]
+        if services and all(saver.is_shell for saver in savers):
+            if not of_script:
+                handlers.kill_services(members.values())
+            elif any(script in set(service.ancestors()) for service in services):
+                savers = []  # the script runs them in the foreground, and ends with them
         targets = [
             m for s in savers for m in (s, *(handlers.foreground_of(s) if s.is_shell else ()))
         ]

@@ -133,9 +133,9 @@ class JobContract:
         (jobs.workdir / "launcher.py").write_text(_LAUNCHER)
         (jobs.workdir / "trainer.py").write_text(_TRAINER)
         launch = f"python3 launcher.py trainer.py {name}"
-        (jobs.workdir / "train.sh").write_text(f"{launch} | tr a-z A-Z && echo published")
+        (jobs.workdir / "train").write_text(f"{launch} | tr a-z A-Z && echo published")
         script = """cat $JOBSCTL_CHECKPOINT_DIR/state 2>/dev/null && exit
-            bash train.sh | while read line; do echo "read $line"; done
+            bash train | while read line; do echo "read $line"; done
             echo published"""
         job = await jobs.submit(script, job={"preemption_signal": name})
         info, lines = await jobs.finish(job, preempt_at="training", notice=60)
@@ -184,8 +184,10 @@ class JobContract:
     async def test_conda_keeps_the_chosen_python_and_activates_in_any_script(
         self, jobs: Jobs
     ) -> None:
-        (jobs.workdir / "train.sh").write_text("conda activate base && python")
-        info, lines = await jobs.finish(await jobs.submit("python; bash train.sh", setup=_CONDA))
+        # In files, or a VM would install the real one for a script that mentions it.
+        (jobs.workdir / "install").write_text(_CONDA)
+        (jobs.workdir / "train").write_text("python; conda activate base && python")
+        info, lines = await jobs.finish(await jobs.submit("bash train", setup="bash install"))
         assert (info.status, lines) == (Status.SUCCEEDED, ["mine", "base"])
 
     async def test_an_unset_variable_stops_the_script(self, jobs: Jobs) -> None:
@@ -209,7 +211,8 @@ class JobContract:
     ) -> None:
         await jobs.client.apply_pool("warm", JobSpec(pool={"workers": 1}, **jobs.fields))
         code = "import multiprocessing; print(multiprocessing.Manager().list([1]))"
-        job = await jobs.client.submit(JobSpec(run=f"python3 -c '{code}'"), pool="warm")
+        spec = JobSpec(run=f"python3 -c '{code}'", config=jobs.fields.get("config", {}))
+        job = await jobs.client.submit(spec, pool="warm")
         info, lines = await jobs.finish(job)
         assert (info.status, lines) == (Status.SUCCEEDED, ["[1]"])
 

@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from jobsctl.errors import InvalidInputError
 from jobsctl.spec import JobSpec
 
 
@@ -138,9 +139,13 @@ def test_refusals(read, refusal, content, expected):
     assert expected in refusal(read, content)
 
 
-@pytest.mark.parametrize("typed", ["outputs", "./outputs/", "~/sky_workdir/outputs", "a/../outputs"])
+@pytest.mark.parametrize(
+    "typed", ["outputs", "./outputs/", "~/sky_workdir/outputs", "a/../outputs"]
+)
 def test_a_checkpoint_dir_is_one_path_however_it_is_typed(typed):
-    assert JobSpec(run="true", job={"checkpoint_dir": typed}).tasks[0].job.checkpoint_dir == "outputs"
+    assert (
+        JobSpec(run="true", job={"checkpoint_dir": typed}).tasks[0].job.checkpoint_dir == "outputs"
+    )
 
 
 @pytest.mark.parametrize("typed", [".", "", "..", "../x", "/data", "~/x", "$OUT", "data/runs"])

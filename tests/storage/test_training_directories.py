@@ -353,3 +353,9 @@ async def test_all_the_running_time_of_a_job_with_no_checkpoint_is_lost(site):
     shown = await asyncio.to_thread(site.cli, "show", job.id)
     assert "Checkpoint: none" in shown.stdout
     assert json.loads(site.cli("show", job.id, "-o", "json").stdout)["last_checkpoint_at"] is None
+
+
+async def test_save_in_setup_raises_instead_of_waiting(site):
+    info, lines = await site.run("true", setup=SAVE)
+    assert info.status == "FAILED_SETUP"
+    assert lines[-1].endswith("save() works in `run`, not in `setup`")

@@ -15,7 +15,7 @@ LONGEST_WRITE_SECONDS = 900
 
 _SLOW_WRITE_SECONDS = 30
 _CHECKPOINT_RATE = 2**20  # bytes a second; what grows more slowly is a stream of records
-_RESTLESS_REWRITES = 5
+_RESTLESS_REWRITES = 3
 _DOCUMENTS = (".json", ".yaml", ".yml")
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+TRAINER_LAST_FILE, DCP_LAST_FILE = "trainer_state.json", ".metadata"
+
 _LOG = re.compile(
     r"\.(log(\.\d+)?|err|stdout|stderr|wandb)$|\.tfevents\.|(^|/)(wandb|mlruns)/"
     r"|(^|/)(hparams\.yaml|(nohup|slurm-\d+|std)\.?out|stderr|metrics\.csv)$"
@@ -40,6 +42,11 @@ def is_shard(path: str) -> bool:
 def is_checkpoint(path: str) -> bool:
     """Whether it is named as the files of checkpoints are."""
     return holds_tensors(path) or is_shard(path) or step_directory(path) is not None
+
+
+def is_last_file(path: str) -> bool:
+    """Whether a framework writes it once the rest of a checkpoint is there."""
+    return name_of(path) in (TRAINER_LAST_FILE, DCP_LAST_FILE)
 
 
 def pattern_of(path: str) -> str:

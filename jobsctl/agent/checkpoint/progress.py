@@ -29,6 +29,12 @@ class Progress:
 
     def is_usual(self, paths: Collection[str]) -> bool:
         """Whether these changes are all that the job's last checkpoint was made of."""
+        # For a numbered directory, the rules for unfinished checkpoints then have enough to go by.
+        is_known = any(map(names.is_last_file, paths)) or not _patterns(paths).isdisjoint(
+            self._seen
+        )
+        if is_known and all(map(names.step_directory, paths)):
+            return True
         return bool(self.patterns) and _patterns(paths).issuperset(self.patterns)
 
     def is_checkpoint(

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from typing import Iterator
 
 from .api import ERROR, MARKER
 from .scan import markers
+
+_REFUSAL_SECONDS = 0.5
 
 
 class Saves:
@@ -40,3 +44,23 @@ class Saves:
                     with suppress(OSError):
                         os.remove(path)
         self.waiting, self.awaits_verdict = set(), False
+
+
+@contextmanager
+def refusing_saves(root: str | None) -> Iterator[None]:
+    """For the time of `setup`, whose files a restore would replace."""
+    is_over = threading.Event()
+
+    def refuse(saves: Saves) -> None:
+        while not is_over.wait(_REFUSAL_SECONDS):
+            with suppress(OSError):
+                saves.take_new()
+                saves.end("save() works in `run`, not in `setup`")
+
+    refusing = threading.Thread(target=refuse, args=(Saves(root or os.devnull),), daemon=True)
+    refusing.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        refusing.join()

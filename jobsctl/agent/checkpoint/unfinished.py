@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from typing import Dict, Iterator, NamedTuple, Optional, Tuple
 
 from . import names
+from .names import DCP_LAST_FILE, TRAINER_LAST_FILE
 
 Tree = Dict[str, Optional[int]]  # each path's mtime in ns; None for a directory. No logs.
 _Step = Tuple[int, ...]
@@ -22,7 +23,6 @@ SHARD_TIMEOUT = 20
 
 _SECOND = 10**9
 _LOOSE = ""  # the pattern of a series of files, such as model-20.pt with optimizer-20.pt
-_TRAINER_LAST_FILE, _DCP_LAST_FILE = "trainer_state.json", ".metadata"
 _TRAINER_FOLDER = re.compile(r"checkpoint-\d+")
 _TRAINER_FILE = re.compile(r"training_args\.bin|rng_state(_#)?\.pth")
 # The files that a training loop writes together, and those like them that it writes only at times.
@@ -121,15 +121,15 @@ def _what_is_missing(member: _Numbered, earlier: list[Counter[str]]) -> str | No
     if earlier:
         # Of two, only what both have: one may hold extras, as the first or the best does.
         missing = (earlier[0] & earlier[-1]) - kinds
-        if _TRAINER_LAST_FILE in kinds:
+        if TRAINER_LAST_FILE in kinds:
             missing = Counter({kind: 1 for kind in missing if kind in kinds})  # another rank's
         return f"it lacks {min(missing)}" if missing else None
     is_trainers = any(map(_TRAINER_FILE.fullmatch, kinds)) or (
         "config.json" in kinds and all(kind.endswith("config.json") for kind in kinds)
     )
     is_named_so = _TRAINER_FOLDER.fullmatch(names.name_of(member.name))
-    if is_trainers and is_named_so and _TRAINER_LAST_FILE not in kinds:
-        return f"it lacks {_TRAINER_LAST_FILE}"
+    if is_trainers and is_named_so and TRAINER_LAST_FILE not in kinds:
+        return f"it lacks {TRAINER_LAST_FILE}"
     return None
 
 
@@ -167,14 +167,12 @@ def _is_training_state(name: str) -> bool:
 def _without_metadata(current: Tree, changed: set[str]) -> Iterator[Unfinished]:
     """`torch.distributed.checkpoint` writes its metadata once every rank has written its shard."""
     for directory in {names.parent_of(path) for path in changed if path.endswith(".distcp")}:
-        metadata = f"{directory}/{_DCP_LAST_FILE}".lstrip("/")
+        metadata = f"{directory}/{DCP_LAST_FILE}".lstrip("/")
         if metadata not in changed:
             top = names.step_directory(metadata) or directory
             inside = (p for p in current if p == top or p.startswith(f"{top}/"))
             paths = inside if top else (p for p in current if p.endswith(".distcp"))
-            yield Unfinished(
-                top or ".", f"it lacks {_DCP_LAST_FILE}", frozenset({*paths, metadata})
-            )
+            yield Unfinished(top or ".", f"it lacks {DCP_LAST_FILE}", frozenset({*paths, metadata}))
 
 
 def _half_rewritten(
