@@ -247,7 +247,7 @@ class Attempt:
 
     def _end_processes(self, exit_code: int | None) -> Ending:
         """Return how the attempt ended, once none of its processes is left."""
-        if exit_code and self.watcher and not self.ending:
+        if exit_code and self.watcher and not self.watcher.selector.signalled_at:
             was_killed = exit_code - processes.SIGNALLED in signal.valid_signals()
             self.watcher.selector.note_crash(was_killed=was_killed)
         if exit_code in _KILLED_BY_SHUTDOWN and not self.ending:
@@ -320,6 +320,7 @@ class Attempt:
         if not self._directory.try_claim() and needs_it:
             with self._changed:
                 self._changed.wait_for(lambda: self.ending or self._order_to_run, self.orders.grace)
+        if needs_it:
             self._directory.claim(self.spool.say)
         self._set_paths()
 

@@ -77,12 +77,16 @@ class Member:
         is_worker = self._status.get("Name") == _DATA_LOADER_WORKER
         if not self._status:  # without /proc, any command may
             return bool(self.parent and self.parent.is_shell) or self.is_shell
-        return self._has("SigCgt", number) and not is_worker
+        return (self._has("SigCgt", number) or self._has("SigBlk", number)) and not is_worker
 
     def launches(self, other: Member, waiting: Collection[int]) -> bool:
         """Whether it is there to run the other, and not the other to help it."""
-        if self.is_named_launcher or self.pid in waiting:
+        if self.is_named_launcher:
             return True
+        if self.pid in waiting:  # but a trainer with forked workers may wait for some tool
+            are_all_forks = all(child._arguments == self._arguments for child in self.children)
+            if are_all_forks or other._arguments != self._arguments:
+                return True
         is_told_to = other._command != self._command and any(
             os.path.basename(argument) == other._command for argument in self._arguments[1:]
         )

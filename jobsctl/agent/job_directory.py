@@ -86,6 +86,8 @@ class JobDirectory:
         if (path := self.visible_checkpoint) != wanted:
             say(f"another job has {wanted}, so the checkpoint directory is {path}")
         self._check_in_home()
+        # No sooner: `setup` may make it itself, or clone into an empty workdir.
+        os.makedirs(os.path.realpath(self.checkpoint), exist_ok=True)
 
     def _take_over(self) -> bool:
         path, node = f"{self._base}/{self._name}", os.getcwd()
@@ -113,7 +115,8 @@ class JobDirectory:
             for name in os.listdir(home):  # so that ../data still leads to ~/data
                 with suppress(FileExistsError):
                     os.symlink(f"{home}/{name}", f"{path}/{name}")
-        elif not os.path.lexists(self.checkpoint) and _is_on_smaller_disk(path, home):
+            return
+        if not os.path.lexists(self.checkpoint) and _is_on_smaller_disk(path, home):
             beside = os.path.dirname(os.getcwd()) if self._is_host_shared else home
             place = f"{beside}/.checkpoint-{self._name}"
             os.symlink(place, self.checkpoint)

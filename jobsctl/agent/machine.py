@@ -25,6 +25,7 @@ class Machine:
         self._job_directory: JobDirectory | None = None
         self._processes: SetupProcesses | None = None
         self._files: list[SetupFiles] = []
+        self._checkpoint_files: SetupFiles | None = None
         self._in_home: set[str] | None = None  # the names there when `run` first began
 
     @property
@@ -45,8 +46,10 @@ class Machine:
         if orders.serves_pool:  # its jobs do not write in its workdir
             return
         self._files = [SetupFiles(self.workspace.locate(WORKDIR))]
-        if not orders.checkpoint_dir:
-            self._files.append(SetupFiles(self.job_directory(orders).checkpoint))
+        directory = self.job_directory(orders)
+        if not orders.checkpoint_dir and directory.is_claimed:
+            self._checkpoint_files = SetupFiles(directory.checkpoint)
+            self._files.append(self._checkpoint_files)
 
     def note_run_begins(self) -> None:
         if self._in_home is None:
@@ -59,10 +62,11 @@ class Machine:
         if self._processes:
             for files in self._files:
                 files.restore(self._processes.pids)
-            return
-        self.workspace.reset()
-        if not orders.checkpoint_dir and os.path.isdir(self.job_directory(orders).checkpoint):
-            remove_tree(os.path.realpath(self.job_directory(orders).checkpoint))
+        else:
+            self.workspace.reset()
+        directory = self.job_directory(orders)
+        if directory.is_claimed and not (orders.checkpoint_dir or self._checkpoint_files):
+            remove_tree(os.path.realpath(directory.checkpoint))
 
     def _remove_new_directories(self) -> None:
         """`git clone URL ~/repo` in `run` must work again. Caches, such as ~/.cache, stay."""

@@ -38,7 +38,6 @@ class Stopper:
     """Signals the job's processes in turn. Whatever is left at `kill_at` is killed."""
 
     def __init__(self, orders: Orders, output: int, job: Job) -> None:
-        self.has_killed = False
         self.is_gentle = False
         self.signal = signal.Signals[orders.preemption_signal] if orders.preemption_signal else None
         self._job = job
@@ -224,7 +223,6 @@ class Stopper:
                 self._changed.wait(max(self._seconds_left(), 0))
                 is_due = self._seconds_left() <= 0 and not self._finished
             if is_due and self._members():
-                self.has_killed = True
                 with self._paused():
                     processes.signal_all(signal.SIGKILL, self._job.spared())
             time.sleep(_POLL_SECONDS * is_due)

@@ -66,6 +66,7 @@ NEIGHBOURS = {
     "heartbeat": "while sleep 0.05; do date +%N >status.json; done",
     "slow heartbeat": "while sleep 0.6; do date +%N >status.json; done",
     "samples": "mkdir samples; for n in $(seq 600); do sleep 0.1; echo $n >samples/$n.png; done",
+    "replay buffer": "while sleep 0.05; do head -c 99 /dev/urandom; done >>replay.bin",
     "open and idle": "sleep 600 >held",
     "sqlite": f"""{PYTHON} -c 'import sqlite3, time
 db = sqlite3.connect("runs.db"); db.execute("create table t(x)")
@@ -102,8 +103,8 @@ async def test_logs_come_back_but_are_no_checkpoints(site):
 
 
 async def test_a_job_that_only_appends_to_a_file_resumes_from_it(site):
-    script = "for n in $(seq 600); do echo $n >>results.jsonl; sleep 0.1; done"
-    job = await site.submit(resumed(script, "head -n 30 results.jsonl | wc -l"))
+    script = "for n in $(seq 600); do printf '%s\\nhalf ' $n; sleep 0.1; done >results.jsonl"
+    job = await site.submit(resumed(script, "head -n 30 results.jsonl | wc -l; tail -c 1 *"))
 
     async def has_thirty():
         path = await downloaded(site, job) / "results.jsonl"
@@ -111,7 +112,7 @@ async def test_a_job_that_only_appends_to_a_file_resumes_from_it(site):
 
     await until(has_thirty)
     await preempt(site, job)
-    assert await own_lines(site, job) == ["30"]
+    assert await own_lines(site, job) == ["30", ""]
 
 
 async def test_a_file_that_is_rewritten_all_the_time_is_stored_whole(site):
@@ -359,3 +360,13 @@ async def test_save_in_setup_raises_instead_of_waiting(site):
     info, lines = await site.run("true", setup=SAVE)
     assert info.status == "FAILED_SETUP"
     assert lines[-1].endswith("save() works in `run`, not in `setup`")
+
+
+async def test_setup_may_make_the_checkpoint_dir_and_any_name_in_it_comes_back(site):
+    script = """cat outputs/* 2>/dev/null && exit
+        echo kept >outputs/$'caf\\xe9 \\n'; cat ../note; sleep 600"""
+    setup = "[ -z $(ls -A) ] && mkdir outputs && echo up >~/note"
+    job = await site.submit(script, setup=setup, job={"checkpoint_dir": "outputs"})
+    await site.until_logged(job, "up")
+    await preempt(site, job, "--notice", 60)
+    assert await own_lines(site, job) == ["kept"]

@@ -55,6 +55,7 @@ def test_a_checkpoint_that_lacks_files_is_unfinished(before, after, name):
         ([], folder("checkpoint-10", "config.json model.safetensors")),
         (["step-1/a step-1/best", "step-2/a"], "step-3/a"),
         (["fold-1/last.pt fold-1/final.pt"], "fold-2/last.pt"),
+        (["writer1/a writer1/b"], "writer2/a"),
         (["0/state 0/meta"], "1/state"),
         (["epoch-1/step-1.pt epoch-1/step-2.pt"], "epoch-2/step-3.pt"),
         (["model-10.pt best-model-10.pt"], "model-20.pt"),

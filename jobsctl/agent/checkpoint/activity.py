@@ -11,9 +11,9 @@ from .scan import State
 SETTLE_SECONDS = 1.0  # without a change, after which a closed file is finished
 SHORT_SETTLE_SECONDS = 0.2  # is enough where the job has written what it usually writes
 HOLD_SECONDS = 3.0  # the longest that one file holds up all the others
+SLOW_WRITE_SECONDS = 30  # for which a file that hardly grows may still be part of a checkpoint
 LONGEST_WRITE_SECONDS = 900
 
-_SLOW_WRITE_SECONDS = 30
 _CHECKPOINT_RATE = 2**20  # bytes a second; what grows more slowly is a stream of records
 _RESTLESS_REWRITES = 3
 _DOCUMENTS = (".json", ".yaml", ".yml")
@@ -91,7 +91,7 @@ class Activity:
         seconds = self.open_for(now)
         if self._is_growing_fast(now) or self.state.size < self._size_before_rewrite:
             return seconds < LONGEST_WRITE_SECONDS
-        return seconds < (_SLOW_WRITE_SECONDS if names.is_checkpoint(self.path) else HOLD_SECONDS)
+        return seconds < (SLOW_WRITE_SECONDS if names.is_checkpoint(self.path) else HOLD_SECONDS)
 
     def is_fragile(self, now: float) -> bool:
         """Whether it would be of no use if its writer were ended now."""
@@ -105,21 +105,27 @@ class Activity:
         return self.is_saving(now) or not self.is_growing
 
     def _has_become_log(self, now: float) -> bool:
-        if names.holds_tensors(self.path) or self.path.endswith(_DOCUMENTS):
+        if self.opened_at and self._flags & os.O_APPEND:
+            if formats.is_text(self._tail) and not names.holds_tensors(self.path):
+                return True
+            return self.open_for(now) >= HOLD_SECONDS and not self._is_written_whole(now)
+        if names.holds_tensors(self.path):
             return False
         if not self.opened_at:
             return self._appends > 0
-        if self._flags & os.O_APPEND:
-            return formats.is_text(self._tail) or self.open_for(now) >= HOLD_SECONDS
         # Text that is merely written slowly also grows, for a while.
-        return self._appends > 1 and self.open_for(now) >= HOLD_SECONDS
+        only_grows = self._appends > 1 and self.open_for(now) >= HOLD_SECONDS
+        return only_grows and (self._tail.endswith(b"}\n") or not self.path.endswith(_DOCUMENTS))
 
     def _is_like_database(self, now: float) -> bool:
-        if self.kind is Kind.DATABASE:
-            return True
-        is_archive = names.holds_tensors(self.path) and not self.path.endswith(".bin")
-        is_saved_to = is_archive or names.step_directory(self.path) or self._is_growing_fast(now)
-        return self._flags & os.O_ACCMODE == os.O_RDWR and not is_saved_to
+        is_random_access = self._flags & os.O_ACCMODE == os.O_RDWR
+        return self.kind is Kind.DATABASE or (is_random_access and not self._is_written_whole(now))
+
+    def _is_written_whole(self, now: float) -> bool:
+        """Whether it looks like a checkpoint's file, in whichever way it was opened."""
+        is_young = self.open_for(now) < SLOW_WRITE_SECONDS
+        is_in_checkpoint = is_young and names.step_directory(self.path) is not None
+        return names.is_archive(self.path) or is_in_checkpoint or self._is_growing_fast(now)
 
     def _is_growing_fast(self, now: float) -> bool:
         growth = self.state.size - self._size_when_opened

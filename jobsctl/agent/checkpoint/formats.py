@@ -10,6 +10,7 @@ from typing import BinaryIO
 from . import names
 
 TAIL_SIZE = 64
+_LONGEST_LINE = 2**20
 _ZIP_START, _ZIP_END = b"PK\3\4", b"PK\5\6"
 _ZIP_END_WITHIN = 2**16 + 22  # the last record, and its longest comment
 _PICKLE_START, _PICKLE_END = b"\x80", b"."
@@ -37,6 +38,16 @@ def read_tail(path: str, size: int) -> bytes:
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         return os.pread(file.fileno(), min(size, TAIL_SIZE), max(0, size - TAIL_SIZE))
     return b""
+
+
+def end_of_last_line(path: str, size: int) -> int:
+    """Of the file's first `size` bytes. It is `size` if no line ends near there."""
+    if read_tail(path, size).endswith(b"\n"):
+        return size
+    start = max(0, size - _LONGEST_LINE)
+    with suppress(OSError, ValueError), open(path, "rb", buffering=0) as file:
+        return start + os.pread(file.fileno(), size - start, start).rindex(b"\n") + 1
+    return size
 
 
 def is_text(tail: bytes) -> bool:

@@ -16,7 +16,8 @@ _TENSORS = re.compile(
 )
 _SHARD = re.compile(r"(rank|shard|node|worker|rng_state)[-_]?\d|\d-of-\d|\.distcp$", re.IGNORECASE)
 _STEP = re.compile(
-    r"((?:checkpoint|ch?kpt|step|epoch|iter(?:ation)?|update|snapshot|save)s?[-_=.]?)(\d+)",
+    r"(?<![a-z])((?:checkpoints?|ch?kpt|steps?|epoch|iter|iteration|update|snapshot|save)[-_=.]?)"
+    r"(\d+)",
     re.IGNORECASE,
 )
 # Ranks and folds also give directories bare numbers for names, but they count in ones.
@@ -32,6 +33,16 @@ def is_log(path: str) -> bool:
 def holds_tensors(path: str) -> bool:
     """Whether it has the extension of a format that is of no use until it is whole."""
     return bool(_TENSORS.search(path))
+
+
+def is_archive(path: str) -> bool:
+    """Whether it holds tensors in a format that is never added to, nor changed in place."""
+    return holds_tensors(path) and not path.endswith((".bin", ".pkl", ".pickle"))
+
+
+def has_records(path: str) -> bool:
+    """Whether it has a record on each line, so that half a line would trip its reader up."""
+    return path.endswith((".jsonl", ".ndjson", ".csv", ".tsv"))
 
 
 def is_shard(path: str) -> bool:

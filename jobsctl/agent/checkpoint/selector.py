@@ -109,8 +109,11 @@ class Selector:
             if kind in _HOW_STORED:
                 self._say_once(path, _HOW_STORED[kind])
         stored = self._parts.stored
-        if not self._alone or selection.listing == stored:  # the controller sees every node's files
-            self.has_unfinished &= not self._alone
+        if not self._alone:  # the controller sees every node's files
+            return selection
+        changed = (path for path, state in selection.listing.items() if state != stored.get(path))
+        if all(selection.kinds.get(path) is Kind.LOG for path in changed):
+            self.has_unfinished = False
             return selection
         previous, current = (
             _tree_of(each, selection.kinds) for each in (stored, selection.listing)

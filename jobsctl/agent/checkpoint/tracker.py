@@ -13,6 +13,7 @@ from .activity import (
     LONGEST_WRITE_SECONDS,
     SETTLE_SECONDS,
     SHORT_SETTLE_SECONDS,
+    SLOW_WRITE_SECONDS,
     Activity,
     Kind,
 )
@@ -26,6 +27,7 @@ _SHRUNK_SECONDS = 10
 _DELETION_SECONDS = 60
 _FLUSH_SECONDS = 0.2  # a handler that exits still flushes its file, but at once
 _MOST_TAILS = 1000  # that are read in one scan
+_MOST_COMPARED = 8  # of the files in one directory that are being written
 _SMALL_FILE = 4096
 
 
@@ -144,21 +146,40 @@ class Tracker:
     def _select(self, stored: Listing, changed: set[str], busy: set[str], now: float) -> Selection:
         incomplete = {path for path in changed - busy if self._is_incomplete(path, stored)}
         left_out = dict.fromkeys(incomplete, "it is incomplete")
-        held, is_mid_write = busy | incomplete, False
-        for path in sorted(held):
-            file = self._files[path]
-            if file.open_for(now) >= HOLD_SECONDS:
+        held = busy | incomplete
+        under_way = [self._files[path] for path in sorted(held) if self._is_under_way(path, now)]
+        for path in busy:
+            if self._files[path].open_for(now) >= HOLD_SECONDS:
                 left_out[path] = "it is open for writing"
-            if (
-                file.is_saving(now)
-                if file.opened_at
-                else now - file.changed_at < LONGEST_WRITE_SECONDS
-            ):
-                held |= self._partners(file, changed - held, stored)
-                is_mid_write |= path in busy and names.is_checkpoint(path)
-        held |= self._new_step_directories(held, stored)
+        finished = _by_directory(self._files[path] for path in changed - held)
+        for directory, files in _by_directory(under_way).items():
+            for file in files[:_MOST_COMPARED]:
+                held |= _partners(file, finished.get(directory, []), stored)
+        held |= self._new_step_directories(under_way, changed, stored, now)
         held |= self._hidden(stored) | self._deleted_too_soon(stored, changed, held, now)
-        return Selection(revert(self.listing, stored, held), self._kinds(), left_out, is_mid_write)
+        is_mid_write = any(f.path in busy and names.is_checkpoint(f.path) for f in under_way)
+        listing = self._with_whole_records(revert(self.listing, stored, held))
+        return Selection(listing, self._kinds(), left_out, is_mid_write)
+
+    def _is_under_way(self, path: str, now: float) -> bool:
+        """Whether a file that is left out belongs to a save that is, or lately was, going on."""
+        file = self._files[path]
+        return (
+            file.is_saving(now) if file.opened_at else now - file.changed_at < LONGEST_WRITE_SECONDS
+        )
+
+    def _with_whole_records(self, listing: Listing) -> Listing:
+        """A buffer is flushed in the middle of a line."""
+        shortened = {}
+        for path, file in self._files.items():
+            if (
+                file.kind is Kind.LOG
+                and names.has_records(path)
+                and listing.get(path) == file.state
+            ):
+                size = formats.end_of_last_line(f"{self._root}/{path}", file.state.size)
+                shortened[path] = file.state._replace(size=size)
+        return {**listing, **shortened} if shortened else listing
 
     def _unstored(self, stored: Listing) -> set[str]:
         return {
@@ -221,36 +242,31 @@ class Tracker:
 
     def _restless_to_skip(self, changed: set[str], now: float) -> set[str]:
         """Those of one directory are taken together, in a gap between two of the job's saves."""
-        by_directory = defaultdict(list)
-        for path in changed:
-            if self._files[path].kind is Kind.RESTLESS:
-                by_directory[names.parent_of(path)].append(self._files[path])
+        restless = (self._files[p] for p in changed if self._files[p].kind is Kind.RESTLESS)
         is_overdue = now - (self._skipping_since or now) > _GAP_TIMEOUT
         skipped: set[str] = set()
-        for files in by_directory.values():
+        for files in _by_directory(restless).values():
             gap = GAP_SECONDS if len(files) > 1 and not is_overdue else 0
             if any(file.opened_at or now - file.changed_at < gap for file in files):
                 skipped.update(file.path for file in files)
         self._skipping_since = (self._skipping_since or now) if skipped else None
         return skipped
 
-    def _partners(self, file: Activity, candidates: set[str], stored: Listing) -> set[str]:
-        """The files that were written with this one, and must not be stored without it."""
-        if file.kind is Kind.RESTLESS:
-            return set()
-        directory, began = names.parent_of(file.path), file.busy_since
-        return {
-            path
-            for path in candidates
-            if names.parent_of(path) == directory
-            and self._files[path].changed_at >= began - _PARTNER_SECONDS
-            and self._files[path].busy_since <= began + SETTLE_SECONDS
-            and (path in stored or not _are_separate_results(file.path, path))
-        }
+    def _new_step_directories(
+        self, under_way: list[Activity], changed: set[str], stored: Listing, now: float
+    ) -> set[str]:
+        """A directory such as `checkpoint-20` is stored whole or not at all.
 
-    def _new_step_directories(self, held: set[str], stored: Listing) -> set[str]:
-        """A directory such as `checkpoint-20` is stored whole or not at all."""
-        tops = {top for top in map(names.step_directory, held) if top and top not in stored}
+        One that is written to for long may hold a whole run, so then only tensors hold it back.
+        """
+        old = (path for path in changed if now - self._files[path].busy_since > SLOW_WRITE_SECONDS)
+        in_long_use = set(map(names.step_directory, old)) if under_way else set()
+        tops = set()
+        for file in under_way:
+            top = names.step_directory(file.path)
+            is_bounded = names.holds_tensors(file.path) or top not in in_long_use
+            if top and top not in stored and is_bounded and file.kind is Kind.ORDINARY:
+                tops.add(top)
         prefixes = tuple(f"{top}/" for top in tops)
         return tops.union(p for p in self.listing if p.startswith(prefixes)) if tops else set()
 
@@ -306,6 +322,26 @@ def deletes_newest(stored: Listing, deleted: Collection[str]) -> bool:
     files = [path for path, state in stored.items() if state.is_file and not names.is_log(path)]
     files = [path for path in files if names.is_checkpoint(path)] or files
     return max(files, key=lambda path: stored[path].mtime_ns, default=None) in deleted
+
+
+def _by_directory(files: Iterable[Activity]) -> dict[str, list[Activity]]:
+    found = defaultdict(list)
+    for file in files:
+        found[names.parent_of(file.path)].append(file)
+    return found
+
+
+def _partners(file: Activity, neighbours: list[Activity], stored: Listing) -> set[str]:
+    """The files that were written with this one, and must not be stored without it."""
+    if file.kind is Kind.RESTLESS:
+        return set()
+    return {
+        other.path
+        for other in neighbours
+        if other.changed_at >= file.busy_since - _PARTNER_SECONDS
+        and other.busy_since <= file.busy_since + SETTLE_SECONDS
+        and (other.path in stored or not _are_separate_results(file.path, other.path))
+    }
 
 
 def _are_separate_results(path: str, other: str) -> bool:
