@@ -22,6 +22,7 @@ _SCAN_SECONDS_IF_EMPTY = 0.25
 _SCAN_SECONDS_IF_EXPLICIT = 0.02
 _RETRY_SECONDS = 10
 _REMIND_SECONDS = 3
+_CROSSING_SECONDS = 1
 _LEAST_LOG_SECONDS, _MOST_LOG_SECONDS = 2, 30  # between two uploads of logs alone
 _OUTAGE_SECONDS = 45  # for which `save()` begins new tries on a store that is down
 _COMMIT_SECONDS = 900  # for which it waits for the other nodes and a controller that is there
@@ -60,7 +61,8 @@ class Watcher:
         self._left_serial: int | None = None  # of the part that is left in the store
         self._has_uncommitted = False
         self._survey: tuple[Survey, float] | None = None  # with when it came
-        self._answered = 0
+        self._answered = 0  # the last survey
+        self._answered_at = 0.0
         self._has_declined = False
         self._is_away = False  # the controller, for more than a moment
         self._trouble: str | None = None
@@ -225,6 +227,8 @@ class Watcher:
         )
 
     def _answer(self, survey: Survey, came_at: float) -> None:
+        if survey.number == self._answered and came_at < self._answered_at + _CROSSING_SECONDS:
+            return  # another node's call had it sent again, and it has crossed the answer
         if survey.number != self._answered:
             self._answered, self._has_declined = survey.number, True
             try:
@@ -235,6 +239,7 @@ class Watcher:
                 self._answered = 0
                 self._parts.offer_nothing(survey.number, failure=str(error))
                 raise
+        self._answered_at = time.monotonic()
         if self._has_declined:
             self._parts.offer_nothing(survey.number)
         else:
