@@ -53,6 +53,7 @@ class SetupFiles:
 
     def __init__(self, root: str) -> None:
         self._root = root
+        self._identity = _identity_of(root)
         self._listing = self._list()
         self._copies: dict[str, bytes] = {}
         room = _MOST_BYTES_COPIED
@@ -67,6 +68,8 @@ class SetupFiles:
                 break
 
     def can_restore(self, daemons: set[int]) -> bool:
+        if _identity_of(self._root) != self._identity:
+            return False  # it may now be a link to anybody's files
         in_use = self._in_use(daemons)
         now = self._list()
         if not all(map(_is_output, in_use)):
@@ -127,6 +130,13 @@ class SetupFiles:
     def _remove(self, path: str, state: State) -> None:
         with suppress(FileNotFoundError):
             (remove_tree if state.is_directory else os.remove)(f"{self._root}/{path}")
+
+
+def _identity_of(directory: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        info = os.stat(directory)
+        return info.st_dev, info.st_ino
+    return None
 
 
 def _content(state: State | None) -> tuple[int, int, int] | None:

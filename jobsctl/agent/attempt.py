@@ -287,10 +287,10 @@ class Attempt:
         if orders.signed:
             self._belongings.start_leaving_results(lambda: self.report, lambda: self._is_heard)
         self._belongings.bring_in(mounts_only=machine.is_set_up)
-        self._claim_before_setup()
+        checkpoint_directory = self._claim_before_setup()
         if orders.setup and not machine.is_set_up:
             machine.has_begun_setup = True
-            with refusing_saves(self._directory.checkpoint if self._directory.is_claimed else None):
+            with refusing_saves(checkpoint_directory):
                 exit_code = self._run_script(Stage.SETUP, orders.setup, orders.setup_variables)
             if exit_code or self.ending:
                 return exit_code
@@ -304,7 +304,10 @@ class Attempt:
             if order_to_run.checkpoints:
                 self._enter(Stage.FILES)
         self._directory.claim(self.spool.say)
-        self._set_paths()
+        self._directory.prepare_for_run()
+        orders.run_variables["JOBSCTL_CHECKPOINT_DIR"] = self._directory.visible_checkpoint
+        if workdir := self._directory.visible_workdir:
+            orders.run_variables[shell.WORKDIR_VARIABLE] = workdir
         self.watcher = self._belongings.resume(order_to_run, [self._directory.visible_checkpoint])
         restored = self.parts.restored
         self.report = replace(self.report, restored=restored.number if restored else 0)
@@ -314,22 +317,21 @@ class Attempt:
             return self._serve_pool()
         return self._run_script(Stage.RUN, orders.run, orders.run_variables)
 
-    def _claim_before_setup(self) -> None:
-        """On a shared host, the attempt before may still be saving in the job's directory."""
+    def _claim_before_setup(self) -> str:
+        """Return where the agent sees the checkpoint directory of `setup`.
+
+        On a shared host, the attempt before may still be saving in the job's directory.
+        """
         needs_it = "JOBSCTL_CHECKPOINT_DIR" in (self.orders.setup or "")
         if not self._directory.try_claim() and needs_it:
             with self._changed:
                 self._changed.wait_for(lambda: self.ending or self._order_to_run, self.orders.grace)
         if needs_it:
             self._directory.claim(self.spool.say)
-        self._set_paths()
-
-    def _set_paths(self) -> None:
-        paths = {"JOBSCTL_CHECKPOINT_DIR": self._directory.visible_checkpoint}
-        if workdir := self._directory.visible_workdir:
-            paths[shell.WORKDIR_VARIABLE] = workdir
-        self.orders.setup_variables.update(paths)
-        self.orders.run_variables.update(paths)
+        path = self._directory.checkpoint_for_setup()
+        for variables in (self.orders.setup_variables, self.orders.run_variables):
+            variables["JOBSCTL_CHECKPOINT_DIR"] = path
+        return self._directory.checkpoint if self._directory.is_claimed else path
 
     def _serve_pool(self) -> int:
         with self._changed, channels.listen(channels.SLOT_SERVER_CHANNEL) as listener:

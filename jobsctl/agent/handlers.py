@@ -14,7 +14,6 @@ from functools import cached_property
 from typing import Collection, Iterator
 
 from . import processes
-from .shell import OUTPUT_DESCRIPTOR
 
 _SHELLS = {"bash", "sh", "dash", "zsh", "ksh", "ash", "busybox"}
 # These handle signals only to pass them on, or to end what they started.
@@ -60,13 +59,11 @@ class Member:
         return self._has("SigIgn", signal.SIGINT) and self._has("SigIgn", signal.SIGQUIT)
 
     @property
-    def is_only_waiting(self) -> bool:
-        """Whether it can be stopped without effect on its children, as it has no word with them."""
-        links = (
-            link for fd, link in self._descriptors() if fd not in ("1", "2", str(OUTPUT_DESCRIPTOR))
-        )
-        is_connected = any(link.startswith(("pipe:", "socket:", "/dev/pt")) for link in links)
-        return self._status.get("Threads") == "1" and not is_connected
+    def can_be_held(self) -> bool:
+        """Whether it can be stopped while its children work, as it serves them nothing."""
+        links = (link for _, link in self._descriptors())
+        is_connected = any(link.startswith(("socket:", "/dev/pt")) for link in links)
+        return self._status.get("Threads") == "1" and (self.is_shell or not is_connected)
 
     def pipes(self, *descriptors: str) -> set[str]:
         """The pipes that are open as these descriptors."""
@@ -93,7 +90,9 @@ class Member:
         return bool(other._command) and is_told_to
 
     def is_rank_beside(self, other: Member) -> bool:
-        """As where Lightning's rank 0 starts the script again for each further GPU."""
+        """As with `multiprocessing.spawn`, or where Lightning starts the script for each GPU."""
+        if "--multiprocessing-fork" in other._arguments:
+            return True
         is_forked = other._arguments == self._arguments and other._environment == self._environment
         return other._command == self._command and not is_forked and b"RANK=" in other._environment
 
@@ -160,6 +159,10 @@ def kill_services(everyone: Collection[Member]) -> None:
 def waiting_for_children(pids: Collection[int]) -> set[int]:
     """Those that are blocked in `wait`. It must be asked before they are paused."""
     return {pid for pid in pids if _read(pid, "wchan") == b"do_wait"}
+
+
+def waits_for_pipe(pid: int) -> bool:
+    return _read(pid, "wchan").endswith((b"pipe_write", b"pipe_read", b"pipe_wait"))
 
 
 def savers(

@@ -23,6 +23,7 @@ from .workspace import WORKDIR, Workspace
 _SHARED_BASE = "/var/tmp/jobsctl"
 _PRIVATE_BASE = "job-directories"  # in the agent's directory
 _CHECKPOINT, _WORKDIR = "checkpoint", "sky_workdir"
+_STAND_IN = "checkpoint-of-setup"
 _HANDOVER_SECONDS = 10  # for the node of the attempt before to be removed
 
 
@@ -36,6 +37,7 @@ class JobDirectory:
         self._base = self._visible_base = _find_base()
         self._name = orders.job_directory
         self.is_claimed = False
+        self._has_workdir = False
         if orders.ranks_before and self._is_host_shared:
             os.makedirs(_PRIVATE_BASE, exist_ok=True)
             # For any other user it would take a user namespace, in which `sudo` does not work.
@@ -59,9 +61,21 @@ class JobDirectory:
 
     @property
     def visible_workdir(self) -> str | None:
-        """Set if the workdir is in here."""
-        is_moved = self._in_workdir and self.is_claimed
-        return f"{self._visible_base}/{self._name}/{_WORKDIR}" if is_moved else None
+        """Set once the workdir is in here."""
+        return f"{self._visible_base}/{self._name}/{_WORKDIR}" if self._has_workdir else None
+
+    def checkpoint_for_setup(self) -> str:
+        """While the node before has the directory, `setup` must not write in it."""
+        if self.is_claimed:
+            return self.visible_checkpoint
+        if self._in_workdir:
+            return self.checkpoint
+        os.makedirs(_STAND_IN, exist_ok=True)
+        return os.path.abspath(_STAND_IN)
+
+    def clear_checkpoint(self) -> None:
+        """A link that the job has put in its place is removed, not followed."""
+        remove_tree(os.path.realpath(self.checkpoint) if self._is_ours() else self.checkpoint)
 
     def try_claim(self) -> bool:
         if not self.is_claimed:
@@ -85,9 +99,25 @@ class JobDirectory:
                 self._name += "+"
         if (path := self.visible_checkpoint) != wanted:
             say(f"another job has {wanted}, so the checkpoint directory is {path}")
-        self._check_in_home()
+        if not self._is_ours():
+            place = os.path.realpath(self.checkpoint)
+            raise OSError(f"the checkpoint directory leads to {place}, which a restore would empty")
         # No sooner: `setup` may make it itself, or clone into an empty workdir.
         os.makedirs(os.path.realpath(self.checkpoint), exist_ok=True)
+
+    def prepare_for_run(self) -> None:
+        """Once it is claimed, bring in what `setup` has made elsewhere."""
+        path, home = f"{self._base}/{self._name}", self._workspace.locate("~")
+        if os.path.isdir(_STAND_IN) and not os.path.islink(_STAND_IN):
+            for name in os.listdir(_STAND_IN):
+                shutil.move(f"{_STAND_IN}/{name}", f"{self.checkpoint}/{name}")
+            os.rmdir(_STAND_IN)
+            os.symlink(self.checkpoint, _STAND_IN)
+        if self._in_workdir:
+            self._move_workdir(f"{path}/{_WORKDIR}")
+            for name in os.listdir(home):  # so that ../data still leads to ~/data
+                with suppress(FileExistsError):
+                    os.symlink(f"{home}/{name}", f"{path}/{name}")
 
     def _take_over(self) -> bool:
         path, node = f"{self._base}/{self._name}", os.getcwd()
@@ -111,22 +141,19 @@ class JobDirectory:
     def _fill(self) -> None:
         path, home = f"{self._base}/{self._name}", self._workspace.locate("~")
         if self._in_workdir:
-            self._move_workdir(f"{path}/{_WORKDIR}")
-            for name in os.listdir(home):  # so that ../data still leads to ~/data
-                with suppress(FileExistsError):
-                    os.symlink(f"{home}/{name}", f"{path}/{name}")
+            with suppress(FileExistsError):  # until `run`, for a `setup` that uses the variable
+                os.symlink(self._workspace.locate(WORKDIR), f"{path}/{_WORKDIR}")
             return
         if not os.path.lexists(self.checkpoint) and _is_on_smaller_disk(path, home):
-            beside = os.path.dirname(os.getcwd()) if self._is_host_shared else home
-            place = f"{beside}/.checkpoint-{self._name}"
+            place = self._on_other_disk()
             os.symlink(place, self.checkpoint)
             remove_tree(place)
             os.mkdir(place, 0o700 if self._is_host_shared else 0o755)
         os.makedirs(os.path.realpath(self.checkpoint), exist_ok=True)
 
     def _move_workdir(self, target: str) -> None:
-        workdir = self._workspace.locate(WORKDIR)
-        if os.path.realpath(workdir) == os.path.realpath(target):
+        workdir, self._has_workdir = self._workspace.locate(WORKDIR), True
+        if os.path.islink(workdir) and os.readlink(workdir) == target:
             return
         remove_tree(target)
         try:
@@ -136,13 +163,20 @@ class JobDirectory:
         else:
             os.symlink(target, workdir)
 
-    def _check_in_home(self) -> None:
-        """A restore empties the directory, so it must not lead to the files of the host's user."""
-        ours = (self._workspace.locate("~"), self._workspace.locate(WORKDIR), os.getcwd())
+    def _is_ours(self) -> bool:
+        """False if a link makes the checkpoint directory one of the host's user's own."""
+        ours = [self._workspace.locate("~"), self._workspace.locate(WORKDIR), os.getcwd()]
+        ours += [f"{self._base}/{self._name}", self._on_other_disk()]
         inside = tuple(os.path.join(os.path.realpath(each), "") for each in ours)
-        place = os.path.realpath(self.checkpoint)
-        if self._in_workdir and self._is_host_shared and not place.startswith(inside):
-            raise OSError(f"`job.checkpoint_dir` leads to {place}, outside the node's home")
+        return not self._is_host_shared or f"{os.path.realpath(self.checkpoint)}/".startswith(
+            inside
+        )
+
+    def _on_other_disk(self) -> str:
+        beside = (
+            os.path.dirname(os.getcwd()) if self._is_host_shared else self._workspace.locate("~")
+        )
+        return f"{beside}/.checkpoint-{self._name}"
 
 
 def _find_base() -> str:

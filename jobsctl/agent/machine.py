@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Collection
 
 from .after_setup import SetupFiles, SetupProcesses
+from .checkpoint.scan import open_for_writing
 from .cleanup import remove_tree
 from .job_directory import JobDirectory
 from .options import Options
@@ -66,18 +67,21 @@ class Machine:
             self.workspace.reset()
         directory = self.job_directory(orders)
         if directory.is_claimed and not (orders.checkpoint_dir or self._checkpoint_files):
-            remove_tree(os.path.realpath(directory.checkpoint))
+            directory.clear_checkpoint()
 
     def _remove_new_directories(self) -> None:
         """`git clone URL ~/repo` in `run` must work again. Caches, such as ~/.cache, stay."""
         home = self.workspace.locate("~")
-        if self._in_home is None or self.has_daemons or self.options.is_slot:
+        if self._in_home is None or self.options.is_slot:
             return
         if not self.options.private_home and os.stat(home).st_dev != os.stat("/").st_dev:
             return  # it may be a volume, with other people's files
+        daemons = self._processes.pids if self._processes else set()
         for entry in list(os.scandir(home)):
             is_new = entry.name not in self._in_home and not entry.name.startswith(".")
             if is_new and entry.is_dir(follow_symlinks=False) and not os.path.ismount(entry):
+                if open_for_writing([os.path.realpath(entry.path)], daemons):
+                    continue
                 with suppress(OSError):  # as when a container has left files of root's
                     remove_tree(entry.path)
 

@@ -22,7 +22,7 @@ _ARGUMENTS = slice(45, 47)  # of the fields after the name in /proc/PID/stat: wh
 
 
 _pausing = threading.RLock()
-_held: set[int] = set()  # stopped until `release`
+_held: set[int] = set()  # stopped beyond a pause
 
 
 class Process(NamedTuple):
@@ -100,8 +100,13 @@ def paused() -> Iterator[None]:
 
 def hold(pids: Iterable[int]) -> None:
     """Within `paused`: keep these stopped after it, in place of those that were kept so far."""
+    kept = set(pids)
     _held.clear()
-    _held.update(pids)
+    _held.update(kept)
+
+
+def held() -> set[int]:
+    return set(_held)
 
 
 def status(pid: int) -> dict[str, str]:

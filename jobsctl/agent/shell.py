@@ -13,7 +13,7 @@ from .checkpoint import api
 
 STOP_MARKER = "stopping"  # it holds the time at which what is left will be killed
 LIBRARY = "library"
-OUTPUT_DESCRIPTOR = 217  # a script's output, whatever it has redirected
+_OUTPUT_DESCRIPTOR = 217  # a script's output, whatever it has redirected
 WORKDIR_VARIABLE = "JOBSCTL_WORKDIR"  # set where the workdir is not at ~/sky_workdir itself
 _CARRIER = "JOBSCTL_CARRIED_"
 
@@ -71,7 +71,7 @@ unset OLDPWD JOBSCTL_CARRIED_JOBSCTL_WORKDIR
 # bash reports a crash only of a pipeline's last command, and `train | tee log` is common. The last
 # argument keeps `$_` as it was.
 _REPORT_CRASHES_IN_PIPELINES = f"""\
-exec {OUTPUT_DESCRIPTOR}>&1
+exec {_OUTPUT_DESCRIPTOR}>&1
 _jobsctl_line=0 _jobsctl_reported=
 _jobsctl_check() {{
   case $1 in *13[245679]\\ *)
@@ -79,7 +79,7 @@ _jobsctl_check() {{
       local code=${{1% *}}
       for code in $code; do
         case $code in 13[245679]) echo "$0: line $_jobsctl_line: a command of this pipeline" \\
-          "was ended by SIG$(kill -l $code)" >&{OUTPUT_DESCRIPTOR}
+          "was ended by SIG$(kill -l $code)" >&{_OUTPUT_DESCRIPTOR}
         esac
       done
     fi

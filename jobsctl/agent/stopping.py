@@ -147,23 +147,27 @@ class Stopper:
         ]
         # Held until their turn, they start no further command: `train && publish` must not publish.
         above = {each for saver in savers for each in saver.ancestors()}
-        processes.hold(each.pid for each in above if each.is_only_waiting)
-        if script in above and not script.is_only_waiting and not script.pipes("0"):
-            targets += [script] if number == signal.SIGTERM else []  # its trap waits for `$(train)`
+        processes.hold(each.pid for each in above if each.can_be_held)
         self._send(targets, number)
         return [saver.pid for saver in savers]
 
     def _wait_for_savers(self, savers: list[int], number: int) -> None:
-        """If they neither end nor write, one that was passed over may be the real one."""
+        """If they do not end in half of the time, one that was passed over may be the real one."""
+
+        is_holding = True
 
         def have_ended() -> bool:
-            return all(processes.has_ended(pid) for pid in savers)
+            nonlocal is_holding
+            if is_holding and any(map(handlers.waits_for_pipe, savers)):
+                is_holding = False  # one that is held may be at the other end
+                with processes.paused():
+                    processes.hold(pid for pid in processes.held() if pid in self._waiting)
+            return all(map(processes.has_ended, savers))
 
-        began = time.monotonic()
-        self._wait(have_ended, self._seconds_left() / 2)
         watcher = self._job.watcher
-        is_saving = watcher and (watcher.selector.changed_at > began or watcher.is_saving())
-        if not have_ended() and not is_saving:
+        self._wait(have_ended, self._seconds_left() / 2)
+        self._wait(lambda: have_ended() or not (watcher and watcher.is_saving()))
+        if not have_ended():
             with self._paused():
                 everyone = (
                     m for t in self._members().values() if not t.parent for m in t.subtree()
@@ -206,7 +210,8 @@ class Stopper:
 
     def _paused(self, *, notes_signal: bool = True) -> ExitStack:
         watcher = self._job.watcher
-        self._waiting = handlers.waiting_for_children(self._members().keys())
+        still_waiting = self._waiting & processes.held()
+        self._waiting = still_waiting | handlers.waiting_for_children(self._members().keys())
         with ExitStack() as stack:
             if watcher:  # first, as whoever holds this may be about to pause the job too
                 stack.enter_context(watcher.selector.lock)
@@ -222,7 +227,9 @@ class Stopper:
                     return
                 self._changed.wait(max(self._seconds_left(), 0))
                 is_due = self._seconds_left() <= 0 and not self._finished
-            if is_due and self._members():
+            if is_due and (members := self._members()):
+                if self._job.watcher and not self._signalled.isdisjoint(members):
+                    self._job.watcher.selector.was_killed = True
                 with self._paused():
                     processes.signal_all(signal.SIGKILL, self._job.spared())
             time.sleep(_POLL_SECONDS * is_due)

@@ -1,5 +1,6 @@
 """Makes one tree of the ranks' parts, each of which began as the same restored generation."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -47,7 +48,9 @@ def revert(manifest: Manifest, previous: Manifest, paths: Collection[str]) -> Ma
 def tree_of(manifest: Manifest) -> Tree:
     """What the rules for unfinished checkpoints look at."""
     files = {path: mtime for path, _, mtime, _ in manifest.files if not names.is_log(path)}
-    return {**{path: None for path, _ in manifest.directories}, **files}
+    # A link has no time. Any small number that changes with its target will do.
+    links = {path: zlib.crc32(ascii(target).encode()) for path, target in manifest.links}
+    return {**{path: None for path, _ in manifest.directories}, **files, **links}
 
 
 def _rotated_out(trees: list[_Entries], written: list[set[str]]) -> set[str]:

@@ -44,7 +44,9 @@ SCRIPTS = {
     "xargs": f"echo 1 | xargs {TRAIN}",
     "nested shells": f"""bash -c "sh -c '{TRAIN}; echo published'; echo published" """,
     "a substitution": f"result=$({TRAIN})",
-    "a loop that reads it": f"while read line; do :; done < <({TRAIN}); sleep 1",
+    "a loop that reads it": f"while read line; do :; done < <({TRAIN})",
+    "a loop over its input": f"echo a | while read x; do {TRAIN} && echo published; done",
+    "a parent that reads it": f"{PYTHON} $SCRATCH/reader.py",
     "the background": f"trap 'kill -9 $!' EXIT; {TRAIN} & wait",
     "a daemon": f"(setsid {TRAIN} >log &); sleep 600",
     "a subshell in a pipe": f"({TRAIN} && echo published) | sort",
@@ -62,6 +64,7 @@ async def preempted_with_notice(site, script):
 async def test_the_trainer_saves_and_nothing_runs_after_it(site, surrounding):
     for name, code in (("trainer", TRAINER), ("launcher", KILLING_LAUNCHER), ("driver", DRIVER)):
         (site.path / f"{name}.py").write_text(code)
+    (site.path / "reader.py").write_text(DRIVER.replace('"])', '"], stdout=subprocess.PIPE)'))
     status, lines = await preempted_with_notice(site, f"{SCRIPTS[surrounding]}\necho published")
     assert (status, lines[-1]) == ("SUCCEEDED", "saved")
     assert "published" not in lines
@@ -72,3 +75,29 @@ async def test_a_shells_trap_can_ask_a_background_command_to_save(site):
         sh -c 'until [ -e stop ]; do sleep 0.05; done; echo saved >$JOBSCTL_CHECKPOINT_DIR/state' &
         touch $SCRATCH/up; wait"""
     assert await preempted_with_notice(site, script) == ("SUCCEEDED", ["saved"])
+
+
+async def test_a_trainer_may_print_more_than_its_held_readers_pipe_takes(site):
+    (site.path / "trainer.py").write_text(TRAINER.replace('"saving"', '"saving" * 50_000'))
+    status, lines = await preempted_with_notice(site, f"result=$({TRAIN})")
+    assert (status, lines) == ("SUCCEEDED", ["saved"])
+
+
+async def test_spawned_ranks_get_the_signal_with_their_parent(site):
+    (site.path / "trainer.py").write_text(
+        """
+import multiprocessing, os, signal, time
+stop = []
+signal.signal(signal.SIGTERM, lambda *_: stop.append(True))
+def rank():
+    open(os.environ["SCRATCH"] + "/up", "w").close()
+    while not stop:
+        time.sleep(0.02)
+    open(os.environ["JOBSCTL_CHECKPOINT_DIR"] + "/state", "w").write("saved")
+if __name__ == "__main__":
+    (process := multiprocessing.get_context("spawn").Process(target=rank)).start()
+    while process.is_alive():
+        time.sleep(0.02)
+"""
+    )
+    assert await preempted_with_notice(site, TRAIN) == ("SUCCEEDED", ["saved"])

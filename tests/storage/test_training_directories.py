@@ -370,3 +370,58 @@ async def test_setup_may_make_the_checkpoint_dir_and_any_name_in_it_comes_back(s
     await site.until_logged(job, "up")
     await preempt(site, job, "--notice", 60)
     assert await own_lines(site, job) == ["kept"]
+
+
+async def test_results_that_one_rank_writes_back_to_back_hold_up_no_other(site):
+    script = f"""{ENTER}[ $SKYPILOT_NODE_RANK = 1 ] || {{ sleep 1; echo 1 >model.pt; sleep 600; }}
+        for n in $(seq 600); do (echo $n; sleep 1) >shard_$n.tar; done"""
+    job = await site.submit(script, num_nodes=2)
+    await asyncio.wait_for(until_holds(site, job, "model.pt"), 25)
+    await asyncio.wait_for(until_holds(site, job, "shard_2.tar"), 15)
+
+
+async def test_text_that_is_rewritten_slowly_is_not_taken_for_a_log(site):
+    script = f"""seq 100 >vectors.txt; {AWAIT_GO}
+        for n in $(seq 100); do echo $n; [ $n = 35 ] && echo slow >&2; sleep .2
+        done >vectors.txt"""
+    job = await site.submit(resumed(script, "wc -l <vectors.txt"))
+    await stored(job)
+    (site.path / "go").touch()
+    await site.until_logged(job, "slow")
+    await preempt(site, job)
+    assert await own_lines(site, job) == ["100"]
+
+
+async def test_a_handler_may_save_less_than_the_job_usually_does(site):
+    script = """echo 1 >model.pt; sleep 0.1; echo 1 >optimizer.pt
+        trap 'echo 2 >model.pt; exit' TERM; sleep 600"""
+    job = await site.submit(resumed(script, "cat model.pt"))
+    await stored(job)
+    await preempt(site, job, "--notice", 60)
+    assert await own_lines(site, job) == ["2"]
+
+
+async def test_a_result_that_a_background_process_merely_holds_open_is_kept(site):
+    job = await site.submit(f"{ENTER}exec 5>results.json; echo [1] >&5; sleep 600 &")
+    assert (await outcome(site, job))[0] == "SUCCEEDED"
+    assert (await downloaded(site, job) / "results.json").read_text() == "[1]\n"
+
+
+async def test_the_next_nodes_setup_cannot_touch_a_checkpoint_that_is_being_saved(site):
+    (site.path / "prepare").write_text("echo fresh >$JOBSCTL_CHECKPOINT_DIR/model.pt")
+    script = "echo trained >model.pt; trap 'sleep 3; exit' TERM; echo up; sleep 600"
+    job = await site.submit(resumed(script), setup="bash $SCRATCH/prepare")
+    await site.until_logged(job, "up")
+    await preempt(site, job, "--notice", 60)
+    assert await own_lines(site, job) == ["trained"]
+
+
+@pytest.mark.parametrize("stage", ["setup", "run"])
+async def test_a_link_to_the_users_own_files_is_never_emptied(site, stage):
+    (site.path / "mine").mkdir()
+    (site.path / "mine/file").touch()
+    link = "rmdir $JOBSCTL_CHECKPOINT_DIR; ln -s $SCRATCH/mine $JOBSCTL_CHECKPOINT_DIR"
+    fields = {"run": "true", stage: link + "; false" * (stage == "run")}
+    info, _ = await site.run(resources={"job_recovery": {"max_restarts_on_errors": 1}}, **fields)
+    assert info.status.is_failure
+    assert (site.path / "mine/file").exists()

@@ -89,7 +89,7 @@ class Activity:
         if not self.opened_at or self.kind in (Kind.LOG, Kind.DATABASE):
             return False
         seconds = self.open_for(now)
-        if self._is_growing_fast(now) or self.state.size < self._size_before_rewrite:
+        if self._is_growing_fast(now) or self._is_shorter_than_before:
             return seconds < LONGEST_WRITE_SECONDS
         return seconds < (SLOW_WRITE_SECONDS if names.is_checkpoint(self.path) else HOLD_SECONDS)
 
@@ -97,7 +97,7 @@ class Activity:
         """Whether it would be of no use if its writer were ended now."""
         if not self.opened_at or self.kind is Kind.LOG or self._is_like_database(now):
             return False
-        if names.is_checkpoint(self.path) or self.state.size < self._size_before_rewrite:
+        if names.is_checkpoint(self.path) or self._is_shorter_than_before:
             return True
         is_lines = formats.is_text(self._tail) and self._tail.endswith(b"\n")
         if is_lines and not (self._size_before_rewrite or self.path.endswith(_DOCUMENTS)):
@@ -114,7 +114,8 @@ class Activity:
         if not self.opened_at:
             return self._appends > 0
         # Text that is merely written slowly also grows, for a while.
-        only_grows = self._appends > 1 and self.open_for(now) >= HOLD_SECONDS
+        patience = 2 * SLOW_WRITE_SECONDS if self._is_shorter_than_before else HOLD_SECONDS
+        only_grows = self._appends > 1 and self.open_for(now) >= patience
         return only_grows and (self._tail.endswith(b"}\n") or not self.path.endswith(_DOCUMENTS))
 
     def _is_like_database(self, now: float) -> bool:
@@ -125,7 +126,13 @@ class Activity:
         """Whether it looks like a checkpoint's file, in whichever way it was opened."""
         is_young = self.open_for(now) < SLOW_WRITE_SECONDS
         is_in_checkpoint = is_young and names.step_directory(self.path) is not None
-        return names.is_archive(self.path) or is_in_checkpoint or self._is_growing_fast(now)
+        is_rewritten = is_young and self._is_shorter_than_before
+        is_archive = names.is_archive(self.path)
+        return is_archive or is_in_checkpoint or is_rewritten or self._is_growing_fast(now)
+
+    @property
+    def _is_shorter_than_before(self) -> bool:
+        return self.state.size < self._size_before_rewrite
 
     def _is_growing_fast(self, now: float) -> bool:
         growth = self.state.size - self._size_when_opened

@@ -7,9 +7,9 @@ import re
 TRAINER_LAST_FILE, DCP_LAST_FILE = "trainer_state.json", ".metadata"
 
 _LOG = re.compile(
-    r"\.(log(\.\d+)?|err|stdout|stderr|wandb)$|\.tfevents\.|(^|/)(wandb|mlruns)/"
-    r"|(^|/)(hparams\.yaml|(nohup|slurm-\d+|std)\.?out|stderr|metrics\.csv)$"
-    r"|(^|[/_.-])logs?([_.-][^/]*)?\.(txt|csv|jsonl|out)$"
+    r"\.(log(\.\d+)?|out|err|stdout|stderr|wandb)$|\.tfevents\.|(^|/)(wandb|mlruns)/"
+    r"|(^|/)(hparams\.yaml|stdout|stderr|metrics\.csv)$"
+    r"|(^|[/_.-])logs?([_.-][^/]*)?\.(txt|csv|jsonl)$"
 )
 _TENSORS = re.compile(
     r"\.(pt|pth|ckpt|safetensors|distcp|bin|npz|keras|msgpack|pkl|pickle|joblib|tar|zip)$"
@@ -52,7 +52,7 @@ def is_shard(path: str) -> bool:
 
 def is_checkpoint(path: str) -> bool:
     """Whether it is named as the files of checkpoints are."""
-    return holds_tensors(path) or is_shard(path) or step_directory(path) is not None
+    return holds_tensors(path) or step_directory(path) is not None
 
 
 def is_last_file(path: str) -> bool:

@@ -47,7 +47,7 @@ class Saves:
 
 
 @contextmanager
-def refusing_saves(root: str | None) -> Iterator[None]:
+def refusing_saves(root: str) -> Iterator[None]:
     """For the time of `setup`, whose files a restore would replace."""
     is_over = threading.Event()
 
@@ -57,7 +57,7 @@ def refusing_saves(root: str | None) -> Iterator[None]:
                 saves.take_new()
                 saves.end("save() works in `run`, not in `setup`")
 
-    refusing = threading.Thread(target=refuse, args=(Saves(root or os.devnull),), daemon=True)
+    refusing = threading.Thread(target=refuse, args=(Saves(root),), daemon=True)
     refusing.start()
     try:
         yield

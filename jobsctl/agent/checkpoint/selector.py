@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from typing import Callable
+from typing import Callable, Collection
 
 from .. import processes
 from . import names
@@ -29,6 +29,7 @@ class Selector:
     ) -> None:
         self.has_unfinished = False
         self.signalled_at: float | None = None
+        self.was_killed = False  # as its time ran out
         self._parts = parts
         self._alone = alone
         self._say = say
@@ -68,7 +69,7 @@ class Selector:
             was_interrupted = self.signalled_at is not None
             last = self._tracker.select_last(self._parts.stored, was_interrupted=was_interrupted)
             self._named.clear()  # this time it is for good
-            return self._named_in_log(self._without_unfinished(last))
+            return self._named_in_log(self._without_unfinished(last, is_last=True))
 
     def is_saving(self) -> bool:
         with self.lock:
@@ -79,7 +80,12 @@ class Selector:
         """Whether the files that matter were already as selected just before that moment."""
         stored = self._parts.stored
         new = (path for path, state in selection.listing.items() if state != stored.get(path))
-        paths = (path for path in new if path not in selection.kinds or names.is_checkpoint(path))
+        new = (path for path in new if selection.kinds.get(path) is not Kind.LOG)
+        paths = (
+            p
+            for p in new
+            if p not in selection.kinds or names.is_checkpoint(p) or names.is_shard(p)
+        )
         with self.lock:
             return not self._tracker.changed_after(moment - GAP_SECONDS, paths)
 
@@ -104,7 +110,7 @@ class Selector:
         self.name(selection.left_out)
         return selection
 
-    def _without_unfinished(self, selection: Selection) -> Selection:
+    def _without_unfinished(self, selection: Selection, is_last: bool = False) -> Selection:
         for path, kind in selection.kinds.items():
             if kind in _HOW_STORED:
                 self._say_once(path, _HOW_STORED[kind])
@@ -119,6 +125,8 @@ class Selector:
             _tree_of(each, selection.kinds) for each in (stored, selection.listing)
         )
         unfinished = self._finder.find(previous, current, time.monotonic())
+        if is_last:
+            unfinished = [u for u in unfinished if u.is_certain or not self._is_handlers(u.paths)]
         self.has_unfinished = bool(unfinished)
         paths = {path for each in unfinished for path in each.paths}
         reasons = {each.name: each.reason for each in unfinished}
@@ -126,6 +134,11 @@ class Selector:
             listing=revert(selection.listing, stored, paths),
             left_out={**selection.left_out, **reasons},
         )
+
+    def _is_handlers(self, paths: Collection[str]) -> bool:
+        """Whether a signal handler wrote there and then ended. It may save less than is usual."""
+        has_returned = self.signalled_at is not None and not self.was_killed
+        return has_returned and self._tracker.changed_after(self.signalled_at or 0, paths)
 
     def _say_once(self, path: str, what: str) -> None:
         """Once for all paths that differ only in their numbers."""

@@ -53,6 +53,7 @@ class Tracker:
         self._scanned_at = self._deleted_at = time.monotonic()
         self._holding_since: float | None = None
         self._skipping_since: float | None = None
+        self._mid_write: tuple[float, set[str]] | None = None  # since when, and with which files
         self._open_at_signal: dict[str, tuple[State, float]] = {}
         self._cut_by_crash: dict[str, State] = {}
         self._sizes: tuple[Listing, dict[str, int]] = ({}, {})
@@ -105,7 +106,7 @@ class Tracker:
                 self._cut_by_crash[path] = file.state
 
     def note_stored(self) -> None:
-        self._holding_since = None
+        self._holding_since = self._mid_write = None
 
     def select(self, stored: Listing, is_usual: Callable[[set[str]], bool]) -> Selection | None:
         """None while the job is writing. `is_usual` says if it has written what it always does."""
@@ -139,6 +140,7 @@ class Tracker:
             path: "its writer was ended before it had finished"
             for path in self._unstored(stored)
             if not self._files[path].opened_at and self._was_cut_by_signal(path, stored)
+            if not self._was_only_left_open(path, stored)
         }
         listing = revert(self.listing, stored, {*left_out, *self._hidden(stored)})
         return Selection(listing, kinds, left_out)
@@ -157,9 +159,19 @@ class Tracker:
                 held |= _partners(file, finished.get(directory, []), stored)
         held |= self._new_step_directories(under_way, changed, stored, now)
         held |= self._hidden(stored) | self._deleted_too_soon(stored, changed, held, now)
-        is_mid_write = any(f.path in busy and names.is_checkpoint(f.path) for f in under_way)
+        is_mid_write = self._is_mid_write({f.path for f in under_way} & busy, stored, now)
         listing = self._with_whole_records(revert(self.listing, stored, held))
         return Selection(listing, self._kinds(), left_out, is_mid_write)
+
+    def _is_mid_write(self, busy: set[str], stored: Listing, now: float) -> bool:
+        """Whether other nodes' files would make no sense without these.
+
+        It holds for as long as one save lasts, not while one follows another.
+        """
+        paths = {p for p in busy if names.step_directory(p) or (p in stored and names.is_shard(p))}
+        since, first = self._mid_write or (now, paths)
+        self._mid_write = (since, first) if paths else None
+        return bool(paths) and (now - since < HOLD_SECONDS or not first.isdisjoint(paths))
 
     def _is_under_way(self, path: str, now: float) -> bool:
         """Whether a file that is left out belongs to a save that is, or lately was, going on."""
@@ -228,6 +240,13 @@ class Tracker:
         # A file that is overwritten without being truncated has its usual size all along.
         was_overwritten = then.size >= usual and signalled_at - file.changed_at < HOLD_SECONDS
         return file.state.size < 0.99 * usual or (was_overwritten and not has_gone_on)
+
+    def _was_only_left_open(self, path: str, stored: Listing) -> bool:
+        """As when a background process had inherited it, and never wrote to it."""
+        file, (_, signalled_at) = self._files[path], self._open_at_signal[path]
+        is_idle = signalled_at - file.changed_at > SETTLE_SECONDS
+        is_text = not names.holds_tensors(path)
+        return is_idle and (is_text or file.state.size >= self._usual_size(path, stored))
 
     def _usual_size(self, path: str, stored: Listing) -> int:
         """The size of its last version, or of its like in an earlier checkpoint. 0 if unknown."""
@@ -340,16 +359,16 @@ def _partners(file: Activity, neighbours: list[Activity], stored: Listing) -> se
         for other in neighbours
         if other.changed_at >= file.busy_since - _PARTNER_SECONDS
         and other.busy_since <= file.busy_since + SETTLE_SECONDS
-        and (other.path in stored or not _are_separate_results(file.path, other.path))
+        and (other.path in stored or not _are_separate_results(file, other))
     }
 
 
-def _are_separate_results(path: str, other: str) -> bool:
+def _are_separate_results(file: Activity, other: Activity) -> bool:
     """As `step-10.pt` and `step-20.pt` are, or two images; not a model and its optimizer."""
-    if names.is_shard(path):
+    are_side_by_side = other.changed_at > file.busy_since + SHORT_SETTLE_SECONDS
+    if names.is_shard(file.path) and (are_side_by_side or "-of-" in file.path):
         return False
-    if names.holds_tensors(path):
-        return names.pattern_of(path) == names.pattern_of(other)
-    return names.pattern_of(path) == names.pattern_of(other) or (
-        names.extension_of(path) == names.extension_of(other) != ""
-    )
+    if names.pattern_of(file.path) == names.pattern_of(other.path):
+        return True
+    has_same_type = names.extension_of(file.path) == names.extension_of(other.path) != ""
+    return has_same_type and not names.holds_tensors(file.path)

@@ -30,7 +30,11 @@ _TRAINING_STATE = re.compile(
     r"model|weights|optim|sched|rng|scaler|^opt[-_.]|\.(index|data-\d+-of-\d+)$"
     r"|^(step|epoch|meta(data)?|(train(er|ing)?_)?state)(\.\w+)?$"
 )
-_OCCASIONAL = re.compile(r"best|final|ema|base|ref|config|args|eval|export|sample|tmp")
+_OCCASIONAL = re.compile(
+    r"best|final|ema|base|ref|config|args|eval|export|sample|tmp|metric|result"
+)
+_EXTRA = re.compile(r"best|eval|metric|result|report|sample|plot|export|\.(png|jpg|md|html)$")
+_POINTER = re.compile(r"(latest|last)(\.txt|\.json|_[a-z_]+\.txt)?")  # names the newest checkpoint
 _FILE_STEP = re.compile(r"[-_=.](\d{2,})(?=\.)")
 
 
@@ -42,6 +46,11 @@ class Unfinished(NamedTuple):
     paths: frozenset[str]
     timeout: float = NUMBERED_TIMEOUT
 
+    @property
+    def is_certain(self) -> bool:
+        """Whether a framework's own last file says so, and not only a likeness to earlier ones."""
+        return self.reason.endswith((TRAINER_LAST_FILE, DCP_LAST_FILE, "empty"))
+
 
 class _Numbered:
     """One checkpoint of a series."""
@@ -49,11 +58,13 @@ class _Numbered:
     def __init__(self, name: str) -> None:
         self.name = name
         self.paths: set[str] = set()
+        self.holds_run = False  # it has numbered checkpoints inside, and is none itself
         self.kinds: Counter[str] = Counter()  # how many files of each pattern
 
     def add(self, path: str, name: str | None) -> None:
         self.paths.add(path)
-        if name is not None:
+        if name is not None and not _EXTRA.search(name):
+            self.holds_run |= names.step_directory(name) is not None
             kind = names.pattern_of(name)
             self.kinds[kind] = self.kinds[kind] + 1 if names.is_shard(name) else 1
 
@@ -94,20 +105,29 @@ class UnfinishedFinder:
         return found
 
     def _in_series(self, previous: Tree, current: Tree, changed: set[str]) -> Iterator[Unfinished]:
-        stored = _series_in(previous)
+        stored, all_pointers = _series_in(previous), defaultdict(list)
+        for path in changed:
+            if current[path] is not None and _POINTER.fullmatch(names.name_of(path)):
+                all_pointers[names.parent_of(path)].append(path)
         for series, members in _series_in(current).items():
             before = stored.get(series, {})
             left_out = self._left_out.pop(series, {})
             known = {**left_out, **{step: m.kinds for step, m in {**before, **members}.items()}}
+            pointers = all_pointers.get(series[0], [])
             steps = sorted(step for step in known if known[step])
             for step in sorted(members, reverse=True):
                 member = members[step]
-                if step in before or member.paths.isdisjoint(changed):
+                if step in before or member.holds_run or member.paths.isdisjoint(changed):
                     break
+                newest = max(current[path] or 0 for path in member.paths)
+                if member.kinds and any((current[path] or 0) >= newest for path in pointers):
+                    break  # the job itself has called it the latest
                 earlier = [known[each] for each in steps if each < step][-2:]
                 if not (reason := _what_is_missing(member, earlier)):
                     break
                 paths = set(member.paths)
+                if step == min(members.keys() - before.keys()):
+                    paths.update(pointers)
                 if step == min(members):  # the job deleted the old ones first
                     paths.update(*(each.paths for each in before.values()))
                 self._left_out[series] = {s: known[s] for s in steps[-3:] if s not in before}
@@ -117,12 +137,16 @@ class UnfinishedFinder:
 def _what_is_missing(member: _Numbered, earlier: list[Counter[str]]) -> str | None:
     kinds = member.kinds
     if not kinds:
-        return "it is empty"
+        return "it is empty" if len(member.paths) == 1 else None
     if earlier:
         # Of two, only what both have: one may hold extras, as the first or the best does.
         missing = (earlier[0] & earlier[-1]) - kinds
         if TRAINER_LAST_FILE in kinds:
             missing = Counter({kind: 1 for kind in missing if kind in kinds})  # another rank's
+        elif sum(kinds.values()) >= max(sum(each.values()) for each in earlier):
+            return None  # its files have other names, such as hashes
+        if TRAINER_LAST_FILE in missing:
+            return f"it lacks {TRAINER_LAST_FILE}"
         return f"it lacks {min(missing)}" if missing else None
     is_trainers = any(map(_TRAINER_FILE.fullmatch, kinds)) or (
         "config.json" in kinds and all(kind.endswith("config.json") for kind in kinds)
@@ -164,6 +188,13 @@ def _is_training_state(name: str) -> bool:
     return bool(_TRAINING_STATE.search(name)) and not _OCCASIONAL.search(name)
 
 
+def _is_overwritten_with_others(name: str) -> bool:
+    holds_weights = names.is_archive(name) and not _OCCASIONAL.search(name)
+    return (_is_training_state(name) and not _step_of_file(name)) or (
+        holds_weights and names.pattern_of(name) == name
+    )
+
+
 def _without_metadata(current: Tree, changed: set[str]) -> Iterator[Unfinished]:
     """`torch.distributed.checkpoint` writes its metadata once every rank has written its shard."""
     for directory in {names.parent_of(path) for path in changed if path.endswith(".distcp")}:
@@ -186,7 +217,7 @@ def _half_rewritten(
             name = names.name_of(path)
             if names.is_shard(path) and not (names.step_of(name) or names.step_directory(path)):
                 shards[names.pattern_of(path)][path] = mtime
-            elif _is_training_state(name) and not _step_of_file(name):
+            elif _is_overwritten_with_others(name):
                 states[names.parent_of(path)][path] = mtime
     for pattern, group in shards.items():
         if behind := _shard_behind(previous, group, changed, out_of_step):
