@@ -146,7 +146,7 @@ class Stopper:
             m for s in savers for m in (s, *(handlers.foreground_of(s) if s.is_shell else ()))
         ]
         # Held until their turn, they start no further command: `train && publish` must not publish.
-        above = {each for saver in savers for each in saver.ancestors()}
+        above = {each for saver in savers for each in saver.ancestors()} - set(savers)
         processes.hold(each.pid for each in above if each.can_be_held)
         self._send(targets, number)
         return [saver.pid for saver in savers]
