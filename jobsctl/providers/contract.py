@@ -97,7 +97,9 @@ class Bench:
 
 
 @pytest.mark.asyncio
-class ProviderContract(JobContract):
+class MachineContract:
+    """The part of the contract that calls the provider as a controller would."""
+
     cloud: ClassVar[str]
 
     @pytest.fixture
@@ -182,6 +184,10 @@ class ProviderContract(JobContract):
             assert state.reason
 
         await _eventually(is_gone)
+
+
+class ProviderContract(MachineContract, JobContract):
+    """The whole contract."""
 
 
 async def _greet(provider: Provider, machine: Machine, token: str | None = None) -> Message:

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from jobsctl.providers.contract import ProviderContract
+from jobsctl.providers.contract import MachineContract
 from jobsctl.providers.errors import OutcomeUnknownError, PermanentError
+from jobsctl.providers.job_contract import JobContract
 from jobsctl.status import Status
 from tests.aws.rig import AWS
 from tests.azure.rig import AZURE
@@ -45,10 +46,23 @@ async def account(rig, paper, tmp_path):
 
 
 @pytest.mark.hosts
-class TestContract(ProviderContract):
+class TestContract(MachineContract):
+    jobs = JobContract.jobs
+    test_a_preempted_job_recovers = JobContract.test_a_preempted_job_recovers
+
     @pytest.fixture
     def job_fields(self, rig, fake):
         self.cloud = rig.cloud
+        return {"resources": rig.spot, "config": rig.config}
+
+
+@pytest.mark.hosts
+@pytest.mark.parametrize("rig", [AWS], ids=["aws"])
+class TestJobs(JobContract):
+    """One cloud stands for all: what a script sees comes from the boot that they share."""
+
+    @pytest.fixture
+    def job_fields(self, rig, fake):
         return {"resources": rig.spot, "config": rig.config}
 
 
