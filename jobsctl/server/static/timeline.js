@@ -45,7 +45,7 @@ export function timeline(job, events) {
       bar("working", running, over, `attempt ${attempt.number}`),
       bar("lost", kept, over, "work since the last checkpoint"),
       spaced(own, (end - start) / MOST_DOTS).map((save) =>
-        mark("checkpoint", Math.min(save.at, over), save.message),
+        mark("checkpoint", Math.min(save.data.at ?? save.at, over), save.message),
       ),
       wasCut && mark("cut", over, attempt.reason),
     ];
