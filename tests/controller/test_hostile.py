@@ -164,7 +164,7 @@ async def test_a_job_that_prints_without_end_runs_on_and_keeps_its_start_and_its
 async def test_c22_a_registry_password_under_envs_is_kept_as_a_secret(site):
     login = {"USERNAME": "someone", "SERVER": "registry.invalid", "PASSWORD": "marker-password"}
     job = await site.submit("sleep 600", envs={f"SKYPILOT_DOCKER_{k}": v for k, v in login.items()})
-    await site.until_job(job, lambda info: info.attempts)
+    await site.until_job(job, lambda info: any(each.running_at for each in info.attempts))
     files = [file for file in site.home.path.rglob("*") if file.is_file()]
     assert not [file for file in files if b"marker-password" in file.read_bytes()]
 
