@@ -144,10 +144,8 @@ def _content(state: State | None) -> tuple[int, int, int] | None:
 
 
 def _is_output(path: str) -> bool:
-    return names.is_log(path) or path.endswith((".out", ".txt"))
+    return names.is_log(path) or path.endswith(".txt")
 
 
 def _is_of_setup(pid: int) -> bool:
-    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
-        return _OF_SETUP in file.read()
-    return False
+    return _OF_SETUP in processes.read(pid, "environ")

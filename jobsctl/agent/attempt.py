@@ -74,7 +74,7 @@ class Attempt:
         self.ending: Ending | None = None  # known before the report says so
         self.script_pid: int | None = None
         self.watcher: Watcher | None = None
-        self._crashes = Crashes(options.private_home or options.is_slot)
+        self._crashes = Crashes(options.is_host_shared)
         self.spool = Spool(
             output_file(self.number),
             orders.secrets.values(),

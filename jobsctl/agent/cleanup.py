@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import fcntl
 import os
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from typing import Iterator
 
 from .options import JOB_DIRECTORY, SLOTS, TEMPORARY_DIRECTORY
 from .workspace import empty
@@ -39,12 +40,19 @@ def remove_tree(path: str) -> None:
         os.rmdir(path)
 
 
+@contextmanager
+def locked(directory: str, *, wait: bool = True) -> Iterator[None]:
+    """Hold a directory's lock. Without `wait`, raise BlockingIOError if another process has it."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def _give_back(path: str, node: str) -> None:
     """Unless the next node has taken it over."""
-    base = os.open(os.path.dirname(path), os.O_RDONLY)
-    try:
-        fcntl.flock(base, fcntl.LOCK_EX)
+    with locked(os.path.dirname(path)):
         if os.path.realpath(f"{path}/{OWNER}") == os.path.realpath(node):
             remove_job_directory(path)
-    finally:
-        os.close(base)

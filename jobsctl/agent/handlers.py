@@ -114,11 +114,11 @@ class Member:
 
     @cached_property
     def _arguments(self) -> list[str]:
-        return os.fsdecode(_read(self.pid, "cmdline")).rstrip("\0").split("\0")
+        return os.fsdecode(processes.read(self.pid, "cmdline")).rstrip("\0").split("\0")
 
     @cached_property
     def _environment(self) -> bytes:
-        return _read(self.pid, "environ")
+        return processes.read(self.pid, "environ")
 
     @cached_property
     def _command(self) -> str:
@@ -158,11 +158,11 @@ def kill_services(everyone: Collection[Member]) -> None:
 
 def waiting_for_children(pids: Collection[int]) -> set[int]:
     """Those that are blocked in `wait`. It must be asked before they are paused."""
-    return {pid for pid in pids if _read(pid, "wchan") == b"do_wait"}
+    return {pid for pid in pids if processes.read(pid, "wchan") == b"do_wait"}
 
 
 def waits_for_pipe(pid: int) -> bool:
-    return _read(pid, "wchan").endswith((b"pipe_write", b"pipe_read", b"pipe_wait"))
+    return processes.read(pid, "wchan").endswith((b"pipe_write", b"pipe_read", b"pipe_wait"))
 
 
 def savers(
@@ -199,9 +199,3 @@ def foreground_of(shell: Member) -> list[Member]:
     """What must end before a shell runs its trap."""
     commands = (c for c in shell.children if shell.is_in_background or not c.is_in_background)
     return [member for command in commands for member in command.subtree()]
-
-
-def _read(pid: int, name: str) -> bytes:
-    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
-        return file.read()
-    return b""

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Callable
 
 from . import private_view
-from .cleanup import OWNER, remove_job_directory, remove_tree
+from .cleanup import OWNER, locked, remove_job_directory, remove_tree
 from .options import JOB_DIRECTORY, Options, is_alive
 from .protocol import Orders
 from .workspace import WORKDIR, Workspace
@@ -32,7 +32,7 @@ class JobDirectory:
 
     def __init__(self, orders: Orders, options: Options, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._is_host_shared = options.private_home or options.is_slot
+        self._is_host_shared = options.is_host_shared
         self._in_workdir = orders.checkpoint_dir
         self._base = self._visible_base = _find_base()
         self._name = orders.job_directory
@@ -79,12 +79,8 @@ class JobDirectory:
 
     def try_claim(self) -> bool:
         if not self.is_claimed:
-            base = os.open(self._base, os.O_RDONLY)
-            try:
-                fcntl.flock(base, fcntl.LOCK_EX)
+            with locked(self._base):
                 self.is_claimed = self._take_over()
-            finally:
-                os.close(base)
         if self.is_claimed:
             self._fill()
         return self.is_claimed
@@ -198,12 +194,8 @@ def _find_base() -> str:
 def _remove_if_abandoned(path: str) -> None:
     """Its node is gone without having been removed, as when a home is deleted by hand."""
     if not os.path.isdir(f"{path}/{OWNER}"):
-        directory = os.open(path, os.O_RDONLY)
-        try:
-            fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)  # or a mount only hides its node
+        with locked(path, wait=False):  # or a mount only hides its node
             remove_job_directory(path)
-        finally:
-            os.close(directory)
 
 
 def _is_on_smaller_disk(path: str, home: str) -> bool:

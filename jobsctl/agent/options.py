@@ -55,6 +55,11 @@ class Options:
     private_home: bool = False
     private_paths: list[str] = field(default_factory=list)
 
+    @property
+    def is_host_shared(self) -> bool:
+        """Whether other nodes, or somebody's own work, may be on this machine."""
+        return self.private_home or self.is_slot
+
     def to_argument(self) -> str:
         return json.dumps(vars(self))
 

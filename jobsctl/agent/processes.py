@@ -109,6 +109,13 @@ def held() -> set[int]:
     return set(_held)
 
 
+def read(pid: int, name: str) -> bytes:
+    """A file of /proc/PID. It is empty if the process is gone, or is not ours to look at."""
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+        return file.read()
+    return b""
+
+
 def status(pid: int) -> dict[str, str]:
     """The fields of /proc/PID/status. There are none if it is gone, or this is not Linux."""
     with suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as file:
