@@ -48,7 +48,7 @@ _KILLED_BY_SHUTDOWN = [processes.SIGNALLED + each for each in (signal.SIGTERM, s
 _SHUTDOWN_SECONDS = 0.2
 _POLL_SECONDS = 0.25
 _FLUSH_SECONDS = 5  # for mounts, beyond the time that a job was given to stop
-_LONGEST_WAIT_FOR_PEERS = 7 * 86400  # with no controller, and no other way to hear of them
+_LONGEST_WAIT = 7 * 86400  # for a controller without which this node's work would be lost
 
 
 class Attempt:
@@ -117,7 +117,7 @@ class Attempt:
     @property
     def waits_for_controller(self) -> bool:
         if self.report.run_ended and not self.ending:
-            is_overdue = time.monotonic() - self._connected_at > _LONGEST_WAIT_FOR_PEERS
+            is_overdue = time.monotonic() - self._connected_at > _LONGEST_WAIT
             return is_overdue or self._belongings.have_peers_gone_silent
         if self._in_script:
             return bool(self.watcher and self.watcher.waits_for_controller)
@@ -125,6 +125,8 @@ class Attempt:
 
     @property
     def idle_seconds(self) -> float:
+        if self._has_only_copy():
+            return _LONGEST_WAIT
         of_job = self.orders.idle_seconds
         return self._options.idle_seconds if of_job is None else of_job
 
@@ -173,10 +175,14 @@ class Attempt:
         """Wait for the controller no longer. False if a result is on this disk alone."""
         with self._changed:
             self._is_abandoned = True
-            if not (self.ending or self.report.run_ended):
-                return True
+            is_ending = self.ending or self.report.run_ended
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self.report.ending)
+            self._changed.wait_for(lambda: self.report.ending or not is_ending)
+        if not is_ending:
+            if self.watcher:
+                with suppress(OSError):
+                    self.watcher.leave_waiting_save()
+            return True
         if self._is_heard or self._belongings.leave_result(self.report):
             return True
         if self._options.is_slot:
@@ -208,6 +214,13 @@ class Attempt:
                     if self.exchange.is_connected():
                         self._connected_at = time.monotonic()
                     self._changed.wait(_POLL_SECONDS)
+
+    def _has_only_copy(self) -> bool:
+        """Whether a checkpoint is on this disk alone until the controller takes it."""
+        if not self.watcher or self._belongings.is_store_direct or self._is_heard:
+            return False
+        is_blocked = self.exchange.pending or self.watcher.waits_for_controller
+        return bool(is_blocked or self.parts.awaits_verdict)
 
     def _work(self) -> None:
         exit_code = None
@@ -242,6 +255,7 @@ class Attempt:
                 run_ended=self.report.run_ended and self.ending is not Ending.EXITED,
                 is_reusable=self._can_be_reused(ending, exit_code),
                 fallback=restored and restored.fallback,
+                lacked_file=self._crashes.names_missing_data(),
             )
         )
 

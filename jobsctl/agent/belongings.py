@@ -12,7 +12,7 @@ from .exchange import Exchange
 from .files import OutageError, in_parallel, unpack
 from .objects import Objects
 from .output import Spool
-from .protocol import Orders, Report
+from .protocol import Orders, Report, describe_rollback
 from .workspace import Workspace
 
 if TYPE_CHECKING:  # imported when needed, which for most jobs is never
@@ -56,6 +56,10 @@ class Belongings:
         return any(not fields["is_copy"] for fields in self._orders.mounts)
 
     @property
+    def is_store_direct(self) -> bool:
+        return self._objects.are_direct
+
+    @property
     def have_peers_gone_silent(self) -> bool:
         return bool(self._results and self._results.have_peers_gone_silent)
 
@@ -94,9 +98,10 @@ class Belongings:
             in_parallel(lambda attachment: attachment.refresh(), self._attachments)
         say = self._spool.say
         self.parts.restore(order_to_run, self._fetch, say)
-        if self.parts.restored and (suspect := order_to_run.rolled_back_from):
+        if suspect := order_to_run.rolled_back_from:
             why = f"`run` failed soon after it began with checkpoint {suspect}"
-            say(f"rolling back to checkpoint {self.parts.restored.number}: {why}")
+            number = self.parts.restored.number if self.parts.restored else 0
+            say(f"{describe_rollback(number)}: {why}")
         return Watcher(
             aliases, order_to_run, self.parts, self._exchange, self._objects, self._changed, say
         )

@@ -26,6 +26,12 @@ _REPORT = re.compile(
     rb"(?:: line \d+: +\d+ |\n +\d+ |a command of this pipeline was ended by )(%s)"
     % b"|".join(_PHRASES)
 )
+# How programs say that a file is not there, or ends too soon.
+_MISSING_DATA = re.compile(
+    rb"No such file|NotFound|not found|does ?n.t exist|(Can|Could) ?n.t find|[Mm]issing|"
+    rb"EOFError|[Uu]nexpected (EOF|end)|truncated|JSONDecodeError"
+)
+_TAIL_SIZE = 16384
 
 
 class Crashes:
@@ -35,10 +41,15 @@ class Crashes:
         self._is_host_shared = is_host_shared
         self._kills = _out_of_memory_kills()
         self._signal: signal.Signals | None = None
+        self._tail = b""
 
     def read(self, output: bytes) -> None:
+        self._tail = (self._tail + output[-_TAIL_SIZE:])[-_TAIL_SIZE:]
         if b": line " in output and (reports := _REPORT.findall(output)):
             self._signal = _PHRASES[reports[-1]]
+
+    def names_missing_data(self) -> bool:
+        return bool(_MISSING_DATA.search(self._tail))
 
     def describe(self, exit_code: int | None) -> str | None:
         own = (exit_code or 0) - SIGNALLED

@@ -85,7 +85,7 @@ class Restorable(NamedTuple):
     """What an agent is told of a generation that it may restore."""
 
     number: int  # 0 if it holds only logs
-    fallback: int | None  # the one to roll back to if `run` fails soon, unless there is none
+    fallback: int | None  # the one to roll back to if `run` fails soon; 0 is the job's start
     patterns: list[str]  # of the paths that it changed
 
 
@@ -146,6 +146,7 @@ class Report:
     is_reusable: bool = False  # the node is as `setup` left it, or can be made so
     restored: int | None = None  # the number of the checkpoint that `run` began with
     fallback: int | None = None  # set if `run` ended soon after that, and stored no newer one
+    lacked_file: bool = False  # its last output says that a file is missing or cut short
 
 
 @dataclass
@@ -260,6 +261,10 @@ _News = Union[Report, Notice, Hint, Output, Heartbeat]
 Message = Union[Hello, Welcome, Orders, Receipt, Content, Request, _News, _Checkpointing]
 _KINDS: dict[str, type[Message]] = {kind.__name__: kind for kind in get_args(Message)}
 _ENUM_FIELDS = {"goal": Goal, "stage": Stage, "ending": Ending}
+
+
+def describe_rollback(checkpoint: int) -> str:
+    return f"rolling back to checkpoint {checkpoint}" if checkpoint else "starting over"
 
 
 def encode(message: Message) -> bytes:

@@ -66,7 +66,8 @@ class StoreAccess:
                 mounts = await files.mounting.orders(spec.with_secrets(secrets), *place)
             secrets = secrets | await files.mounting.credentials(spec, *place)
         restorable = [g for g in generations if not (rollback and rollback.passes_over(g.number))]
-        restorable = restorable or generations
+        if not restorable and rollback and rollback.to:
+            restorable = generations
         return {
             "secrets": secrets,
             "mounts": mounts,
@@ -146,15 +147,19 @@ class StoreAccess:
 
 
 def _describe(generations: list[Generation]) -> list[Restorable]:
-    """There is no rolling back from one that `save()` took, nor to one that holds only logs."""
     return [
-        Restorable(
-            each.number,
-            older.number if older and older.number and not each.asked else None,
-            json.loads(each.patterns),
-        )
+        Restorable(each.number, _fallback(each, older), json.loads(each.patterns))
         for each, older in zip_longest(generations, generations[1:])
     ]
+
+
+def _fallback(generation: Generation, older: Generation | None) -> int | None:
+    """There is no rolling back from one that `save()` took. Only the first has 0 before it."""
+    if generation.asked:
+        return None
+    if older and older.number:
+        return older.number
+    return 0 if generation.number == 1 else None
 
 
 def _as_last(message: Message) -> Message:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jobsctl.agent.protocol import Ending, Goal, Report, Stage
+from jobsctl.agent.protocol import Ending, Goal, Report, Stage, describe_rollback
 from jobsctl.events import describe_ending
 from jobsctl.lifecycle import accounting, crew, moves
 from jobsctl.lifecycle.crew import SAVE_GRACE, STOP_GRACE
@@ -156,14 +156,16 @@ def _roll_back(step: Step, task: Task, attempt: Attempt, failure: Report, reason
         report.fallback for report in attempt.results.values() if report.stage is Stage.RUN
     }
     older, suspect = failure.fallback, failure.restored
-    if not (older and suspect) or fallbacks != {older} or failure.ending is not Ending.EXITED:
+    if older is None or not suspect or fallbacks != {older} or failure.ending is not Ending.EXITED:
         return False
+    if not older and not any(report.lacked_file for report in attempt.results.values()):
+        return False  # starting over takes a sign that the first checkpoint was half-written
     if task.rollback and task.rollback.passes_over(suspect):
         return False  # whatever a node says, the checkpoints that are kept bound the tries
     task.rollback = Rollback(
         older, max(suspect, task.rollback.newest_suspect if task.rollback else 0)
     )
-    reason += f" soon after it began with checkpoint {suspect}; rolling back to checkpoint {older}"
+    reason += f" soon after it began with checkpoint {suspect}; {describe_rollback(older)}"
     setback = task.setback
     _retry(step, task, attempt, Cause.FAILED, reason)
     task.setback, task.not_before = setback, step.now

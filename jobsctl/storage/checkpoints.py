@@ -120,7 +120,8 @@ class Checkpoints:
 
         restored = max(part.restored for part in parts)
         base = own or next((g for g in generations if g.number == restored), None)
-        base = base or next(iter(generations), None)
+        if not base and (restored or parts[0].checkpoint_serial is None):
+            base = next(iter(generations), None)  # the first release does not say what it restored
         assembled = await asyncio.to_thread(assemble, task, parts, await self.objects(task))
         if _needs_judging(parts):
             previous = await self._manifest_of(task, base)

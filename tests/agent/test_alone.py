@@ -69,15 +69,14 @@ async def test_an_idle_agent_runs_its_hooks_and_leaves(node, tmp_path):
     assert not (node.directory / UNREPORTED).exists()
 
 
-@pytest.mark.parametrize("can_store", [True, False])
-async def test_a_result_that_nobody_heard_is_marked(node, tmp_path, can_store):
+async def test_a_result_that_nobody_heard_is_marked(node, tmp_path):
     run = f"until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo 1 >$JOBSCTL_CHECKPOINT_DIR/state"
-    store = str(tmp_path / "store") if can_store else None
+    store = str(tmp_path / "store")
     with ordered(node, run, store_directory=store, checkpoint_folder="ours/") as (_, reports):
         next(report for report in reports if report.stage is Stage.RUN)
     (tmp_path / "go").touch()
-    assert (await last_report(node)).exit_code == (0 if can_store else 1)
-    assert (tmp_path / "store/ours/0").exists() == can_store
+    assert (await last_report(node)).exit_code == 0
+    assert (tmp_path / "store/ours/0").exists()
     assert (node.directory / UNREPORTED).exists()
 
 

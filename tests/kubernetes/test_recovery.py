@@ -263,3 +263,22 @@ async def test_a_result_is_read_from_the_pod_after_the_controller_was_away(clust
     assert "7" in info.reason
     assert is_a_whole_count(await site.lines(job))
     assert await cluster.pods() == []
+
+
+@pytest.mark.timeout(400)
+async def test_a_large_checkpoint_is_stored_once_beside_a_table_that_grows(cluster_site):
+    site = cluster_site
+    script = """cd $JOBSCTL_CHECKPOINT_DIR; head -c 1500000000 /dev/urandom >model.pt
+        for n in $(seq 200); do echo $n,0.5 >>history.csv; sleep 3; done"""
+    job = site.cli_submit(site.write("job.yaml", {"run": script}))
+
+    async def checkpoint():
+        return next((each for each in await job.checkpoints() if each.size >= 1.5e9), None)
+
+    async def amended():
+        return (await checkpoint()).size > first.size
+
+    first = await until(checkpoint, 240)
+    await until(amended, 100)
+    assert (await checkpoint()).number == first.number
+    assert sum(p.stat().st_size for p in site.home.bucket.rglob("*") if p.is_file()) < 1.51e9

@@ -67,6 +67,28 @@ async def test_a_failure_that_is_not_the_checkpoints_is_not_rolled_back(site, th
     assert await starts(site, await saves_three(site, then, save)) == ("FAILED", ["3"])
 
 
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize(
+    ("load", "status", "found"),
+    [
+        ("cat moments", "SUCCEEDED", ["", "weights", ""]),
+        ("false", "FAILED", ["", "weights"]),
+    ],
+    ids=["it lacks a file", "it fails for a reason of its own"],
+)
+async def test_a_job_starts_over_only_if_its_first_checkpoint_was_half_written(
+    site, nodes, load, status, found
+):
+    script = f"""{ENTER}echo from $(ls)
+        if [ -e weights ]; then {load}; exit; fi
+        [ $JOBSCTL_ATTEMPT = 3 ] || {{ echo 1 >weights; sleep 600; }}"""
+    job = await site.submit(script, num_nodes=nodes)
+    await stored(job)
+    await preempt(site, job)
+    assert await starts(site, job) == (status, found)
+    assert (await job.info()).restarts_on_errors == 0
+
+
 async def test_checkpoints_are_listed_and_any_can_be_downloaded_or_retried(site):
     job = await saves_three(site, "true")
     await site.settled(job)

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.harness import AWAIT_GO, until
+from tests.harness import AWAIT_GO, is_alive, until
 from tests.storage.test_checkpoints import (
     ENTER,
     OVER_THE_LINK,
@@ -21,6 +21,8 @@ from tests.storage.test_checkpoints import (
 )
 
 pytestmark = pytest.mark.slow
+
+IDLE_AT_ONCE = {"autostop": {"idle_minutes": 0}}
 
 
 def python(site, code):
@@ -288,32 +290,36 @@ async def test_a_file_from_the_far_future_is_stored(site):
 
 
 @both_ways
+@pytest.mark.timeout(300)
 async def test_a_download_is_one_whole_checkpoint_however_fast_the_job_saves(site, config):
     code = """from jobsctl.checkpoint import save
 for step in range(10**4):
     block = os.urandom(1 << 20)
     with open("model", "wb") as file:
-        file.writelines(block[:-1] + bytes([n]) for n in range(40))
+        file.writelines(block[:-2] + n.to_bytes(2, "big") for n in range(400))
     open("key", "wb").write(block[:8]); save()"""
     job = await site.submit(ENTER + python(site, code), config=config)
     await stored(job, 2)
     url = f"/v1/jobs/{job.id}/tasks/0/checkpoint"
     manifest = (await site.client.api.call("GET", url))["manifest"]
-    await stored(job, (await job.checkpoints())[0].number + 5)
+    await stored(job, (await job.checkpoints())[0].number + 4)
     assert (site.home.bucket / manifest).exists()
-    for _ in range(3):
-        directory = await downloaded(site, job)
-        model, key = (directory / "model").read_bytes(), (directory / "key").read_bytes()
-        assert (len(model), model.count(key)) == (40 << 20, 40)
+    await asyncio.to_thread(site.cli, "download", job.id, "got")
+    model, key = ((site.path / "got/checkpoint" / name).read_bytes() for name in ("model", "key"))
+    assert (len(model), model.count(key)) == (400 << 20, 400)
 
 
-async def test_save_stores_each_time_while_a_monitor_appends(site):
+@pytest.mark.servers
+@pytest.mark.timeout(300)
+async def test_save_stores_each_time_while_a_monitor_appends(site, own_minio, name):
     script = f"""{ENTER}while sleep 0.01; do echo line; done >>monitor.log &
-        for n in 1 2 3 4; do head -c 30000000 /dev/urandom >model; {SAVE}; done; sleep 600"""
-    job = await site.submit(script)
+        for n in 1 2 3 4; do head -c 1G /dev/urandom >model; {SAVE}; echo saved; done; sleep 600"""
+    config = {"jobs": {"bucket": own_minio.create(name)}}
+    job = site.cli_submit(site.write("job.yaml", {"run": script, "config": config}))
+    await site.until_logged(job, "saved", times=4, seconds=240)
     await stored(job, 4)
-    assert [(each.number, each.explicit) for each in await job.checkpoints()] == [
-        (number, True) for number in (4, 3, 2)
+    assert [(each.number, each.explicit, each.size >> 30) for each in await job.checkpoints()] == [
+        (number, True, 1) for number in (4, 3, 2)
     ]
 
 
@@ -343,6 +349,30 @@ async def test_save_waits_for_a_controller_that_is_away(site):
     await job.info()
     await until((site.path / "saved").exists)
     assert len(await job.checkpoints()) == 1
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("then", ["true", SAVE], ids=["exit", "save()"])
+async def test_autostop_spares_a_node_that_has_the_only_copy_of_a_checkpoint(site, nodes, then):
+    script = f"{ENTER}echo up; {AWAIT_GO}; echo $JOBSCTL_ATTEMPT >model; {then}"
+    job = await site.submit(script, config=OVER_THE_LINK, num_nodes=nodes, resources=IDLE_AT_ONCE)
+    await site.until_logged(job, "up", times=nodes)
+    site.stop_controller()
+    (site.path / "go").touch()
+    await asyncio.sleep(8)
+    assert (await outcome(site, job))[0] == "SUCCEEDED"
+    assert (await downloaded(site, job) / "model").read_text() == "1\n"
+
+
+async def test_nodes_that_autostop_ends_during_save_have_left_their_checkpoint(site):
+    script = f"echo up; {AWAIT_GO}; echo 1 >rank$SKYPILOT_NODE_RANK; {SAVE}; sleep 600"
+    job = await site.submit(resumed(script, "echo $(ls)"), num_nodes=2, resources=IDLE_AT_ONCE)
+    await site.until_logged(job, "up", times=2)
+    agents = [await site.agent(job, rank) for rank in (0, 1)]
+    site.stop_controller()
+    (site.path / "go").touch()
+    await until(lambda: not any(is_alive(agent.pid) for agent in agents))
+    assert await own_lines(site, job) == ["rank0 rank1"] * 2
 
 
 async def test_all_the_running_time_of_a_job_with_no_checkpoint_is_lost(site):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobsctl.agent.checkpoint.unfinished import NUMBERED_TIMEOUT, UnfinishedFinder
+from jobsctl.agent.checkpoint.unfinished import CERTAIN_TIMEOUT, UnfinishedFinder
 
 SECOND = 10**9
 TRAINER = "config.json model.safetensors training_args.bin optimizer.pt trainer_state.json"
@@ -80,11 +80,30 @@ def test_a_job_whose_later_checkpoints_have_fewer_files_loses_only_one():
     assert not finder.find(stored, tree("", "", "step-3/a"), now=1)
 
 
-def test_a_checkpoint_that_stays_as_it_is_counts_as_finished_in_the_end():
-    finder, stored = UnfinishedFinder(), tree("step-1/a step-1/b")
-    current = tree("step-1/a step-1/b", "step-2/a")
+@pytest.mark.parametrize(
+    ("before", "after", "seconds"),
+    [
+        (["step-1/a step-1/b"], "step-2/a", 60),
+        (["step-1/a", "", "", "step-1/b"], "step-2/a", 120),
+        (["model.pt optimizer.pt"], "model.pt", 60),
+        (["model.pt", "", "", "optimizer.pt"], "model.pt", 120),
+        ([folder("checkpoint-1", TRAINER)], "checkpoint-2/config.json", CERTAIN_TIMEOUT),
+    ],
+)
+def test_a_smaller_checkpoint_is_held_back_only_as_long_as_earlier_saves_justify(
+    before, after, seconds
+):
+    finder, stored, current = UnfinishedFinder(), tree(*before), tree(*before, after)
     assert finder.find(stored, current, now=0)
-    assert not finder.find(stored, current, now=NUMBERED_TIMEOUT)
+    assert finder.find(stored, current, now=seconds - 1)
+    assert not finder.find(stored, current, now=seconds)
+
+
+def test_each_file_that_comes_gives_a_checkpoint_its_time_again():
+    finder, stored = UnfinishedFinder(), tree("step-1/a step-1/b step-1/c")
+    assert finder.find(stored, tree("", "step-2/a"), now=0)
+    assert finder.find(stored, tree("", "step-2/a step-2/b"), now=50)
+    assert finder.find(stored, tree("", "step-2/a step-2/b"), now=100)
 
 
 def test_a_file_that_is_overwritten_again_waits_for_no_other():

@@ -20,7 +20,7 @@ scratch = pathlib.Path(os.environ["SCRATCH"])
 if os.environ["JOBSCTL_ATTEMPT"] == "1":
     signals = []
     signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
-    (scratch / "ready").touch()
+    (scratch / f"ready{os.environ.get('RANK', 0)}").touch()
     while not signals:
         time.sleep(0.02)
     time.sleep(1)
@@ -52,13 +52,17 @@ async def last_line(site, job):
         "conda run -n train python",
         "conda run -n train --no-capture-output python",
         f"{VENV}/bin/accelerate launch --cpu --num_processes 1",
+        # This flag chooses accelerate's launcher of several processes. The script needs no GPU.
+        f"{VENV}/bin/accelerate launch --multi_gpu --num_processes 2"
+        " --main_process_ip 127.0.0.1 --main_process_port $PORT",
     ],
-    ids=["conda run", "conda run uncaptured", "accelerate launch"],
+    ids=["conda run", "conda run uncaptured", "accelerate launch", "accelerate launch of two"],
 )
 async def test_a_script_that_saves_a_second_after_the_signal_is_saved_behind(site, launcher):
     (site.path / "train.py").write_text(SAVES_LATE)
     job = submit(site, [CONDA / "condabin"], run=f"{launcher} $SCRATCH/train.py")
-    await until((site.path / "ready").exists)
+    processes = 2 if "--num_processes 2" in launcher else 1
+    await until(lambda: len(list(site.path.glob("ready*"))) == processes)
     await job.preempt(notice=NOTICE_SECONDS)
     assert (await job.wait()).status is Status.SUCCEEDED
     assert (site.path / "restored").read_text() == "saved after the signal"

@@ -57,6 +57,7 @@ class Parts:
         self._sent: dict[int, list[str]] = {}
         self._packs_on_offer: list[str] = []
         self._packs_left: set[str] = set()
+        self._judged_serial = 0
 
     @property
     def stored(self) -> Listing:
@@ -68,6 +69,10 @@ class Parts:
         return bool(self._databases)
 
     @property
+    def awaits_verdict(self) -> bool:
+        return self.serial > self._judged_serial
+
+    @property
     def needed_packs(self) -> set[str]:
         with self._changed:
             others = (self._kept, self._packs_on_offer, self._packs_left, *self._sent.values())
@@ -77,6 +82,7 @@ class Parts:
     def restore(self, orders: Orders, fetch: Fetch, say: Callable[[str], None]) -> None:
         """Restore the newest of the orders' checkpoints that is not damaged."""
         root = os.path.realpath(self.root)
+        self._is_behind = bool(orders.rolled_back_from)
         for manifest, about in zip(orders.checkpoints, orders.restorable):
             empty(root)
             try:
@@ -89,7 +95,7 @@ class Parts:
                 self._packer.learn(self._manifest, list_tree(root)[0])
                 self._restored, self.restored = self._packer.contents(), Restorable(*about)
                 self.progress = Progress(self.restored.patterns)
-                self._is_behind = bool(orders.rolled_back_from) or manifest != orders.checkpoints[0]
+                self._is_behind |= manifest != orders.checkpoints[0]
                 return
 
     def note_initial(self, listing: Listing) -> None:
@@ -193,6 +199,8 @@ class Parts:
         return part
 
     def note_verdict(self, verdict: Verdict) -> None:
+        if not verdict.is_passing:
+            self._judged_serial = verdict.serial
         if verdict.needed is not None:
             self._kept = set(verdict.needed)
             self._sent = {serial: p for serial, p in self._sent.items() if serial >= verdict.serial}

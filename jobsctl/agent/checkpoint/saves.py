@@ -22,6 +22,7 @@ class Saves:
         self.since = 0.0
         self.is_uploaded = False  # this node's files, as they were at the calls
         self.awaits_verdict = False
+        self.needs_controller = False  # which has been away for more than a moment
         self._root = root
 
     def take_new(self) -> None:

@@ -113,7 +113,7 @@ class Tracker:
         now = time.monotonic()
         changed = self._unstored(stored)
         ordinary = {path for path in changed if self._files[path].kind is Kind.ORDINARY}
-        quiet = SHORT_SETTLE_SECONDS if is_usual(ordinary) else SETTLE_SECONDS
+        quiet = SETTLE_SECONDS if ordinary and not is_usual(ordinary) else SHORT_SETTLE_SECONDS
         opened = (self._files[path] for path in ordinary if self._files[path].opened_at)
         if now - self.changed_at < quiet or any(f.open_for(now) < HOLD_SECONDS for f in opened):
             self._holding_since = self._holding_since or now

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from typing import Dict, Iterator, NamedTuple, Optional, Tuple
+from typing import Dict, Iterable, Iterator, NamedTuple, Optional, Tuple
 
 from . import names
 from .names import DCP_LAST_FILE, TRAINER_LAST_FILE
@@ -17,10 +17,12 @@ _Step = Tuple[int, ...]
 _Series = Tuple[str, str]  # a directory, and the pattern of names in it
 
 # How long a job may pause before what it has written is taken for all that it means to write.
-NUMBERED_TIMEOUT = 900
-STATE_TIMEOUT = 120
+CERTAIN_TIMEOUT = 900  # where a framework's own last file is missing
+LIKENESS_TIMEOUT = 60  # where it only has less than the checkpoint before
 SHARD_TIMEOUT = 20
+_SLOWDOWN = 4  # a job that was slow to write its last checkpoint gets this many times as long
 
+_FOLLOW_SECONDS = 120  # files that are overwritten this close together belong together
 _SECOND = 10**9
 _LOOSE = ""  # the pattern of a series of files, such as model-20.pt with optimizer-20.pt
 _TRAINER_FOLDER = re.compile(r"checkpoint-\d+")
@@ -44,12 +46,9 @@ class Unfinished(NamedTuple):
     name: str
     reason: str
     paths: frozenset[str]
-    timeout: float = NUMBERED_TIMEOUT
-
-    @property
-    def is_certain(self) -> bool:
-        """Whether a framework's own last file says so, and not only a likeness to earlier ones."""
-        return self.reason.endswith((TRAINER_LAST_FILE, DCP_LAST_FILE, "empty"))
+    timeout: float = CERTAIN_TIMEOUT
+    is_certain: bool = True  # a framework's last file says so, not only a likeness to earlier ones
+    is_overwritten: bool = False  # its files take the place of the last checkpoint's
 
 
 class _Numbered:
@@ -93,10 +92,12 @@ class UnfinishedFinder:
         for each in suspects:
             written = {path: current[path] for path in each.paths & changed}
             since, first = first_seen.get(each.name, (now, written))
+            if written.keys() - first.keys():  # another of its files has come
+                since, first = now, written
             self._first_seen[each.name] = since, first
             # A job that overwrites the same files again is not about to write the others.
             has_moved_on = (
-                each.timeout < NUMBERED_TIMEOUT
+                each.is_overwritten
                 and written.keys() == first.keys() < each.paths
                 and all(written[path] != first[path] for path in first)
             )
@@ -131,7 +132,18 @@ class UnfinishedFinder:
                 if step == min(members):  # the job deleted the old ones first
                     paths.update(*(each.paths for each in before.values()))
                 self._left_out[series] = {s: known[s] for s in steps[-3:] if s not in before}
-                yield Unfinished(member.name, reason, frozenset(paths))
+                found = Unfinished(member.name, reason, frozenset(paths))
+                if member.kinds and earlier and TRAINER_LAST_FILE not in earlier[-1] - member.kinds:
+                    last = before[max(before)].paths if before else ()
+                    found = found._replace(timeout=_timeout(previous, last), is_certain=False)
+                yield found
+
+
+def _timeout(previous: Tree, paths: Iterable[str]) -> float:
+    """How long to wait for a checkpoint that is like the one of these paths."""
+    times = [mtime for mtime in map(previous.get, paths) if mtime]
+    seconds = (max(times, default=0) - min(times, default=0)) / _SECOND
+    return min(max(LIKENESS_TIMEOUT, _SLOWDOWN * seconds), CERTAIN_TIMEOUT)
 
 
 def _what_is_missing(member: _Numbered, earlier: list[Counter[str]]) -> str | None:
@@ -222,13 +234,13 @@ def _half_rewritten(
     for pattern, group in shards.items():
         if behind := _shard_behind(previous, group, changed, out_of_step):
             reason = f"{behind} is not rewritten yet"
-            yield Unfinished(pattern, reason, frozenset(group), SHARD_TIMEOUT)
+            yield Unfinished(pattern, reason, frozenset(group), SHARD_TIMEOUT, False, True)
     for group in states.values():
         if behind := _state_behind(previous, group, changed):
             reason = f"{behind} is not rewritten yet"
-            yield Unfinished(
-                max(group, key=group.__getitem__), reason, frozenset(group), STATE_TIMEOUT
-            )
+            latest = max(group, key=group.__getitem__)
+            timeout = _timeout(previous, (latest, behind))
+            yield Unfinished(latest, reason, frozenset(group), timeout, False, True)
 
 
 def _shard_behind(
@@ -251,7 +263,7 @@ def _state_behind(previous: Tree, group: dict[str, int], changed: set[str]) -> s
     if latest not in changed or not (then := previous.get(latest)):
         return None
     for path, mtime in group.items():
-        followed = 0 <= (previous.get(path) or 0) - then < STATE_TIMEOUT * _SECOND
+        followed = 0 <= (previous.get(path) or 0) - then < _FOLLOW_SECONDS * _SECOND
         # Files that are written side by side end in any order, but close together.
         tolerance = (group[latest] - then) // 5 if path in changed else 0
         if followed and mtime < group[latest] - tolerance:

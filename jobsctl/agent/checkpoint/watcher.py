@@ -64,7 +64,6 @@ class Watcher:
         self._answered = 0  # the last survey
         self._answered_at = 0.0
         self._has_declined = False
-        self._is_away = False  # the controller, for more than a moment
         self._trouble: str | None = None
         self._started_at = self._retry_at = self._remind_at = self._called_at = (
             self._connected_at
@@ -79,7 +78,7 @@ class Watcher:
     @property
     def waits_for_controller(self) -> bool:
         """Whether the job is in a `save()` that cannot end without the controller."""
-        return bool(self._saves.waiting) and self._trouble == _waiting_for(_NO_CONTROLLER)
+        return bool(self._saves.waiting) and self._saves.needs_controller
 
     def is_saving(self) -> bool:
         """Whether a signal now would cut a checkpoint short."""
@@ -115,12 +114,18 @@ class Watcher:
             self._parts.promote_if_behind()
         if not self._alone:
             self._parts.offer(
-                give_up, asked=False, exit=SUCCESS if succeeded else FAILURE, leave=True
+                give_up, asked=asked, exit=SUCCESS if succeeded else FAILURE, leave=True
             )
         elif self._offered_serial != self._parts.serial:
             self._parts.offer(give_up, asked=self._is_explicit or asked, leave=True)
         if succeeded:
             self._check_readable()
+
+    def leave_waiting_save(self) -> None:
+        """Leave in the store what a `save()` has uploaded, as its machine is about to end."""
+        if self._saves.waiting and self._saves.is_uploaded:
+            self.stop()
+            self._parts.offer(lambda: True, asked=True, exit=FAILURE, leave=True)
 
     def _watch(self) -> None:
         while not self._ended:
@@ -158,6 +163,7 @@ class Watcher:
 
     def _upload_for_saves(self) -> None:
         self._is_explicit = True
+        self._saves.needs_controller &= not self._is_connected()
         try:
             self._store(self.selector.everything(), self.selector.everything, is_explicit=True)
             self._parts.promote()
@@ -165,13 +171,14 @@ class Watcher:
             self._offer(asked=True, leave=self._alone)
             self._check_readable()
         except Exception as error:
+            self._saves.needs_controller = isinstance(error, UnansweredError)
             is_recent = time.monotonic() - self._saves.since < _OUTAGE_SECONDS
-            if isinstance(error, UnansweredError) or (isinstance(error, OutageError) and is_recent):
+            if self._saves.needs_controller or (isinstance(error, OutageError) and is_recent):
                 self._complain(_waiting_for(str(error)))
             else:
                 self._end_saves(str(error))
             return
-        self._saves.is_uploaded = True
+        self._saves.is_uploaded, self._saves.needs_controller = True, False
         if self._alone and self._stores_itself:
             self._end_saves(None)
 
@@ -180,8 +187,9 @@ class Watcher:
         if self._is_connected():
             self._connected_at = now
         # A controller that cannot reach the store hangs up, and comes back within seconds.
-        if now - max(self._connected_at, self._saves.since) > _AWAY_SECONDS or self._is_away:
-            self._saves.since, self._is_away = now, not self._is_connected()
+        is_away = now - max(self._connected_at, self._saves.since) > _AWAY_SECONDS
+        if is_away or self._saves.needs_controller:
+            self._saves.since, self._saves.needs_controller = now, not self._is_connected()
             self._complain(_waiting_for(_NO_CONTROLLER))
         elif now - self._saves.since > _COMMIT_SECONDS:
             self._end_saves("the controller could not store it in time")
@@ -269,7 +277,8 @@ class Watcher:
     def _take_verdict(self, verdict: Verdict) -> None:
         self._parts.note_verdict(verdict)
         if verdict.is_passing:
-            self._remind_at = 0 if self._has_declined else self._remind_at
+            if self._has_declined:  # the others wait for this node to call again
+                self._has_uncommitted, self._remind_at, self._called_at = True, 0, 0
             return
         if verdict.refusal:
             self._complain(f"the checkpoint is not stored: {verdict.refusal}")
