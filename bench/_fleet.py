@@ -13,9 +13,18 @@ from contextlib import asynccontextmanager, closing
 from functools import lru_cache
 from pathlib import Path
 
-from jobsctl.agent import protocol
-from jobsctl.agent.protocol import Ending, Heartbeat, Hello, Orders, Output, Report, Stage, Welcome
 from jobsctl.machines import Machine, Offer
+from jobsctl.protocol import messages
+from jobsctl.protocol.messages import (
+    Ending,
+    Heartbeat,
+    Hello,
+    Orders,
+    Output,
+    Report,
+    Stage,
+    Welcome,
+)
 from jobsctl.providers.base import Condition, MachineState, Provider, SocketStream
 
 DIRECTORY = "JOBSCTL_BENCH_FLEET"
@@ -76,9 +85,9 @@ class Nodes:
     async def serve(self):
         asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, self._preempt)
         await asyncio.start_unix_server(self._attend, self._directory / "nodes", backlog=20_000)
-        heartbeat = protocol.encode(Heartbeat())
+        heartbeat = messages.encode(Heartbeat())
         while True:
-            links, turns = list(self._links.values()), 10 * protocol.HEARTBEAT_SECONDS
+            links, turns = list(self._links.values()), 10 * messages.HEARTBEAT_SECONDS
             for turn in range(turns):
                 for link in links[turn::turns]:
                     if not link.is_closing():
@@ -96,14 +105,14 @@ class Nodes:
         with closing(writer):
             try:
                 while True:
-                    header, _ = protocol.decode_lengths(await reader.readexactly(8))
-                    match message := protocol.decode(await reader.readexactly(header)):
+                    header, _ = messages.decode_lengths(await reader.readexactly(8))
+                    match message := messages.decode(await reader.readexactly(header)):
                         case Hello() if message.token in self._dead:
                             return
                         case Hello():
                             self._links[message.token] = writer
                             writer.write(
-                                protocol.encode(Welcome(protocol.VERSION, "first", "node"))
+                                messages.encode(Welcome(messages.VERSION, "first", "node"))
                             )
                         case Orders():
                             await self._work(message, writer)
@@ -111,14 +120,14 @@ class Nodes:
                 pass
 
     async def _work(self, orders, writer):
-        writer.write(protocol.encode(Report(orders.attempt, Stage.RUN)))
+        writer.write(messages.encode(Report(orders.attempt, Stage.RUN)))
         with (self._directory / "orders").open("ab") as tally:
             tally.write(b".")
         if orders.run.startswith("print"):
             for offset in range(0, int(orders.run.split()[1]), len(LOG_CHUNK)):
-                writer.write(protocol.encode(Output(orders.attempt, offset, LOG_CHUNK)))
+                writer.write(messages.encode(Output(orders.attempt, offset, LOG_CHUNK)))
                 await writer.drain()
-            writer.write(protocol.encode(Report(orders.attempt, Stage.RUN, Ending.EXITED, 0)))
+            writer.write(messages.encode(Report(orders.attempt, Stage.RUN, Ending.EXITED, 0)))
 
 
 if __name__ == "__main__":

@@ -13,10 +13,10 @@ from pathlib import Path
 import psutil
 
 from jobsctl import JobSpec, Status
-from jobsctl.agent import protocol
-from jobsctl.controller.vault import Vault
+from jobsctl.controller.secret_box import Vault
 from jobsctl.home import socket_address
-from jobsctl.providers.local.processes import MARKER
+from jobsctl.protocol import messages
+from jobsctl.providers.common.host_processes import MARKER
 from tests.harness import open_site
 
 LINES = 40
@@ -91,7 +91,7 @@ class Havoc:
         with socket.socket(socket.AF_UNIX) as link, socket_address(node / "agent.sock") as address:
             link.settimeout(5)
             link.connect(address)
-            link.sendall(protocol.encode(protocol.Hello(protocol.VERSION, token)))
+            link.sendall(messages.encode(messages.Hello(messages.VERSION, token)))
             self.done["links cut"] += bool(link.recv(1024))
 
 

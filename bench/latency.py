@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from tests.harness import REPOSITORY, open_site
-from tests.kubernetes.cluster import IMAGE, VARIABLE, open_cluster
+from tests.providers.kubernetes.cluster import IMAGE, VARIABLE, open_cluster
 
 FIRST_COMMAND = ["bash", "-c", "echo $EPOCHREALTIME"]
 # Each attempt prints the time of its first command. The second fails when it is told to.

@@ -1,7 +1,7 @@
 """What a real SSH link, or a real port-forward, costs the controller and the far side.
 
 python -m bench links ssh
-tests/kubernetes/kube run .venv/bin/python -m bench links kubernetes
+tests/providers/kubernetes/kube run .venv/bin/python -m bench links kubernetes
 """
 
 import argparse
@@ -16,12 +16,12 @@ from pathlib import Path
 import asyncssh
 import psutil
 
+from jobsctl.providers.common.ssh_connection import open_shell, pinned
 from jobsctl.providers.kubernetes.api import Api
-from jobsctl.providers.kubernetes.tunnel import open_tunnel
-from jobsctl.providers.vm.ssh import open_shell, pinned
+from jobsctl.providers.kubernetes.portforward import open_tunnel
 from tests.harness import until
-from tests.kubernetes.cluster import CONTEXTS, IMAGE, open_cluster
-from tests.vm.hosts import Network
+from tests.providers.kubernetes.cluster import CONTEXTS, IMAGE, open_cluster
+from tests.providers.vm.hosts import Network
 
 PORT = 7000
 AT_ONCE = 8  # sshd drops handshakes beyond ten

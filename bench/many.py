@@ -7,8 +7,8 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+from tests.controller.pools.pooled import apply, pooled, submit, until_workers
 from tests.harness import open_site
-from tests.pools.pooled import apply, pooled, submit, until_workers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

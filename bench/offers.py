@@ -9,12 +9,12 @@ from pathlib import Path
 from random import Random
 
 import tests.conftest  # noqa: F401 - keeps the AWS SDK away from real accounts
-from jobsctl.controller.orphans import SWEEP_SECONDS
-from jobsctl.placer.ranking import rank
+from jobsctl.controller.nodes.gc import SWEEP_SECONDS
+from jobsctl.controller.scheduling.ranking import rank
+from jobsctl.providers.common.catalog_csv import Row, Shape, write_csv
 from jobsctl.providers.registry import Providers
-from jobsctl.providers.vm.table import Row, Shape, write_csv
 from jobsctl.spec import JobSpec
-from tests.aws.rig import AWS
+from tests.providers.aws.rig import AWS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

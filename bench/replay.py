@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from jobsctl.errors import JobsctlError
-from jobsctl.sim import baselines
-from jobsctl.sim.cloud import Terms
-from jobsctl.sim.market import Market, generate_market, load_market
-from jobsctl.sim.replay import Result, World, replay, summarise
+from jobsctl.sim.cloud.instances import Terms
+from jobsctl.sim.cloud.market import Market, generate_market, load_market
+from jobsctl.sim.replay import baselines
+from jobsctl.sim.replay.runner import Result, World, replay, summarise
 
 DEADLINES = (1.1, 1.5)
 OURS = "jobsctl"

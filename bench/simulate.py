@@ -7,7 +7,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
-from jobsctl.sim.trial import Verdict, run_trial
+from jobsctl.sim.faults.scenario import Verdict, run_trial
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from jobsctl.providers.base import Provider
 from jobsctl.providers.registry import provider_class, provider_names
 from jobsctl.recovery.registry import strategy_name, strategy_names
 from jobsctl.spec import Candidate, JobSpec, TaskSpec
-from jobsctl.spec.installation import CAPS
+from jobsctl.spec.config.installation import CAPS
 from jobsctl.storage.mounts import bucket_mounts
 
 # Acted on wherever the job runs.

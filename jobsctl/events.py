@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import dataclass_transform
 
-from jobsctl.agent.protocol import Ending, Report, Stage
 from jobsctl.machines import Cause, Launch, Machine, Offer, Refusal
+from jobsctl.protocol.messages import Ending, Report, Stage
 from jobsctl.status import Status
 
 

@@ -3,12 +3,12 @@
 import pytest
 
 from jobsctl.status import Status
-from tests.aws.rig import client, serving_aws
-from tests.azure.rig import serving_azure
-from tests.gcp.rig import serving_gcp
 from tests.harness import open_site
-from tests.nebius.rig import serving_nebius
-from tests.vm.hosts import Network
+from tests.providers.aws.rig import client, serving_aws
+from tests.providers.azure.rig import serving_azure
+from tests.providers.gcp.rig import serving_gcp
+from tests.providers.nebius.rig import serving_nebius
+from tests.providers.vm.hosts import Network
 
 pytestmark = pytest.mark.hosts
 

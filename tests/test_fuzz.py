@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic_core import to_json
 
-from jobsctl.agent import protocol
-from jobsctl.agent.files import UnpackError, unpack
 from jobsctl.errors import InvalidInputError
-from jobsctl.providers.frames import checked
+from jobsctl.protocol import messages
+from jobsctl.protocol.manifest import UnpackError, unpack
+from jobsctl.providers.message_validation import checked
 from jobsctl.spec import JobSpec, read_job
 from tests.harness import REPOSITORY
 
@@ -57,7 +57,7 @@ def test_a_mangled_job_file_is_refused_or_can_be_stored(tmp_path, text, edits):
 
 @st.composite
 def headers(draw):
-    kind = draw(st.sampled_from(typing.get_args(protocol.Message)))
+    kind = draw(st.sampled_from(typing.get_args(messages.Message)))
     plausible = {"attempt": 1, "stage": "run", "reason": "\udcff", "seconds": 1, "id": 0}
     fields = {
         field.name: draw(st.just(plausible.get(field.name)) | values)
@@ -70,8 +70,8 @@ def headers(draw):
 @seeded
 @given(headers() | st.binary(max_size=30) | values.map(lambda value: json.dumps(value).encode()))
 def test_a_frame_is_refused_or_can_be_stored(header):
-    with suppress(protocol.ProtocolError):
-        message = checked(protocol.decode(header))
+    with suppress(messages.ProtocolError):
+        message = checked(messages.decode(header))
         assert checked(message) == message
         assert to_json(message)
 

@@ -3,8 +3,8 @@
 import pytest
 
 from jobsctl import Status
-from tests.aws.rig import SPOT, aws, ec2_site, paper_aws  # noqa: F401
-from tests.kubernetes.fixtures import cluster, cluster_site  # noqa: F401
+from tests.providers.aws.rig import SPOT, aws, ec2_site, paper_aws  # noqa: F401
+from tests.providers.kubernetes.fixtures import cluster, cluster_site  # noqa: F401
 
 # It never asks for a checkpoint, and writes one only when it is told to stop.
 TRAIN = """

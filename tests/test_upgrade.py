@@ -6,8 +6,8 @@ import time
 import pytest
 
 from jobsctl import Status
+from tests.controller.pools.pooled import pooled, submit
 from tests.harness import AWAIT_GO, REPOSITORY, until
-from tests.pools.pooled import pooled, submit
 from tests.storage.test_checkpoints import ENTER, SAVE, preempt
 from tests.storage.test_training_directories import stored
 

@@ -12,18 +12,21 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Callable, Collection
 
-from . import channels, processes, program, shell, slots
-from .belongings import Belongings, CutShortError
-from .checkpoint.saves import refusing_saves
-from .crashes import Crashes
-from .exchange import Exchange
-from .hooks import run_hooks
-from .leftovers import SETTLE_SECONDS, end_leftovers
-from .limits import Limits
-from .machine import Machine
-from .options import HOSTS, output_file
-from .output import Spool
-from .protocol import (
+from jobsctl.agent.checkpoint.saves import refusing_saves
+from jobsctl.agent.limits import Limits
+from jobsctl.agent.options import HOSTS, output_file
+from jobsctl.agent.pool import slots
+from jobsctl.agent.process import processes, shell, spawn
+from jobsctl.agent.process.crashes import Crashes
+from jobsctl.agent.process.hooks import run_hooks
+from jobsctl.agent.process.leftovers import SETTLE_SECONDS, end_leftovers
+from jobsctl.agent.process.termination import Stopper
+from jobsctl.agent.rpc import Exchange
+from jobsctl.agent.storage.attempt_data import Belongings, CutShortError
+from jobsctl.agent.storage.output import Spool
+from jobsctl.agent.workspace.reuse import Machine
+from jobsctl.protocol import channels
+from jobsctl.protocol.messages import (
     PEERS_DONE,
     Content,
     Ending,
@@ -36,11 +39,10 @@ from .protocol import (
     Verdict,
     encode_header,
 )
-from .stopping import Stopper
 
 if TYPE_CHECKING:
-    from .checkpoint.watcher import Watcher
-    from .hosts import Hosts
+    from jobsctl.agent.checkpoint.watcher import Watcher
+    from jobsctl.agent.workspace.hosts import Hosts
 
 ROLLBACK_SECONDS = 600  # a failure this soon after a restore may be the checkpoint's fault
 # A machine that shuts down signals every process, and the job may die before we have heard.
@@ -351,7 +353,7 @@ class Attempt:
         with self._changed, channels.listen(channels.SLOT_SERVER_CHANNEL) as listener:
             self._enter(Stage.RUN)
             self._in_script = True
-            pid = self.script_pid = program.spawn(
+            pid = self.script_pid = spawn.spawn(
                 "slot_server",
                 self._options.address,
                 str(self.idle_seconds),
@@ -362,7 +364,7 @@ class Attempt:
         return processes.wait_for(pid)
 
     def _publish_hosts(self, hosts: list[tuple[str, str]]) -> None:
-        from .hosts import Hosts
+        from jobsctl.agent.workspace.hosts import Hosts
 
         self._hosts = self._hosts or Hosts(self._options.private_home, self.spool.say)
         self._hosts.publish(hosts)

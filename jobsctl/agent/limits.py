@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from .protocol import Orders
+from jobsctl.protocol.messages import Orders
 
 
 class Limits:

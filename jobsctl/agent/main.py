@@ -12,13 +12,14 @@ import threading
 from contextlib import suppress
 from typing import NoReturn
 
-from . import channels, keeper
-from .namespace import make_private
-from .node import Node
-from .options import LOCK, PID, SOCKET, SWEPT, Options
-from .protocol import Notice
-from .session import Session
-from .workspace import Workspace
+from jobsctl.agent.node import Node
+from jobsctl.agent.options import LOCK, PID, SOCKET, SWEPT, Options
+from jobsctl.agent.process import supervisor
+from jobsctl.agent.session import Session
+from jobsctl.agent.workspace.namespace import make_private
+from jobsctl.agent.workspace.paths import Workspace
+from jobsctl.protocol import channels
+from jobsctl.protocol.messages import Notice
 
 
 def main() -> None:
@@ -37,7 +38,7 @@ def main() -> None:
 def live(listener: socket.socket, options: Options, workspace: Workspace) -> NoReturn:
     with suppress(PermissionError):  # as in a container, it may lead a session already
         os.setsid()
-    keeper.fork_agent()
+    supervisor.fork_agent()
     with open(PID, "w") as file:
         file.write(f"{os.getpid()}\n")
     _serve(listener, Node(options, workspace))
@@ -68,7 +69,7 @@ def _serve(listener: socket.socket, node: Node) -> NoReturn:
     def leave(exit_code: int) -> NoReturn:
         # With the lock held, the deaths that follow are never taken for the job's own exit.
         with node.changed:
-            keeper.leave(exit_code)
+            supervisor.leave(exit_code)
 
     notice = Notice("the machine is shutting down", node.options.notice_seconds)
     signal.signal(signal.SIGTERM, lambda *_: node.take_word(notice))

@@ -10,13 +10,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Callable, Iterator
 
-from . import slots
-from .attempt import Attempt
-from .machine import Machine
-from .notices import Watcher
-from .options import UNREPORTED, Options
-from .protocol import Goal, Hint, Notice, Orders, Stage
-from .workspace import Workspace
+from jobsctl.agent.attempt import Attempt
+from jobsctl.agent.options import UNREPORTED, Options
+from jobsctl.agent.pool import slots
+from jobsctl.agent.preemption import Watcher
+from jobsctl.agent.workspace.paths import Workspace
+from jobsctl.agent.workspace.reuse import Machine
+from jobsctl.protocol.messages import Goal, Hint, Notice, Orders, Stage
 
 _SELF_CHECK_SECONDS = 5
 _WORKSPACE_SECONDS = 2

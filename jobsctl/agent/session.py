@@ -7,11 +7,11 @@ import socket
 import threading
 from contextlib import ExitStack, suppress
 
-from . import channels, protocol
-from .attempt import Attempt
-from .node import Node
-from .options import fingerprint
-from .protocol import (
+from jobsctl.agent.attempt import Attempt
+from jobsctl.agent.node import Node
+from jobsctl.agent.options import fingerprint
+from jobsctl.protocol import channels, messages
+from jobsctl.protocol.messages import (
     Content,
     Ending,
     Heartbeat,
@@ -53,8 +53,8 @@ class Session:
             if hello.channel:
                 return self._pass_on(hello.channel, hello.opening or {})
             node = self._node
-            address, ours = node.options.address, protocol.CAPABILITIES
-            self._send(Welcome(protocol.VERSION, node.incarnation, address, True, ours))
+            address, ours = node.options.address, messages.CAPABILITIES
+            self._send(Welcome(messages.VERSION, node.incarnation, address, True, ours))
             self._node.attach(self._connection, hello.capabilities)
             pusher = threading.Thread(target=self._push, daemon=True)
             pusher.start()
@@ -101,7 +101,7 @@ class Session:
         with suppress(OSError):
             while node.controller is self._connection:
                 with node.changed:
-                    news = node.changed.wait_for(self._take_news, protocol.HEARTBEAT_SECONDS)
+                    news = node.changed.wait_for(self._take_news, messages.HEARTBEAT_SECONDS)
                 self._send(news or Heartbeat())
         node.detach(self._connection)
 
@@ -143,11 +143,11 @@ class Session:
         return not (self._report and self._report.ending)
 
     def _receive(self) -> Message:
-        header, payload = protocol.decode_lengths(self._read(protocol.LENGTHS.size))
-        return protocol.decode(self._read(header), self._read(payload))
+        header, payload = messages.decode_lengths(self._read(messages.LENGTHS.size))
+        return messages.decode(self._read(header), self._read(payload))
 
     def _read(self, size: int) -> bytes:
         return channels.read_exactly(self._incoming, size)
 
     def _send(self, message: Message) -> None:
-        self._connection.sendall(protocol.encode(message))
+        self._connection.sendall(messages.encode(message))

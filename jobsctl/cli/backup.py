@@ -33,8 +33,8 @@ async def backup(client: "Client", file: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def restore(file: Path) -> None:
     """Fill a new home from a backup. The old controller must be gone."""
+    from jobsctl.deploy.backup import restore_backup
     from jobsctl.home import Home
-    from jobsctl.server.backup import restore_backup
 
     with interruptible(), holding(home := Home()):
         restore_backup(home, file)

@@ -53,7 +53,7 @@ def run_async(work: Callable[..., Coroutine[Any, Any, T]], *arguments: Any, **op
     """Ctrl-C cancels it, and the client's warnings are printed as notes."""
     import asyncio
 
-    from jobsctl.cli.notes import print_warnings_as_notes
+    from jobsctl.cli.log_handler import print_warnings_as_notes
 
     print_warnings_as_notes()
     with asyncio.Runner() as runner, interruptible():

@@ -11,8 +11,8 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
-from jobsctl.agent.channels import CHUNK
 from jobsctl.client.shell import Shell, Terminal
+from jobsctl.protocol.channels import CHUNK
 
 
 def terminal() -> Terminal | None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from jobsctl.client.client import Client
     from jobsctl.client.login import Login
     from jobsctl.home import Home
-    from jobsctl.server.listening import Listener
+    from jobsctl.server.tls import Listener
 
 IDLE_EXIT_CODE = 10
 
@@ -41,7 +41,7 @@ listen_options = together(
 
 def listener_of(home: "Home", flags: dict[str, Any]) -> "Listener | None":
     if flags["listen"]:
-        from jobsctl.server.listening import Listener
+        from jobsctl.server.tls import Listener
 
         return Listener.of_flags(home, **flags)
     if any(flags.values()):

@@ -14,9 +14,9 @@ from jobsctl.errors import InvalidInputError, JobsctlError
 
 if TYPE_CHECKING:
     from jobsctl.client.login import Login
+    from jobsctl.deploy.machine import Hosting
     from jobsctl.home import Home
     from jobsctl.machines import Machine
-    from jobsctl.server.hosting.machine import Hosting
     from jobsctl.spec import Config
 
 PORT = 8443
@@ -53,11 +53,11 @@ async def _up(infra: str | None, identity: str | None, config_file: Path | None,
 
     from jobsctl.client.api import open_api_at
     from jobsctl.client.login import Login, named_endpoint, store_login, stored_login
+    from jobsctl.deploy.machine import open_hosting
+    from jobsctl.deploy.machine_spec import controller_parcel
     from jobsctl.home import Home
-    from jobsctl.server.hosting.machine import open_hosting
-    from jobsctl.server.hosting.plan import controller_parcel
     from jobsctl.spec import read_config
-    from jobsctl.spec.installation import remarks_on_home
+    from jobsctl.spec.config.installation import remarks_on_home
 
     home = Home()
     if named := named_endpoint(home)[0]:
@@ -99,7 +99,7 @@ async def _up(infra: str | None, identity: str | None, config_file: Path | None,
 async def _launch(
     hosting: "Hosting", config: "Config", infra: str | None, identity: str | None, yes: bool
 ) -> "Machine":
-    from jobsctl.server.hosting.plan import controller_task
+    from jobsctl.deploy.machine_spec import controller_task
 
     task = controller_task(config, infra, identity, PORT)
     ranking = await hosting.offers(task)
@@ -114,9 +114,9 @@ async def _launch(
 
 async def _down(force: bool, yes: bool) -> None:
     from jobsctl.client.login import stored_login
+    from jobsctl.deploy.machine import open_hosting
     from jobsctl.home import Home
     from jobsctl.providers.vm.instances import Phase
-    from jobsctl.server.hosting.machine import open_hosting
     from jobsctl.spec import read_config
 
     home = Home()

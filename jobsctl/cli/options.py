@@ -16,7 +16,7 @@ class _Duration(click.ParamType[float]):
     def convert(
         self, value: str, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        from jobsctl.spec.units import parse_seconds
+        from jobsctl.spec.base.units import parse_seconds
 
         try:
             return parse_seconds(value)

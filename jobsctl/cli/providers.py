@@ -26,7 +26,7 @@ async def check(client: "Client", clouds: tuple[str, ...], yes: bool, output: st
     The first time, it offers to import ~/.sky/config.yaml.
     """
     from jobsctl.spec import read_config
-    from jobsctl.spec.installation import remarks_on_home
+    from jobsctl.spec.config.installation import remarks_on_home
 
     _offer_import(client.api.home, yes)
     for remark in remarks_on_home(read_config(client.api.home.config)):

@@ -165,7 +165,7 @@ def _describe(draft: "Draft") -> None:
         name = click.style(display.plain(subject or task.name or "Job"), bold=True)
         display.say(f"{name}: {' · '.join(parts)}")
     if draft.batch.worker_of:
-        from jobsctl.spec.pooling import size_range
+        from jobsctl.spec.job.pool_rules import size_range
 
         most = size_range(draft.spec.tasks[0].pool, draft.batch.workers)[1]
         display.say(

@@ -16,7 +16,7 @@ from jobsctl.errors import InvalidInputError
 def validate(files: tuple[str, ...], output: str | None) -> None:
     """Check the form of job files, and of the config. Exits 0 or 2."""
     from jobsctl.capability import remarks
-    from jobsctl.cli.notes import print_warnings_as_notes
+    from jobsctl.cli.log_handler import print_warnings_as_notes
     from jobsctl.home import Home
     from jobsctl.spec import Layers, read_job
 

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from urllib.parse import urlencode
 
-from jobsctl.agent.cleanup import remove_tree
-from jobsctl.agent.files import MAX_PIECE, UnpackError, unpack
+from jobsctl.agent.workspace.cleanup import remove_tree
 from jobsctl.client.api import Api
 from jobsctl.errors import InvalidInputError, JobsctlError
+from jobsctl.protocol.manifest import MAX_PIECE, UnpackError, unpack
 from jobsctl.views import JobInfo, LogChunk
 
 _TRIES = 3

@@ -19,8 +19,8 @@ from jobsctl.client.pool import Pool
 from jobsctl.client.staging import select_task_files, upload
 from jobsctl.errors import InvalidInputError
 from jobsctl.spec import GitWorkdir, JobSpec, Overrides, TaskSpec, load_job
-from jobsctl.spec.pooling import as_run
-from jobsctl.storage.selection import Selection
+from jobsctl.spec.job.pool_rules import as_run
+from jobsctl.storage.staging.selection import Selection
 from jobsctl.views import Preview
 
 Progress = Callable[[int, int], None]

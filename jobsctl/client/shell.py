@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import aiohttp
 
-from jobsctl.agent.channels import CHUNK, Kind
 from jobsctl.client.api import Api
 from jobsctl.errors import JobsctlError
+from jobsctl.protocol.channels import CHUNK, Kind
 
 Write = Callable[[bytes], object]
 

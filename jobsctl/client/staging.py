@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from jobsctl.agent.files import CHUNK_SIZE, Chunk, Manifest
+from jobsctl.protocol.manifest import CHUNK_SIZE, Chunk, Manifest
 from jobsctl.spec import GitWorkdir, TaskSpec
-from jobsctl.spec.mounts import is_url
+from jobsctl.spec.job.mounts import is_url
 from jobsctl.storage.mounts import bucket_mounts
-from jobsctl.storage.packs import MAX_CONTENTS, build_pack, pack_name
-from jobsctl.storage.selection import Selection, select_files
-from jobsctl.storage.snapshots import Snapshots
+from jobsctl.storage.staging.packs import MAX_CONTENTS, build_pack, pack_name
+from jobsctl.storage.staging.selection import Selection, select_files
+from jobsctl.storage.staging.snapshots import Snapshots
 
 if TYPE_CHECKING:
     from jobsctl.client.api import Api

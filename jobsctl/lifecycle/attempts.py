@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from jobsctl.agent.protocol import Ending, Goal, Report, Stage, describe_rollback
 from jobsctl.events import describe_ending
-from jobsctl.lifecycle import accounting, crew, moves
-from jobsctl.lifecycle.crew import SAVE_GRACE, STOP_GRACE
+from jobsctl.lifecycle import accounting, attempt_ops, migration
+from jobsctl.lifecycle.attempt_ops import SAVE_GRACE, STOP_GRACE
 from jobsctl.lifecycle.model import Attempt, Fate, Outcome, Rollback, Task
 from jobsctl.lifecycle.step import Step
 from jobsctl.machines import Cause, Setback
+from jobsctl.protocol.messages import Ending, Goal, Report, Stage, describe_rollback
 from jobsctl.status import Status
 
 QUICK_FAILURE = 60.0
@@ -23,17 +23,17 @@ def settle(step: Step, task: Task) -> None:
         reason = f"attempt {task.succeeded_in} had finished before it could be stopped"
         conclude(step, task, Outcome(Status.SUCCEEDED, reason))
     if task.attempt:
-        moves.settle(step, task)
+        migration.settle(step, task)
     if not task.is_between_attempts:
         return
-    crew.dismiss(node for node in task.crew if node.is_spent)
+    attempt_ops.dismiss(node for node in task.crew if node.is_spent)
     limit = accounting.nearest_limit(step.job, task, step.now)
     if not step.job.spec_of(task).run:
         task.outcome = Outcome(Status.SUCCEEDED)
     elif limit and limit[1] <= 0:
         conclude(step, task, over_limit(limit[0]))
     elif task.not_before is not None:
-        task.attempt = crew.start_if_ready(step, task, task.crew)
+        task.attempt = attempt_ops.start_if_ready(step, task, task.crew)
 
 
 def note_exit(task: Task, report: Report) -> None:
@@ -56,7 +56,7 @@ def run_if_safe(task: Task) -> None:
 
 def release_nodes(task: Task) -> None:
     if task.outcome and task.keep_until is None:
-        crew.dismiss(task.crew)
+        attempt_ops.dismiss(task.crew)
     for node in task.nodes_with(Fate.LEAVING):
         if not node.work:
             node.fate, node.trouble = Fate.REMOVING, None
@@ -66,16 +66,18 @@ def conclude(step: Step, task: Task, outcome: Outcome, cause: Cause = Cause.CANC
     if task.outcome:
         return
     task.outcome, task.wait = outcome, None
-    moves.call_off(step, task, "the task has ended")
-    crew.stop_all(step, task)
+    migration.call_off(step, task, "the task has ended")
+    attempt_ops.stop_all(step, task)
     if task.attempt:
-        crew.end(step, task, task.attempt, cause, outcome.reason or "`run` exited with code 0")
+        attempt_ops.end(
+            step, task, task.attempt, cause, outcome.reason or "`run` exited with code 0"
+        )
 
 
 def interrupt(
     step: Step, task: Task, attempt: Attempt, reason: str, goal: Goal, grace: float
 ) -> None:
-    crew.halt(step, task, attempt, goal, grace)
+    attempt_ops.halt(step, task, attempt, goal, grace)
     task.recoveries += 1
     _retry(step, task, attempt, Cause.LOST, reason)
     if goal is Goal.INTERRUPT and (lead := step.job.spec_of(task).job.preemption_lead):
@@ -93,10 +95,10 @@ def _judge(step: Step, task: Task, attempt: Attempt) -> None:
     failures = {rank: r for rank, r in attempt.results.items() if not _is_success(r)}
     limit = next((r for r in failures.values() if r.ending is Ending.OVER_LIMIT), None)
     if limit or attempt.stalled:
-        crew.halt(step, task, attempt, Goal.SAVE, SAVE_GRACE)
+        attempt_ops.halt(step, task, attempt, Goal.SAVE, SAVE_GRACE)
     elif failures:
         # Ranks crash when a peer vanishes. Each peer's answer to this shows that it has not.
-        crew.halt(step, task, attempt, Goal.STOP, STOP_GRACE)
+        attempt_ops.halt(step, task, attempt, Goal.STOP, STOP_GRACE)
     if len(attempt.results) < len(attempt.addresses):
         return
     if not failures:
@@ -173,7 +175,7 @@ def _roll_back(step: Step, task: Task, attempt: Attempt, failure: Report, reason
 
 
 def _retry(step: Step, task: Task, attempt: Attempt, cause: Cause, reason: str) -> None:
-    crew.end(step, task, attempt, cause, reason)
+    attempt_ops.end(step, task, attempt, cause, reason)
     failures = losses = 0
     if step.now - attempt.started_at < QUICK_FAILURE:
         if cause is Cause.FAILED:
@@ -182,6 +184,6 @@ def _retry(step: Step, task: Task, attempt: Attempt, cause: Cause, reason: str) 
             losses = 1 + (task.setback.quick_losses if task.setback else 0)
     task.setback = Setback(cause, attempt.offer, step.now, failures, losses)
     task.not_before = None
-    if moves.is_under_way(task):
-        moves.hand_over(task)
+    if migration.is_under_way(task):
+        migration.hand_over(task)
         task.not_before = step.now

@@ -8,11 +8,11 @@ off and run again at any point.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jobsctl.agent.protocol import Goal
 from jobsctl.events import TimerEvent
-from jobsctl.lifecycle import groups, moves, timers
+from jobsctl.lifecycle import groups, migration, timers
 from jobsctl.lifecycle.model import Fate, Job, Node, Task
 from jobsctl.machines import Launch, Machine, Offer, Refusal, RefusalKind, Setback
+from jobsctl.protocol.messages import Goal
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +103,7 @@ def _for_machines_wanted(job: Job, task: Task) -> Iterator[Effect]:
     elif count := job.missing_nodes(task):
         beside = next((node.offer for node in task.crew), None)
         yield Place(task.index, number, count, task.not_before, beside, ruled_out)
-    elif moves.may_begin(task):
+    elif migration.may_begin(task):
         yield Place(task.index, number, job.spec_of(task).num_nodes, 0, None, ruled_out, True)
 
 

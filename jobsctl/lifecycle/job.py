@@ -12,7 +12,7 @@ from jobsctl.events import (
     TimerEvent,
     TurnCame,
 )
-from jobsctl.lifecycle import accounting, attempts, groups, nodes, search, timers
+from jobsctl.lifecycle import accounting, attempts, groups, nodes, provisioning, timers
 from jobsctl.lifecycle.model import Identity, Job, Outcome, Request, Task
 from jobsctl.lifecycle.step import Step
 from jobsctl.status import Status
@@ -63,7 +63,7 @@ def _apply(step: Step, event: Event) -> None:
         case NodeEvent():
             nodes.apply(step, job.tasks[event.task], event)
         case TaskEvent():
-            search.apply(step, job.tasks[event.task], event)
+            provisioning.apply(step, job.tasks[event.task], event)
 
 
 def _settle(step: Step) -> None:

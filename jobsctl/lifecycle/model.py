@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
-from jobsctl.agent.protocol import Goal, Report, Stage
 from jobsctl.machines import Launch, Machine, Offer, OfferPool, Refusal, Setback
+from jobsctl.protocol.messages import Goal, Report, Stage
 from jobsctl.spec import JobSpec, TaskSpec
 from jobsctl.status import Status
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from jobsctl.agent.protocol import Ending, Goal, Report, Stage
 from jobsctl.events import (
     AttemptRunning,
     NodeAtRisk,
@@ -16,10 +15,11 @@ from jobsctl.events import (
     NodeReported,
     describe_ending,
 )
-from jobsctl.lifecycle import accounting, attempts, crew, moves
+from jobsctl.lifecycle import accounting, attempt_ops, attempts, migration
 from jobsctl.lifecycle.model import Fate, Node, Task
-from jobsctl.lifecycle.search import note_refusals
+from jobsctl.lifecycle.provisioning import note_refusals
 from jobsctl.lifecycle.step import Step
+from jobsctl.protocol.messages import Ending, Goal, Report, Stage
 
 _KILLED = 137
 
@@ -76,10 +76,12 @@ def _take_report(step: Step, task: Task, node: Node, report: Report) -> None:
         )
         return
     if report.ending is Ending.INTERRUPTED and node.work.goal is not Goal.INTERRUPT:
-        _lose(step, task, node, "the machine was taken back", Goal.INTERRUPT, crew.SAVE_GRACE)
+        _lose(
+            step, task, node, "the machine was taken back", Goal.INTERRUPT, attempt_ops.SAVE_GRACE
+        )
     elif node.fate is Fate.STANDBY:
         task.may_move = False  # it would only fail in the same way again
-        moves.call_off(step, task, describe_ending(report))
+        migration.call_off(step, task, describe_ending(report))
     elif task.attempt and task.attempt.number == report.attempt:
         task.attempt.results[node.rank] = report
     attempts.note_exit(task, report)
@@ -91,7 +93,7 @@ def _take_loss(step: Step, task: Task, node: Node, event: NodeLost) -> None:
     if event.refusal:
         note_refusals(task, event.refusal)
     if event.refusal and node.fate is Fate.KEPT and not task.attempt:
-        crew.dismiss(task.crew)
+        attempt_ops.dismiss(task.crew)
     elif event.jobs_fault and node.work and node.fate is Fate.KEPT:
         work = node.work
         report = Report(work.attempt, work.stage, Ending.EXITED, _KILLED, event.reason)
@@ -110,10 +112,10 @@ def _lose(
     node: Node,
     reason: str,
     goal: Goal = Goal.STOP,
-    grace: float = crew.STOP_GRACE,
+    grace: float = attempt_ops.STOP_GRACE,
 ) -> None:
     if node.fate is Fate.STANDBY:
-        moves.call_off(step, task, reason)
+        migration.call_off(step, task, reason)
     elif node.fate is Fate.KEPT:
         node.fate = Fate.LEAVING
         result = task.attempt.results.get(node.rank) if task.attempt else None

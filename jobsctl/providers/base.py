@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar, Protocol
 
-from jobsctl.agent import protocol
-from jobsctl.agent.protocol import Message, Output, Report
 from jobsctl.clock import Clock
 from jobsctl.home import Home
 from jobsctl.machines import Launch, Machine, Offer, RefusalKind, machine_names
-from jobsctl.providers.frames import checked
+from jobsctl.protocol import messages
+from jobsctl.protocol.messages import Message, Output, Report
+from jobsctl.providers.message_validation import checked
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
 
@@ -83,8 +83,8 @@ class Stream(Protocol):
 
 
 async def receive_message(stream: Stream) -> Message:
-    header, payload = protocol.decode_lengths(await stream.receive(protocol.LENGTHS.size))
-    return checked(protocol.decode(await stream.receive(header), await stream.receive(payload)))
+    header, payload = messages.decode_lengths(await stream.receive(messages.LENGTHS.size))
+    return checked(messages.decode(await stream.receive(header), await stream.receive(payload)))
 
 
 @dataclass
@@ -114,7 +114,7 @@ class Provider(ABC):
     # How often a booting machine is dialled.
     dial_seconds: ClassVar[float] = 1
     # A link that is silent for this long is broken.
-    silence_seconds: ClassVar[float] = 3 * protocol.HEARTBEAT_SECONDS
+    silence_seconds: ClassVar[float] = 3 * messages.HEARTBEAT_SECONDS
 
     def __init__(self, context: Context) -> None:
         self.context = context

@@ -15,11 +15,11 @@ from typing import Any, ClassVar, Self
 import pytest
 import pytest_asyncio
 
-from jobsctl.agent import protocol
-from jobsctl.agent.protocol import Hello, Message, Welcome
 from jobsctl.clock import Clock
 from jobsctl.home import Home
 from jobsctl.machines import Launch, Machine
+from jobsctl.protocol import messages
+from jobsctl.protocol.messages import Hello, Message, Welcome
 from jobsctl.providers.base import Condition, Context, LaunchRequest, Provider, receive_message
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.job_contract import JobContract
@@ -191,9 +191,9 @@ class ProviderContract(MachineContract, JobContract):
 
 
 async def _greet(provider: Provider, machine: Machine, token: str | None = None) -> Message:
-    hello = Hello(protocol.VERSION, token or provider.context.agent_token(machine.launch_key))
+    hello = Hello(messages.VERSION, token or provider.context.agent_token(machine.launch_key))
     async with asyncio.timeout(60), provider.connect(machine) as stream:
-        await stream.send(protocol.encode(hello))
+        await stream.send(messages.encode(hello))
         return await receive_message(stream)
 
 

@@ -8,22 +8,22 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
-from jobsctl.controller.controller import Controller
+from jobsctl.controller.background.notifications import Notifier
+from jobsctl.controller.background.retention import Retention
+from jobsctl.controller.background.spend import Meter
+from jobsctl.controller.service import Controller
+from jobsctl.controller.views.stats import Overview
 from jobsctl.errors import JobsctlError
-from jobsctl.server import dashboard, installation, jobs, pools, shells, staging, tokens
-from jobsctl.server.authorization import Authorization
-from jobsctl.server.callers import Callers
-from jobsctl.server.controller_log import log_status
-from jobsctl.server.gate import Gate
-from jobsctl.server.idleness import Idleness
-from jobsctl.server.meter import Meter
-from jobsctl.server.metrics import Metrics
-from jobsctl.server.notifications import Notifier
-from jobsctl.server.overview import Overview
-from jobsctl.server.retention import Retention
-from jobsctl.server.sites import Sites
-from jobsctl.server.versions import VersionCheck
-from jobsctl.spec.problems import SpecError, problems_of
+from jobsctl.server.auth.authentication import Callers
+from jobsctl.server.auth.authorization import Authorization
+from jobsctl.server.auth.submission_checks import Gate
+from jobsctl.server.http.version_check import VersionCheck
+from jobsctl.server.idle_shutdown import Idleness
+from jobsctl.server.listeners import Sites
+from jobsctl.server.log_setup import log_status
+from jobsctl.server.routes import dashboard, exec, jobs, pools, staging, system, tokens
+from jobsctl.server.routes.metrics import Metrics
+from jobsctl.spec.base.errors import SpecError, problems_of
 from jobsctl.state.tokens import Tokens
 
 log = logging.getLogger(__name__)
@@ -68,10 +68,10 @@ def make_app(controller: Controller, sites: Sites, idleness: Idleness) -> web.Ap
     app.cleanup_ctx.append(chores)
     app.on_response_prepare.append(_add_headers)
     app.add_routes(jobs.routes(controller, gate, retention))
-    app.add_routes(installation.routes(controller, sites, metrics))
+    app.add_routes(system.routes(controller, sites, metrics))
     app.add_routes(staging.routes(services.files))
     app.add_routes(pools.routes(controller, gate))
-    app.add_routes(shells.routes(controller))
+    app.add_routes(exec.routes(controller))
     app.add_routes(tokens.routes(callers))
     app.add_routes(dashboard.routes(callers.tokens, overview, meter, sites.open_loopback))
     return app

@@ -8,13 +8,13 @@ import resource
 import signal
 from contextlib import aclosing, suppress
 
-from jobsctl.controller.assembly import open_controller
+from jobsctl.controller.app import open_controller
 from jobsctl.home import Home
 from jobsctl.server.app import make_app
-from jobsctl.server.controller_log import start_logging
-from jobsctl.server.idleness import Idleness
-from jobsctl.server.listening import Listener
-from jobsctl.server.sites import Sites
+from jobsctl.server.idle_shutdown import Idleness
+from jobsctl.server.listeners import Sites
+from jobsctl.server.log_setup import start_logging
+from jobsctl.server.tls import Listener
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from jobsctl.clock import Clock
-from jobsctl.controller.assembly import open_controller
-from jobsctl.controller.controller import Controller
-from jobsctl.controller.orphans import SWEEP_SECONDS
+from jobsctl.controller.app import open_controller
+from jobsctl.controller.nodes.gc import SWEEP_SECONDS
+from jobsctl.controller.service import Controller
 from jobsctl.home import Home
-from jobsctl.sim.cloud import CLOUD
-from jobsctl.sim.provider import Network, QuietProvider, SimulatedProvider
-from jobsctl.sim.store import MemoryBuckets
+from jobsctl.sim.cloud.instances import CLOUD
+from jobsctl.sim.cloud.provider import Network, QuietProvider, SimulatedProvider
+from jobsctl.sim.cloud.store import MemoryBuckets
 
 
 @asynccontextmanager

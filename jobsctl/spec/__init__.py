@@ -1,21 +1,21 @@
 """Job files and config: YAML to models, with errors that give the file and line."""
 
-from jobsctl.spec.accelerators import Accelerator
-from jobsctl.spec.config import Config, Hook
-from jobsctl.spec.config_files import Layers, load_config, read_config
-from jobsctl.spec.job import JobSpec
-from jobsctl.spec.job_files import read_job
-from jobsctl.spec.limits import JobLimits
-from jobsctl.spec.loading import load_job
-from jobsctl.spec.machine import Autostop, JobRecovery
-from jobsctl.spec.mounts import GitWorkdir, Storage, Volume
-from jobsctl.spec.overrides import Overrides
-from jobsctl.spec.problems import Problem, SpecError
-from jobsctl.spec.resources import Candidate, Resources
+from jobsctl.spec.base.errors import Problem, SpecError
+from jobsctl.spec.base.units import Amount
+from jobsctl.spec.config.files import Layers, load_config, read_config
+from jobsctl.spec.config.model import Config, Hook
+from jobsctl.spec.config.sky_import import import_sky_config
+from jobsctl.spec.job.accelerators import Accelerator
+from jobsctl.spec.job.job import JobSpec
+from jobsctl.spec.job.limits import JobLimits
+from jobsctl.spec.job.machine import Autostop, JobRecovery
+from jobsctl.spec.job.mounts import GitWorkdir, Storage, Volume
+from jobsctl.spec.job.resources import Candidate, Resources
+from jobsctl.spec.job.task import TaskSpec
+from jobsctl.spec.load.job import load_job
+from jobsctl.spec.load.job_files import read_job
+from jobsctl.spec.load.overrides import Overrides
 from jobsctl.spec.schema import json_schema
-from jobsctl.spec.sky_import import import_sky_config
-from jobsctl.spec.task import TaskSpec
-from jobsctl.spec.units import Amount
 
 __all__ = [
     "Accelerator",

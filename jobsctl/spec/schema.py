@@ -6,8 +6,8 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from jobsctl.spec.job import JobHeader
-from jobsctl.spec.task import TaskSpec
+from jobsctl.spec.job.job import JobHeader
+from jobsctl.spec.job.task import TaskSpec
 
 
 class _FileSchema(GenerateJsonSchema):

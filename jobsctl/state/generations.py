@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from jobsctl.agent.protocol import GENERATIONS_KEPT
+from jobsctl.protocol.messages import GENERATIONS_KEPT
 
 
 class Generation(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from jobsctl.agent.protocol import HEARTBEAT
+from jobsctl.protocol.messages import HEARTBEAT
 
 OWNER_MARK = ".jobsctl-owner"  # at the top of a bucket that we created
 

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 
 from jobsctl.errors import InvalidInputError
 from jobsctl.spec import TaskSpec
-from jobsctl.spec.mounts import Storage, is_url, place_on_node
-from jobsctl.storage.addresses import Address, azure_url
+from jobsctl.spec.job.mounts import Storage, is_url, place_on_node
+from jobsctl.storage.urls import Address, azure_url
 
 _SERVICES = {"gcs": "gs", "ibm": "cos"}  # of those values of `store` that differ from their own
 _CREATED_IN = {"s3", "gs", "r2", "oci", "nebius"}

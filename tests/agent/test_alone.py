@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from jobsctl.agent import protocol
 from jobsctl.agent.options import PID, REPORT, SOCKET, UNREPORTED, Options, fingerprint
-from jobsctl.agent.protocol import Goal, Hello, Orders, Receipt, Report, Stage
 from jobsctl.home import socket_address
+from jobsctl.protocol import messages
+from jobsctl.protocol.messages import Goal, Hello, Orders, Receipt, Report, Stage
 from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.local.node import LocalNode
 from tests.harness import until
@@ -38,25 +38,25 @@ def ordered(node, run, **fields):
 
     def reports():
         while True:
-            header, payload = protocol.decode_lengths(link.read(protocol.LENGTHS.size))
-            message = protocol.decode(link.read(header), link.read(payload))
+            header, payload = messages.decode_lengths(link.read(messages.LENGTHS.size))
+            message = messages.decode(link.read(header), link.read(payload))
             if isinstance(message, Report):
                 yield message
 
     def send(message):
-        connection.sendall(protocol.encode(message))
+        connection.sendall(messages.encode(message))
 
     with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as link:
         with socket_address(node.directory / SOCKET) as address:
             connection.connect(address)
-        send(Hello(protocol.VERSION, "token"))
+        send(Hello(messages.VERSION, "token"))
         send(Orders(1, Goal.RUN, 0, 5, [], None, run, {}, {}, {}, idle_seconds=0.2, **fields))
         yield send, reports()
 
 
 async def last_report(node):
     await until(lambda: not node.is_alive())
-    return protocol.decode((node.directory / REPORT).read_bytes())
+    return messages.decode((node.directory / REPORT).read_bytes())
 
 
 async def test_an_idle_agent_runs_its_hooks_and_leaves(node, tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
-from jobsctl.agent.notices import Watcher
-from jobsctl.agent.protocol import Hint, Notice
+from jobsctl.agent.preemption import Watcher
+from jobsctl.protocol.messages import Hint, Notice
 
 ACTION = "/latest/meta-data/spot/instance-action"
 REBALANCE = "/latest/meta-data/events/recommendations/rebalance"

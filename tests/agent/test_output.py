@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobsctl.agent import output
-from jobsctl.agent.output import Masker, Spool
+from jobsctl.agent.storage import output
+from jobsctl.agent.storage.output import Masker, Spool
 from tests.harness import until
 
 SECRETS = ["hunter2-abc", "hunter2", "abcabcabd"]

@@ -1,7 +1,7 @@
 import pytest
 
-from jobsctl.agent import protocol
-from jobsctl.agent.protocol import Ending, Output, Part, ProtocolError, Receipt, Report, Stage
+from jobsctl.protocol import messages
+from jobsctl.protocol.messages import Ending, Output, Part, ProtocolError, Receipt, Report, Stage
 
 
 @pytest.mark.parametrize(
@@ -14,19 +14,19 @@ from jobsctl.agent.protocol import Ending, Output, Part, ProtocolError, Receipt,
     ],
 )
 def test_a_frame_comes_back_the_same(message):
-    assert protocol.decode_frame(protocol.encode(message)) == message
+    assert messages.decode_frame(messages.encode(message)) == message
 
 
 def test_a_newer_peers_fields_are_skipped():
-    assert protocol.decode(b'{"kind": "Hint", "reason": "r", "new": 1}') == protocol.Hint("r")
+    assert messages.decode(b'{"kind": "Hint", "reason": "r", "new": 1}') == messages.Hint("r")
 
 
 @pytest.mark.parametrize("header", [b"", b"[]", b'{"kind": "What"}', b'{"kind": "Report"}'])
 def test_a_malformed_frame_is_a_protocol_error(header):
     with pytest.raises(ProtocolError):
-        protocol.decode(header)
+        messages.decode(header)
 
 
 def test_a_frame_that_is_too_long_is_refused_unread():
     with pytest.raises(ProtocolError):
-        protocol.decode_lengths(b"GET / HT")
+        messages.decode_lengths(b"GET / HT")

@@ -4,11 +4,11 @@ import socket
 
 import pytest
 
-from jobsctl.agent import protocol
-from jobsctl.agent.channels import EXEC_CHANNEL, Kind, read_frame
 from jobsctl.agent.options import SOCKET
-from jobsctl.agent.protocol import Hello
 from jobsctl.home import socket_address
+from jobsctl.protocol import messages
+from jobsctl.protocol.channels import EXEC_CHANNEL, Kind, read_frame
+from jobsctl.protocol.messages import Hello
 from tests.agent import test_alone
 from tests.agent.test_alone import last_report, ordered
 
@@ -24,7 +24,7 @@ async def test_an_open_shell_is_work_if_autostop_says_so(node, counts):
             next(report for report in reports if report.ending)
             with socket_address(node.directory / SOCKET) as address:
                 shell.connect(address)
-            shell.sendall(protocol.encode(Hello(protocol.VERSION, "token", EXEC_CHANNEL, opening)))
+            shell.sendall(messages.encode(Hello(messages.VERSION, "token", EXEC_CHANNEL, opening)))
             assert read_frame(frames) == (Kind.OUTPUT, b"in\n")
         if counts:
             assert b"still\n" in frames.read()

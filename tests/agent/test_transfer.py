@@ -1,6 +1,6 @@
 import pytest
 
-from jobsctl.agent import transfer
+from jobsctl.agent.storage import transfer
 
 
 @pytest.fixture(autouse=True)

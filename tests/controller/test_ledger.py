@@ -6,7 +6,7 @@ import pytest
 
 from jobsctl import JobsctlError, JobSpec, Status
 from jobsctl.clock import Clock
-from jobsctl.controller.ledger import Ledger
+from jobsctl.controller.reconcile.registry import Ledger
 from jobsctl.events import CancelRequested, CapacityAwaited
 from jobsctl.lifecycle import job as lifecycle
 from jobsctl.lifecycle.model import Identity, Request, TaskPlan

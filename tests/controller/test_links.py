@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from jobsctl import JobSpec, Status
-from jobsctl.controller.assembly import open_controller
-from jobsctl.controller.submission import Submission
+from jobsctl.controller.admission.submission import Submission
+from jobsctl.controller.app import open_controller
 from jobsctl.home import Home
 from jobsctl.providers.local import LocalProvider
 from tests.harness import until

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from jobsctl.controller.logs import Logs, Source
+from jobsctl.controller.logs.job_logs import Logs, Source
 from jobsctl.spec import Config
 
 LIMIT = 128 << 10

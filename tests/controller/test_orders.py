@@ -1,6 +1,6 @@
 import pytest
 
-from jobsctl.controller.orders import write_orders
+from jobsctl.controller.nodes.attempt_spec import write_orders
 from tests.lifecycle.driver import Driver
 
 

@@ -8,17 +8,17 @@ import pytest
 
 from jobsctl import JobsctlError, JobSpec, Status
 from jobsctl.clock import Clock
-from jobsctl.controller.log_file import LogFile
-from jobsctl.controller.store_access import StoreAccess
-from jobsctl.controller.submission import Submission
+from jobsctl.controller.admission.submission import Submission
+from jobsctl.controller.data.store_access import StoreAccess
+from jobsctl.controller.logs.log_file import LogFile
 from jobsctl.home import Home
 from jobsctl.providers.errors import CapacityError, PermanentError, ThrottledError
-from jobsctl.sim.cloud import CLOUD, Cloud, Terms
+from jobsctl.sim.cloud.instances import CLOUD, Cloud, Terms
+from jobsctl.sim.cloud.market import DAY, Market, Zone
+from jobsctl.sim.cloud.provider import Network
 from jobsctl.sim.installation import simulated_controller
 from jobsctl.sim.kernel import Kernel
-from jobsctl.sim.market import DAY, Market, Zone
-from jobsctl.sim.program import Program
-from jobsctl.sim.provider import Network
+from jobsctl.sim.node.program import Program
 
 DROUGHT = 1800
 ZONES = tuple(Zone(name, 1, ((0, DAY),)) for name in ("r1a", "r1b", "r2a"))

@@ -1,11 +1,11 @@
 """Plays the outside world to the pure state machine."""
 
 from jobsctl import events
-from jobsctl.agent.protocol import Ending, Report, Stage
 from jobsctl.lifecycle import job as lifecycle
 from jobsctl.lifecycle.effects import AskStrategy, Place, Terminate, Timer, pending
 from jobsctl.lifecycle.model import Identity, Request, TaskPlan
 from jobsctl.machines import Launch, Machine, Offer
+from jobsctl.protocol.messages import Ending, Report, Stage
 from jobsctl.spec import JobSpec
 
 HERE = Offer("cloud", "east", "east-a", "small", spot=True, price=1.0, on_demand_price=4.0)

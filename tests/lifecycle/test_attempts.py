@@ -1,10 +1,10 @@
 import pytest
 
 from jobsctl import Status, events
-from jobsctl.agent.protocol import Ending, Goal, Stage
 from jobsctl.lifecycle.effects import Place, StartMachines, Terminate
-from jobsctl.lifecycle.explain import job_reason
+from jobsctl.lifecycle.reasons import job_reason
 from jobsctl.machines import Launch, Machine, Refusal, RefusalKind
+from jobsctl.protocol.messages import Ending, Goal, Stage
 from tests.lifecycle.driver import HERE, THERE, Driver
 
 

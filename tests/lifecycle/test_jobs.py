@@ -1,10 +1,10 @@
 import pytest
 
 from jobsctl import Status, events
-from jobsctl.agent.protocol import Goal
 from jobsctl.lifecycle.accounting import bill_at, nearest_limit
 from jobsctl.lifecycle.effects import Terminate
-from jobsctl.lifecycle.explain import job_reason
+from jobsctl.lifecycle.reasons import job_reason
+from jobsctl.protocol.messages import Goal
 from tests.lifecycle.driver import THERE, Driver
 
 HOUR = 3600

@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from jobsctl.controller.consultation import Consultation, StrategyError
+from jobsctl.controller.scheduling.strategy_runner import Consultation, StrategyError
 from jobsctl.machines import Cause, Offer, Setback
 from jobsctl.recovery import Situation, Strategy
 from tests.harness import REPOSITORY

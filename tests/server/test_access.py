@@ -11,7 +11,7 @@ from aiohttp import web
 from openapi_spec_validator import validate
 
 import jobsctl
-from jobsctl.server.operations import OPERATIONS, Who, operation_of
+from jobsctl.server.http.route_table import OPERATIONS, Who, operation_of
 from tests.harness import AWAIT_GO, until
 from tests.server.team import log_of
 

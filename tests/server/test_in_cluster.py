@@ -11,9 +11,9 @@ import jobsctl
 from jobsctl.client.login import Login, store_login
 from jobsctl.home import Home
 from tests.harness import REPOSITORY, Site, until
-from tests.kubernetes.cluster import IMAGE, documented_roles
-from tests.kubernetes.fixtures import cluster  # noqa: F401
-from tests.vm.relay import Relay
+from tests.providers.kubernetes.cluster import IMAGE, documented_roles
+from tests.providers.kubernetes.fixtures import cluster  # noqa: F401
+from tests.providers.vm.relay import Relay
 
 MANIFEST = (REPOSITORY / "deploy" / "kubernetes.yaml").read_text()
 

@@ -12,15 +12,15 @@ from aiohttp.test_utils import TestServer
 
 import jobsctl
 from jobsctl.cli.hosting import PORT
-from tests.aws.instance import METADATA_URL
-from tests.aws.rig import SPOT, aws, client, ec2_site, paper_aws  # noqa: F401
-from tests.azure.fake import SUBSCRIPTION
-from tests.azure.rig import azure  # noqa: F401
 from tests.harness import Site, open_site, until
+from tests.providers.aws.instance import METADATA_URL
+from tests.providers.aws.rig import SPOT, aws, client, ec2_site, paper_aws  # noqa: F401
+from tests.providers.azure.fake import SUBSCRIPTION
+from tests.providers.azure.rig import azure  # noqa: F401
+from tests.providers.vm.hosts import TOOLS
+from tests.providers.vm.relay import Relay
+from tests.providers.vm.rig import UNTIL_TOLD
 from tests.server.team import cli
-from tests.vm.hosts import TOOLS
-from tests.vm.relay import Relay
-from tests.vm.rig import UNTIL_TOLD
 
 WHEELS = TOOLS / "wheels"
 

@@ -7,7 +7,7 @@ import yaml
 from aiohttp import web
 
 import jobsctl
-from jobsctl.server.policy import apply_policy
+from jobsctl.controller.admission.admin_policy import apply_policy
 from jobsctl.spec import TaskSpec
 from tests.server.team import OPEN_TO_ALL, receiver
 

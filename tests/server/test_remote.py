@@ -13,7 +13,7 @@ import jobsctl
 from jobsctl.client import daemon
 from jobsctl.client.login import Login, current_login, store_login
 from jobsctl.home import Home
-from jobsctl.server.listening import Listener
+from jobsctl.server.tls import Listener
 from tests.harness import AWAIT_GO, COMMAND, is_alive, until
 from tests.server.team import as_version, cli, open_team
 

@@ -6,7 +6,7 @@ import getpass
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from jobsctl.server.replies import stream
+from jobsctl.server.http.responses import stream
 
 PLAIN = {"spec": {"tasks": [{"run": "echo hello"}]}}
 

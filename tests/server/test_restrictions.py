@@ -3,9 +3,9 @@
 import pytest
 
 import jobsctl
-from jobsctl.agent.files import digest_of
-from jobsctl.server.callers import ForbiddenError
-from jobsctl.server.restrictions import Restrictions
+from jobsctl.protocol.manifest import digest_of
+from jobsctl.server.auth.authentication import ForbiddenError
+from jobsctl.server.auth.tenant_policy import Restrictions
 from jobsctl.spec import Config, TaskSpec
 from tests.server.team import OPEN_TO_ALL
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from jobsctl.errors import InvalidInputError
-from jobsctl.sim import baselines
-from jobsctl.sim.cloud import Terms
-from jobsctl.sim.market import DAY, HOUR, Market, Zone, generate_market, load_market
-from jobsctl.sim.replay import World, replay, summarise
+from jobsctl.sim.cloud.instances import Terms
+from jobsctl.sim.cloud.market import DAY, HOUR, Market, Zone, generate_market, load_market
+from jobsctl.sim.replay import baselines
+from jobsctl.sim.replay.runner import World, replay, summarise
 from tests.harness import REPOSITORY
 
 START = 12 * HOUR

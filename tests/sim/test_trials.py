@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from jobsctl.agent.protocol import Goal
-from jobsctl.controller.log_file import LogFile
-from jobsctl.controller.orphans import OrphanSweep
-from jobsctl.controller.vault import Vault
+from jobsctl.controller.logs.log_file import LogFile
+from jobsctl.controller.nodes.gc import OrphanSweep
+from jobsctl.controller.secret_box import Vault
 from jobsctl.events import CancelRequested
-from jobsctl.lifecycle import attempts, crew, nodes
-from jobsctl.sim.trial import run_trial
+from jobsctl.lifecycle import attempt_ops, attempts, nodes
+from jobsctl.protocol.messages import Goal
+from jobsctl.sim.faults.scenario import run_trial
 from jobsctl.state.jobs import JobStore
 
 QUICK_SEEDS = 24
@@ -35,7 +35,7 @@ def test_a_seed_replays_exactly():
 
 @pytest.mark.slow
 def test_a_seed_replays_exactly_in_another_process():
-    code = "from jobsctl.sim.trial import *; print(*(run_trial(n).digest for n in range(12)))"
+    code = "from jobsctl.sim.faults.scenario import *; print(*(run_trial(n).digest for n in range(12)))"
     first, second = (
         subprocess.check_output(
             [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": n}
@@ -87,7 +87,7 @@ def any_exit_is_a_success(patch):
 def a_crash_is_judged_before_its_peers_answer(patch):
     def judge(step, task, attempt, real=attempts._judge):
         if failures := {rank: r for rank, r in attempt.results.items() if r.exit_code}:
-            crew.halt(step, task, attempt, Goal.STOP, crew.STOP_GRACE)
+            attempt_ops.halt(step, task, attempt, Goal.STOP, attempt_ops.STOP_GRACE)
             return attempts._fail(step, task, attempt, failures)
         return real(step, task, attempt)
 

@@ -11,8 +11,8 @@ import pytest
 from jobsctl import capability
 from jobsctl.providers.registry import provider_class, provider_names
 from jobsctl.spec import Config, JobSpec, Layers, TaskSpec, json_schema
-from jobsctl.spec.installation import installation_keys
-from jobsctl.spec.section import Section
+from jobsctl.spec.base.section import Section
+from jobsctl.spec.config.installation import installation_keys
 from jobsctl.storage.mounts import bucket_mounts
 from tests.harness import REPOSITORY
 

@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from jobsctl.spec import JobSpec, Overrides, load_job
-from jobsctl.spec.yaml_writer import write_yaml
+from jobsctl.spec.yaml.writer import write_yaml
 
 seeded = settings(
     max_examples=80,

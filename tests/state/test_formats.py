@@ -7,7 +7,7 @@ import pytest
 
 from jobsctl import Status
 from jobsctl.clock import Clock
-from jobsctl.controller.assembly import open_controller
+from jobsctl.controller.app import open_controller
 from jobsctl.home import Home
 from jobsctl.views import JobFilter
 from tests.harness import until

@@ -14,14 +14,14 @@ import pydantic
 import pytest
 from aiohttp import web
 
-from jobsctl.agent.files import unpack
 from jobsctl.client.staging import upload
 from jobsctl.errors import InvalidInputError, JobsctlError
-from jobsctl.server.staging import routes
+from jobsctl.protocol.manifest import unpack
+from jobsctl.server.routes.staging import routes
 from jobsctl.state.database import Database
-from jobsctl.storage.depot import Depot
-from jobsctl.storage.selection import select_files
-from jobsctl.storage.stores import Bucket, directory_store
+from jobsctl.storage.bucket import Bucket, directory_store
+from jobsctl.storage.staging.selection import select_files
+from jobsctl.storage.staging.uploads import Depot
 from tests.storage import servers
 
 

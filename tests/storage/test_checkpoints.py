@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from jobsctl.client.download import download_checkpoint
-from jobsctl.controller.assembly import open_controller
+from jobsctl.controller.app import open_controller
 from jobsctl.providers.local.node import LocalNode
 from tests.harness import until
 

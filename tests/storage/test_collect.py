@@ -7,8 +7,8 @@ import obstore
 import pytest
 
 from jobsctl.errors import InvalidInputError, JobsctlError
-from jobsctl.storage.depot import GRACE_PERIOD
-from jobsctl.storage.stores import directory_store
+from jobsctl.storage.bucket import directory_store
+from jobsctl.storage.staging.uploads import GRACE_PERIOD
 
 LATER = GRACE_PERIOD + 1
 

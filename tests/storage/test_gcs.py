@@ -10,12 +10,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from werkzeug import Request, Response
 
-from jobsctl.controller.assembly import open_controller
-from jobsctl.controller.files import StoreChoice
+from jobsctl.controller.app import open_controller
+from jobsctl.controller.data.job_files import StoreChoice
 from jobsctl.spec import TaskSpec
-from jobsctl.storage.addresses import Address
-from tests.gcp.discovery import specification
-from tests.vm.serving import Server
+from jobsctl.storage.urls import Address
+from tests.providers.gcp.discovery import specification
+from tests.providers.vm.serving import Server
 
 KEY = rsa.generate_private_key(65537, 2048)
 GCP = {"gcp": SimpleNamespace(needs_bucket=True)}

@@ -1,5 +1,5 @@
-from jobsctl.agent.files import Manifest
-from jobsctl.storage.merging import merge
+from jobsctl.protocol.manifest import Manifest
+from jobsctl.storage.checkpoints.merge import merge
 
 
 def part(pack, paths, fresh=()):

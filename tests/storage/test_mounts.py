@@ -6,12 +6,12 @@ import psutil
 import pytest
 from obstore.store import AzureStore
 
-from jobsctl.agent.fuse import mount_table
+from jobsctl.agent.storage.mount_table import mount_table
 from jobsctl.errors import InvalidInputError
 from jobsctl.spec import TaskSpec
-from jobsctl.storage.accounts import STORE_OPTIONS
+from jobsctl.storage.backends.base import STORE_OPTIONS
+from jobsctl.storage.bucket import Bucket
 from jobsctl.storage.mounts import bucket_mounts, sends_credentials
-from jobsctl.storage.stores import Bucket
 from tests.harness import until
 from tests.storage.servers import SECRET_KEY
 from tests.storage.test_buckets import AWAIT_GO

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from obstore.store import MemoryStore
 
-from jobsctl.agent.files import CHUNK_SIZE, UnpackError
+from jobsctl.protocol.manifest import CHUNK_SIZE, UnpackError
 
 
 async def test_modes_links_times_and_empty_things_survive(staging, work):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from jobsctl.errors import InvalidInputError
-from jobsctl.storage.selection import select_files
+from jobsctl.storage.staging.selection import select_files
 
 
 def select(workdir, mounts=None, **options):

@@ -7,14 +7,14 @@ from datetime import timedelta
 import obstore
 import pytest
 
-from jobsctl.agent import transfer
-from jobsctl.agent.files import UnpackError
+from jobsctl.agent.storage import transfer
+from jobsctl.aio.parallel import for_each
 from jobsctl.errors import JobsctlError
-from jobsctl.storage import accounts
-from jobsctl.storage.addresses import Address
-from jobsctl.storage.depot import GRACE_PERIOD
-from jobsctl.storage.parallel import for_each
-from jobsctl.storage.s3 import S3Account
+from jobsctl.protocol.manifest import UnpackError
+from jobsctl.storage.backends import base
+from jobsctl.storage.backends.s3 import S3Account
+from jobsctl.storage.staging.uploads import GRACE_PERIOD
+from jobsctl.storage.urls import Address
 from tests.harness import until
 
 pytestmark = pytest.mark.servers
@@ -27,7 +27,7 @@ async def store_at(url):
 async def test_a_store_that_goes_down_mid_upload(
     make_staging, tmp_path, own_minio, name, work, monkeypatch
 ):
-    monkeypatch.setitem(accounts.STORE_OPTIONS, "retry_config", {"max_retries": 0})
+    monkeypatch.setitem(base.STORE_OPTIONS, "retry_config", {"max_retries": 0})
     work.write({"big": os.urandom(56 << 20)})
     async with make_staging(tmp_path, await store_at(own_minio.create(name))) as staging:
 

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from jobsctl.agent import files
-from jobsctl.agent.files import MAX_PIECE, Manifest, UnpackError, unpack
 from jobsctl.errors import InvalidInputError, JobsctlError
+from jobsctl.protocol import manifest
+from jobsctl.protocol.manifest import MAX_PIECE, Manifest, UnpackError, unpack
 
 
 def unpack_manifest(encoded, destination):
@@ -57,7 +57,7 @@ def test_links_already_there_are_replaced_not_followed(work, folder):
 
 
 def test_a_long_manifest_comes_in_pieces(work, monkeypatch):
-    monkeypatch.setattr(files, "MAX_PIECE", 7)
+    monkeypatch.setattr(manifest, "MAX_PIECE", 7)
 
     unpack_manifest(manifest(files=["a", "b"]), work.path)
 

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from jobsctl.agent.files import CHUNK_SIZE
 from jobsctl.errors import InvalidInputError, JobsctlError
-from jobsctl.storage import snapshots
-from jobsctl.storage.packs import build_pack, index_pack, pack_name
-from jobsctl.storage.selection import FileState, select_files
+from jobsctl.protocol.manifest import CHUNK_SIZE
+from jobsctl.storage.staging import snapshots
+from jobsctl.storage.staging.packs import build_pack, index_pack, pack_name
+from jobsctl.storage.staging.selection import FileState, select_files
 
 
 def noise(size, seed=0):

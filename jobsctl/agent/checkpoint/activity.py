@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from enum import Enum, auto
 
-from . import formats, names
-from .scan import State
+from jobsctl.agent.checkpoint import formats, names
+from jobsctl.agent.checkpoint.scan import State
 
 SETTLE_SECONDS = 1.0  # without a change, after which a closed file is finished
 SHORT_SETTLE_SECONDS = 0.2  # is enough where the job has written what it usually writes

@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 from typing import BinaryIO
 
-from . import names
+from jobsctl.agent.checkpoint import names
 
 TAIL_SIZE = 64
 _LONGEST_LINE = 2**20

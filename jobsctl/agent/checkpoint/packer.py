@@ -14,10 +14,18 @@ from collections import Counter
 from contextlib import suppress
 from typing import Collection, Iterator, NamedTuple
 
-from ..exchange import GiveUp
-from ..files import CHUNK_SIZE, Chunk, Manifest, digest_of, in_parallel, native, portable
-from ..objects import Objects
-from .scan import Listing, State, revert, state_of
+from jobsctl.agent.checkpoint.scan import Listing, State, revert, state_of
+from jobsctl.agent.rpc import GiveUp
+from jobsctl.agent.storage.objects import Objects
+from jobsctl.protocol.manifest import (
+    CHUNK_SIZE,
+    Chunk,
+    Manifest,
+    digest_of,
+    in_parallel,
+    native,
+    portable,
+)
 
 _PACKS_AT_ONCE = 8
 _LARGEST_PACK = 4 * 2**30  # one PUT holds 5 GiB

@@ -9,19 +9,20 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Callable, ContextManager
 
-from .. import processes, protocol
-from ..exchange import GiveUp
-from ..files import Fetch, Manifest, UnpackError, native, unpack
-from ..objects import Objects
-from ..protocol import LAST_PART, Orders, Part, Restorable, Verdict
-from ..workspace import empty
-from . import names
-from .activity import Kind
-from .origins import Origin, encode_origins
-from .packer import ChangedError, Packer, Snapshot
-from .progress import Progress
-from .scan import Listing, list_tree, state_of
-from .tracker import Selection, deletes_newest
+from jobsctl.agent.checkpoint import names
+from jobsctl.agent.checkpoint.activity import Kind
+from jobsctl.agent.checkpoint.packer import ChangedError, Packer, Snapshot
+from jobsctl.agent.checkpoint.progress import Progress
+from jobsctl.agent.checkpoint.scan import Listing, list_tree, state_of
+from jobsctl.agent.checkpoint.tracker import Selection, deletes_newest
+from jobsctl.agent.process import processes
+from jobsctl.agent.rpc import GiveUp
+from jobsctl.agent.storage.objects import Objects
+from jobsctl.agent.workspace.paths import empty
+from jobsctl.protocol import messages
+from jobsctl.protocol.manifest import Fetch, Manifest, UnpackError, native, unpack
+from jobsctl.protocol.messages import LAST_PART, Orders, Part, Restorable, Verdict
+from jobsctl.protocol.origins import Origin, encode_origins
 
 MOST_ENTRIES = 1_000_000
 _MOST_TRIES = 8
@@ -175,13 +176,13 @@ class Parts:
             checkpoint_serial=self.checkpoint_serial,
             patterns=self.progress.patterns,
         )
-        if len(part.payload) > protocol.MAX_PAYLOAD:
+        if len(part.payload) > messages.MAX_PAYLOAD:
             raise OSError("the list of its files is too long")
         self._put_on_offer(part, list(self._manifest.packs))
         if leave and self._objects.are_direct:
             self._packs_left.update(self._manifest.packs)  # a write that fails may have worked
             key = self._orders.checkpoint_folder + LAST_PART
-            self._objects.write_bytes(key, protocol.encode(part), give_up)
+            self._objects.write_bytes(key, messages.encode(part), give_up)
             self._packs_left = set(self._manifest.packs)
 
     def offer_nothing(self, survey: int = 0, failure: str | None = None) -> None:

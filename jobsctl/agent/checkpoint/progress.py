@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Collection, Iterable
 
-from . import names
-from .activity import Kind
-from .scan import Listing
+from jobsctl.agent.checkpoint import names
+from jobsctl.agent.checkpoint.activity import Kind
+from jobsctl.agent.checkpoint.scan import Listing
 
 _MOST_PATTERNS = 32
 _SMALL_CHANGE = 2**20

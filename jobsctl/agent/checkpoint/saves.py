@@ -8,8 +8,8 @@ import time
 from contextlib import contextmanager, suppress
 from typing import Iterator
 
-from .api import ERROR, MARKER
-from .scan import markers
+from jobsctl.agent.checkpoint.api import ERROR, MARKER
+from jobsctl.agent.checkpoint.scan import markers
 
 _REFUSAL_SECONDS = 0.5
 

@@ -7,7 +7,7 @@ import stat
 from contextlib import suppress
 from typing import Collection, Container, Dict, Iterable, NamedTuple
 
-from .api import ERROR, MARKER
+from jobsctl.agent.checkpoint.api import ERROR, MARKER
 
 
 class State(NamedTuple):

@@ -6,13 +6,13 @@ import threading
 import time
 from typing import Callable, Collection
 
-from .. import processes
-from . import names
-from .activity import Kind
-from .parts import Parts
-from .scan import Listing, revert
-from .tracker import GAP_SECONDS, Selection, Tracker
-from .unfinished import Tree, UnfinishedFinder
+from jobsctl.agent.checkpoint import names
+from jobsctl.agent.checkpoint.activity import Kind
+from jobsctl.agent.checkpoint.parts import Parts
+from jobsctl.agent.checkpoint.scan import Listing, revert
+from jobsctl.agent.checkpoint.tracker import GAP_SECONDS, Selection, Tracker
+from jobsctl.agent.checkpoint.unfinished import Tree, UnfinishedFinder
+from jobsctl.agent.process import processes
 
 _MOST_PATHS_NAMED = 20  # in an attempt
 _HOW_STORED = {

@@ -7,8 +7,8 @@ import time
 from collections import defaultdict
 from typing import Callable, Collection, Iterable, NamedTuple
 
-from . import formats, names
-from .activity import (
+from jobsctl.agent.checkpoint import formats, names
+from jobsctl.agent.checkpoint.activity import (
     HOLD_SECONDS,
     LONGEST_WRITE_SECONDS,
     SETTLE_SECONDS,
@@ -17,7 +17,7 @@ from .activity import (
     Activity,
     Kind,
 )
-from .scan import Listing, State, list_tree, open_for_writing, revert
+from jobsctl.agent.checkpoint.scan import Listing, State, list_tree, open_for_writing, revert
 
 GAP_SECONDS = 0.03  # between two saves of a job that never rests
 

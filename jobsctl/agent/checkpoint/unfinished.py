@@ -9,8 +9,8 @@ import re
 from collections import Counter, defaultdict
 from typing import Dict, Iterable, Iterator, NamedTuple, Optional, Tuple
 
-from . import names
-from .names import DCP_LAST_FILE, TRAINER_LAST_FILE
+from jobsctl.agent.checkpoint import names
+from jobsctl.agent.checkpoint.names import DCP_LAST_FILE, TRAINER_LAST_FILE
 
 Tree = Dict[str, Optional[int]]  # each path's mtime in ns; None for a directory. No logs.
 _Step = Tuple[int, ...]

@@ -6,16 +6,16 @@ import threading
 import time
 from typing import Callable
 
-from ..exchange import Exchange, GiveUp, UnansweredError
-from ..files import OutageError
-from ..objects import Objects
-from ..protocol import FAILURE, SUCCESS, Orders, Survey, Verdict
-from .packer import ChangedError
-from .parts import Parts
-from .saves import Saves
-from .scan import markers
-from .selector import Selector
-from .tracker import Selection
+from jobsctl.agent.checkpoint.packer import ChangedError
+from jobsctl.agent.checkpoint.parts import Parts
+from jobsctl.agent.checkpoint.saves import Saves
+from jobsctl.agent.checkpoint.scan import markers
+from jobsctl.agent.checkpoint.selector import Selector
+from jobsctl.agent.checkpoint.tracker import Selection
+from jobsctl.agent.rpc import Exchange, GiveUp, UnansweredError
+from jobsctl.agent.storage.objects import Objects
+from jobsctl.protocol.manifest import OutageError
+from jobsctl.protocol.messages import FAILURE, SUCCESS, Orders, Survey, Verdict
 
 _SCAN_SECONDS = 0.1
 _SCAN_SECONDS_IF_EMPTY = 0.25

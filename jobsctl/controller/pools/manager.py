@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from jobsctl.controller.pools.roster import Roster, ready_node, trouble_of
+from jobsctl.controller.components import Services
+from jobsctl.controller.nodes.exec import Shells
+from jobsctl.controller.pools.index import Roster, ready_node, trouble_of
 from jobsctl.controller.pools.scaling import Scaler, current_task
-from jobsctl.controller.presenting import job_info
-from jobsctl.controller.services import Services
-from jobsctl.controller.shells import Shells
+from jobsctl.controller.views.job import job_info
 from jobsctl.errors import JobsctlError
 from jobsctl.events import AttemptRunning, CancelRequested, StatusChanged, TaskAbandoned
 from jobsctl.lifecycle import job as lifecycle

@@ -7,18 +7,19 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from jobsctl.agent import protocol, slots
-from jobsctl.agent.channels import SLOT_SERVER_CHANNEL, Kind, channel_of_slot
 from jobsctl.agent.options import fingerprint
-from jobsctl.agent.protocol import Output, ProtocolError, Report
-from jobsctl.controller.channels import open_channel, receive_frame
-from jobsctl.controller.log_file import LogFile
-from jobsctl.controller.logs import Source
-from jobsctl.controller.pools.roster import Roster, reachable_node, trouble_of
-from jobsctl.controller.pools.shares import Slot, allot, capacity_of
-from jobsctl.controller.services import Services
+from jobsctl.agent.pool import slots
+from jobsctl.controller.components import Services
+from jobsctl.controller.logs.job_logs import Source
+from jobsctl.controller.logs.log_file import LogFile
+from jobsctl.controller.nodes.channels import open_channel, receive_frame
+from jobsctl.controller.pools.allocation import Slot, allot, capacity_of
+from jobsctl.controller.pools.index import Roster, reachable_node, trouble_of
 from jobsctl.lifecycle.model import Fate
 from jobsctl.machines import Launch, Machine, Offer
+from jobsctl.protocol import messages
+from jobsctl.protocol.channels import SLOT_SERVER_CHANNEL, Kind, channel_of_slot
+from jobsctl.protocol.messages import Output, ProtocolError, Report
 from jobsctl.providers.base import (
     Condition,
     Context,
@@ -28,9 +29,9 @@ from jobsctl.providers.base import (
     Stream,
 )
 from jobsctl.providers.errors import CapacityError, PermanentError, ProviderError, describe
-from jobsctl.providers.frames import checked
+from jobsctl.providers.message_validation import checked
 from jobsctl.spec import Candidate, Config, TaskSpec
-from jobsctl.spec.pooling import POOL
+from jobsctl.spec.job.pool_rules import POOL
 from jobsctl.state.pools import Pool
 from jobsctl.views import Finding
 
@@ -133,7 +134,7 @@ class PoolProvider(Provider):
     ) -> AsyncIterator[Output | Report]:
         async for frame in self._left_by(Slot.parse(machine.id), attempt, offset):
             with suppress(ProtocolError):
-                if isinstance(message := protocol.decode_frame(frame), Output | Report):
+                if isinstance(message := messages.decode_frame(frame), Output | Report):
                     yield checked(message)
 
     async def _left_by(self, slot: Slot, attempt: int, offset: int) -> AsyncIterator[bytes]:

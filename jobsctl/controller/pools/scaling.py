@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 
-from jobsctl.controller.pools.shares import capacity_of, load_of
+from jobsctl.controller.pools.allocation import capacity_of, load_of
 from jobsctl.lifecycle.model import Job, Task
 from jobsctl.providers.errors import CapacityError
-from jobsctl.spec.workers import Pool as PoolSection
+from jobsctl.spec.job.pool import Pool as PoolSection
 from jobsctl.state.pools import Pool
 
 _UPSCALE_SECONDS = 10

@@ -12,12 +12,12 @@ from functools import cache, partial
 from importlib.resources import files
 
 from jobsctl.providers.aws.api import Api, chunks, filters
+from jobsctl.providers.common.catalog import Catalog
+from jobsctl.providers.common.catalog_csv import Row, Shape, read_csv
+from jobsctl.providers.common.prices import PriceBook, available
 from jobsctl.providers.errors import PermanentError, ProviderError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.matching import Catalog
 from jobsctl.providers.vm.pacing import Memo
-from jobsctl.providers.vm.prices import PriceBook, available
-from jobsctl.providers.vm.table import Row, Shape, read_csv
 from jobsctl.spec import Candidate
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from jobsctl.providers.aws.network import Network
 from jobsctl.providers.errors import ProviderError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
-from jobsctl.spec.provider_config import AwsConfig
+from jobsctl.spec.config.providers import AwsConfig
 from jobsctl.views import Finding
 
 _READS = (

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from jobsctl.providers.aws.api import Api
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.images import (
@@ -14,7 +15,6 @@ from jobsctl.providers.vm.images import (
     ubuntu_of,
 )
 from jobsctl.providers.vm.pacing import Memo
-from jobsctl.providers.vm.table import Shape
 from jobsctl.spec import Candidate
 
 _AMI = re.compile(r"ami-[0-9a-f]+")

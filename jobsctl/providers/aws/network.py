@@ -7,13 +7,13 @@ from functools import partial
 
 from jobsctl.providers.aws.api import Api, filters, tags
 from jobsctl.providers.base import LaunchRequest
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import CapacityError, PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
 from jobsctl.providers.vm.pacing import Memo
 from jobsctl.providers.vm.settings import by_glob
-from jobsctl.providers.vm.table import Shape
-from jobsctl.spec.provider_config import AwsConfig
+from jobsctl.spec.config.providers import AwsConfig
 
 
 @dataclass(frozen=True)

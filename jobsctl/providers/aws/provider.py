@@ -12,12 +12,12 @@ from jobsctl.providers.aws.network import Network
 from jobsctl.providers.aws.reservations import Reservations, targeting
 from jobsctl.providers.aws.roles import Roles, has_role
 from jobsctl.providers.base import Context, LaunchRequest
+from jobsctl.providers.common.catalog import Catalog
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import user_labels
-from jobsctl.providers.vm.matching import Catalog
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.providers.vm.settings import honoured
-from jobsctl.providers.vm.table import Shape
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
 

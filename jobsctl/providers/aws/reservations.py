@@ -6,10 +6,10 @@ from functools import partial
 
 from jobsctl.machines import Offer
 from jobsctl.providers.aws.api import Api, filters
+from jobsctl.providers.common.catalog import free_where_reserved
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.matching import free_where_reserved
 from jobsctl.providers.vm.pacing import Memo
-from jobsctl.spec.provider_config import AwsConfig
+from jobsctl.spec.config.providers import AwsConfig
 
 _FRESH_SECONDS = 30
 

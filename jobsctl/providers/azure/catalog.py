@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from jobsctl.providers.azure.api import Api, root
+from jobsctl.providers.common.catalog import Catalog
+from jobsctl.providers.common.catalog_csv import Row, Shape
+from jobsctl.providers.common.prices import PriceBook, available
 from jobsctl.providers.errors import PermanentError, ProviderError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.matching import Catalog
 from jobsctl.providers.vm.pacing import Memo
-from jobsctl.providers.vm.prices import PriceBook, available
-from jobsctl.providers.vm.table import Row, Shape
 from jobsctl.spec import Candidate
 
 log = logging.getLogger(__name__)

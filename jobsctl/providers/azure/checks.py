@@ -8,7 +8,7 @@ from jobsctl.providers.azure.catalog import Market
 from jobsctl.providers.azure.network import Network, check_network
 from jobsctl.providers.errors import PermanentError, ProviderError
 from jobsctl.providers.vm.api import Json
-from jobsctl.spec.provider_config import AzureConfig
+from jobsctl.spec.config.providers import AzureConfig
 from jobsctl.views import Finding
 
 _NEEDED = (

@@ -2,6 +2,7 @@
 
 import re
 
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.images import (
@@ -11,7 +12,6 @@ from jobsctl.providers.vm.images import (
     machine_images,
     ubuntu_of,
 )
-from jobsctl.providers.vm.table import Shape
 from jobsctl.spec import Candidate
 
 # Offer, its SKU for x86, and its SKU for Arm.

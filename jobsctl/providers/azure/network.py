@@ -13,7 +13,7 @@ from jobsctl.providers.errors import CapacityError, PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
 from jobsctl.providers.vm.pacing import Memo
-from jobsctl.spec.provider_config import AzureConfig
+from jobsctl.spec.config.providers import AzureConfig
 
 _NETWORK = "providers/Microsoft.Network"
 _OWN_NETWORK = {

@@ -13,13 +13,13 @@ from jobsctl.providers.azure.images import check_storage, storage_profile
 from jobsctl.providers.azure.instances import AzureInstances
 from jobsctl.providers.azure.network import Network, check_network
 from jobsctl.providers.base import Context, LaunchRequest
+from jobsctl.providers.common.catalog import Catalog
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import user_labels
-from jobsctl.providers.vm.matching import Catalog
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.providers.vm.settings import honoured
-from jobsctl.providers.vm.table import Shape
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.gcp.api import Api
 from jobsctl.providers.gcp.hardware import GPUS, TYPE_OF_GPU
-from jobsctl.providers.vm.table import Shape
 
 SKUS = "v1/services/6F81-5844-456A/skus"  # Compute Engine's
 _FIELDS = "description,serviceRegions,pricingInfo/pricingExpression/tieredRates/unitPrice"

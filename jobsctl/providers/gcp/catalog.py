@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from jobsctl.providers.common.catalog import Catalog
+from jobsctl.providers.common.catalog_csv import Row, Shape
+from jobsctl.providers.common.prices import PriceBook, available
 from jobsctl.providers.errors import PermanentError, ProviderError
 from jobsctl.providers.gcp.api import Api
 from jobsctl.providers.gcp.billing import Rates
 from jobsctl.providers.gcp.hardware import shape_of, split, takes_gpus, with_added_gpus
-from jobsctl.providers.vm.matching import Catalog
 from jobsctl.providers.vm.pacing import Memo
-from jobsctl.providers.vm.prices import PriceBook, available
-from jobsctl.providers.vm.table import Row, Shape
 from jobsctl.spec import Candidate
 
 log = logging.getLogger(__name__)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.table import Shape
-from jobsctl.spec.units import format_number
+from jobsctl.spec.base.units import format_number
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import re
 
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, path_of
 from jobsctl.providers.vm.api import Json
@@ -13,7 +14,6 @@ from jobsctl.providers.vm.images import (
     ubuntu_of,
 )
 from jobsctl.providers.vm.pacing import Memo
-from jobsctl.providers.vm.table import Shape
 from jobsctl.spec import Candidate
 
 _IMAGE = re.compile(r"projects/[a-z][\w.:-]*/global/images/(family/)?[a-z][a-z0-9-]*")

@@ -13,7 +13,7 @@ from jobsctl.providers.gcp.api import Api, name_of, path_of
 from jobsctl.providers.gcp.errors import ExistsError, NotFoundError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.pacing import Memo
-from jobsctl.spec.provider_config import GcpConfig
+from jobsctl.spec.config.providers import GcpConfig
 
 _ANYWHERE = ["0.0.0.0/0"]
 # The last is where Identity-Aware Proxy's tunnels come from.

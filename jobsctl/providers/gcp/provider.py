@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from jobsctl.machines import Offer
 from jobsctl.providers.base import Context, LaunchRequest
+from jobsctl.providers.common.catalog import Catalog
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp import hardware, scheduling
 from jobsctl.providers.gcp.api import Api
@@ -17,12 +19,10 @@ from jobsctl.providers.gcp.network import Network
 from jobsctl.providers.gcp.reservations import Reservations
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import user_labels
-from jobsctl.providers.vm.matching import Catalog
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.providers.vm.settings import NO_IDENTITY, by_glob, honoured
-from jobsctl.providers.vm.table import Shape
 from jobsctl.spec import Candidate, Config, TaskSpec
-from jobsctl.spec.provider_config import VmCloudConfig
+from jobsctl.spec.config.providers import VmCloudConfig
 from jobsctl.views import Finding
 
 _SETTINGS = (

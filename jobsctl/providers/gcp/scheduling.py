@@ -1,11 +1,11 @@
 """The terms that a VM is rented on: spot, on demand, or through Dynamic Workload Scheduler."""
 
 from jobsctl.machines import Offer
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.table import Shape
 from jobsctl.spec import Candidate
-from jobsctl.spec.provider_config import GcpConfig
+from jobsctl.spec.config.providers import GcpConfig
 
 _DEFAULT_QUEUE_SECONDS = 900
 _NOTICE = {"seconds": "120"}  # by default the shutdown begins with the notice

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from jobsctl.providers.base import Context
-from jobsctl.providers.kubernetes import access
+from jobsctl.providers.kubernetes import rbac
 from jobsctl.providers.kubernetes.api import Api, ApiError
+from jobsctl.providers.kubernetes.informer import Tracker
 from jobsctl.providers.kubernetes.namespace import Namespace
 from jobsctl.providers.kubernetes.nodes import Node
 from jobsctl.providers.kubernetes.pod import Pod
-from jobsctl.providers.kubernetes.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -72,9 +72,9 @@ class Cluster:
 
         return await self._recent("nodes", ask)
 
-    async def lacking(self, namespace: str, needs: tuple[access.Need, ...]) -> list[str]:
+    async def lacking(self, namespace: str, needs: tuple[rbac.Need, ...]) -> list[str]:
         return await self._recent(
-            (namespace, needs), lambda: access.lacking(self.api, namespace, needs)
+            (namespace, needs), lambda: rbac.lacking(self.api, namespace, needs)
         )
 
     def forget_facts(self) -> None:

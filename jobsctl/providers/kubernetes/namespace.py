@@ -17,11 +17,11 @@ from jobsctl.providers.errors import (
     all_of,
 )
 from jobsctl.providers.kubernetes.api import Api, ApiError, Json
+from jobsctl.providers.kubernetes.informer import Tracker
 from jobsctl.providers.kubernetes.manifest import agent_port
 from jobsctl.providers.kubernetes.pod import Phase
-from jobsctl.providers.kubernetes.sighting import Sighting
-from jobsctl.providers.kubernetes.tracker import Tracker
-from jobsctl.providers.kubernetes.tunnel import open_tunnel
+from jobsctl.providers.kubernetes.pod_status import Sighting
+from jobsctl.providers.kubernetes.portforward import open_tunnel
 
 _REFUSALS = (400, 403, 404, 413, 422)
 _SLOW_START_SECONDS = 5

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from jobsctl.providers.common.gpus import Device
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.gpus import Device
 from jobsctl.providers.kubernetes.api import Json
 from jobsctl.spec import Accelerator, Candidate
 

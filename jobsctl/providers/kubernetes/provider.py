@@ -7,17 +7,17 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import asdict, replace
 
 from jobsctl.agent.options import fingerprint
-from jobsctl.agent.protocol import Output, Report
 from jobsctl.machines import Launch, Machine, Offer
+from jobsctl.protocol.messages import Output, Report
 from jobsctl.providers.base import Context, LaunchRequest, MachineState, Provider, Stream
 from jobsctl.providers.errors import PermanentError, ProviderError, describe
-from jobsctl.providers.kubernetes import access, nodes
+from jobsctl.providers.kubernetes import nodes, rbac
 from jobsctl.providers.kubernetes.cluster import Cluster
-from jobsctl.providers.kubernetes.design import Design
+from jobsctl.providers.kubernetes.final_state import remains
 from jobsctl.providers.kubernetes.kubeconfig import read_kubeconfig, search_path
 from jobsctl.providers.kubernetes.manifest import Blueprint
 from jobsctl.providers.kubernetes.namespace import Namespace
-from jobsctl.providers.kubernetes.remains import remains
+from jobsctl.providers.kubernetes.pod_builder import Design
 from jobsctl.providers.kubernetes.settings import namespace_in, service_account_in, settings_for
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
@@ -141,8 +141,8 @@ class KubernetesProvider(Provider):
         try:
             found = await cluster.nodes()
             namespace = namespace_in(settings_for(config, context), context)
-            faults = await cluster.lacking(namespace, access.ESSENTIAL)
-            remarks = await cluster.lacking(namespace, access.OPTIONAL)
+            faults = await cluster.lacking(namespace, rbac.ESSENTIAL)
+            remarks = await cluster.lacking(namespace, rbac.OPTIONAL)
         except (ProviderError, OSError) as error:
             return [Finding(False, describe(error))]
         works = f"jobs can run in the namespace {namespace}"

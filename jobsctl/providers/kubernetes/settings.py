@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.kubernetes.kubeconfig import read_kubeconfig
 from jobsctl.spec import Config
-from jobsctl.spec.layering import layer
-from jobsctl.spec.provider_config import KubernetesContext
+from jobsctl.spec.config.layering import layer
+from jobsctl.spec.config.providers import KubernetesContext
 
 _NOT_ACCOUNTS = (None, "SERVICE_ACCOUNT", "NO_UPLOAD", "NONE", "LOCAL_CREDENTIALS")
 

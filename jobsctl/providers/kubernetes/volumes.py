@@ -6,7 +6,7 @@ import posixpath
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.kubernetes.api import Json
 from jobsctl.spec import Volume
-from jobsctl.spec.units import parse_gib
+from jobsctl.spec.base.units import parse_gib
 
 _COMMON_KEYS = {"sub_path", "mode"}
 _CLAIM_CONFIG = {"storage_class_name", "access_mode"}

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import psutil
 
-from jobsctl.agent.cleanup import remove_node
 from jobsctl.agent.options import Options, is_alive
+from jobsctl.agent.workspace.cleanup import remove_node
 from jobsctl.providers.bundle import agent_zip
+from jobsctl.providers.common.host_processes import LOG, MARKER, killing, start_agent
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.local.processes import LOG, MARKER, killing, start_agent
 
 
 @dataclass(frozen=True)

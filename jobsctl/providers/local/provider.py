@@ -14,12 +14,12 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from jobsctl.agent.options import SOCKET, Options, fingerprint
-from jobsctl.agent.output import CHUNK
-from jobsctl.agent.protocol import Output, Report
-from jobsctl.agent.slots import remains
-from jobsctl.agent.workspace import leaves_home
+from jobsctl.agent.pool.slots import remains
+from jobsctl.agent.storage.output import CHUNK
+from jobsctl.agent.workspace.paths import leaves_home
 from jobsctl.home import socket_address
 from jobsctl.machines import Launch, Machine, Offer
+from jobsctl.protocol.messages import Output, Report
 from jobsctl.providers.base import (
     Condition,
     Context,
@@ -29,10 +29,10 @@ from jobsctl.providers.base import (
     SocketStream,
     Stream,
 )
+from jobsctl.providers.common.capacity import MOST_NODES, Capacity, Share
+from jobsctl.providers.common.reservations import SetAside
 from jobsctl.providers.errors import CapacityError, PermanentError, all_of
-from jobsctl.providers.local.capacity import MOST_NODES, Capacity, Share
 from jobsctl.providers.local.node import LocalNode
-from jobsctl.providers.local.set_aside import SetAside
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
 
@@ -203,5 +203,5 @@ def absolute_mounts(task: TaskSpec) -> list[str]:
 
 @cache
 def _has_mount_namespaces() -> bool:
-    trial = "from jobsctl.agent.namespace import unshare; unshare()"
+    trial = "from jobsctl.agent.workspace.namespace import unshare; unshare()"
     return subprocess.run([sys.executable, "-P", "-c", trial], capture_output=True).returncode == 0

@@ -22,7 +22,7 @@ from jobsctl.providers.nebius.errors import AlreadyExistsError, from_status
 from jobsctl.providers.nebius.login import SIGN_IN, Login
 from jobsctl.providers.vm.api import Client, Json, import_sdk
 from jobsctl.providers.vm.pacing import RateLimit, now
-from jobsctl.spec.provider_config import NebiusConfig
+from jobsctl.spec.config.providers import NebiusConfig
 
 # Each service that we use, and its package.
 SERVICES = {

@@ -4,10 +4,10 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
+from jobsctl.providers.common.catalog_csv import Row, Shape
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.nebius.api import Api
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.table import Row, Shape
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 import math
 import re
 
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.images import disk_size, machine_image, machine_images
-from jobsctl.providers.vm.table import Shape
 from jobsctl.spec import Candidate
 
 _CPU_FAMILY, _GPU_FAMILY = "ubuntu24.04-driverless", "ubuntu24.04-cuda13.0"

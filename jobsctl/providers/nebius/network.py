@@ -12,7 +12,7 @@ from jobsctl.providers.vm.labels import INSTALLATION_TAG
 from jobsctl.providers.vm.pacing import Memo
 from jobsctl.providers.vm.settings import by_glob
 from jobsctl.spec import Candidate
-from jobsctl.spec.provider_config import NebiusRegion
+from jobsctl.spec.config.providers import NebiusRegion
 
 # A rule takes no range, only a few single ports.
 _PORTS_PER_RULE = 8

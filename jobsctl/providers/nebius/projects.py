@@ -9,7 +9,7 @@ from jobsctl.providers.nebius.errors import DeniedError
 from jobsctl.providers.nebius.login import Login, saved
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.pacing import Memo
-from jobsctl.spec.provider_config import NebiusConfig
+from jobsctl.spec.config.providers import NebiusConfig
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 from jobsctl.machines import Offer
 from jobsctl.providers.base import Context, LaunchRequest
+from jobsctl.providers.common.catalog import Catalog
+from jobsctl.providers.common.catalog_csv import Shape
+from jobsctl.providers.common.prices import available
 from jobsctl.providers.errors import PermanentError, ProviderError, describe
 from jobsctl.providers.nebius.api import Api
 from jobsctl.providers.nebius.catalog import Market, rental
@@ -13,13 +16,10 @@ from jobsctl.providers.nebius.instances import NebiusInstances
 from jobsctl.providers.nebius.network import Network, ports_of
 from jobsctl.providers.nebius.projects import Projects
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.matching import Catalog
-from jobsctl.providers.vm.prices import available
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.providers.vm.settings import NO_IDENTITY, by_glob, honoured
-from jobsctl.providers.vm.table import Shape
 from jobsctl.spec import Candidate, Config, TaskSpec
-from jobsctl.spec.provider_config import NebiusConfig, NebiusRegion
+from jobsctl.spec.config.providers import NebiusConfig, NebiusRegion
 from jobsctl.views import Finding
 
 _SETTINGS = (

@@ -15,12 +15,12 @@ from pydantic import TypeAdapter
 from jobsctl.agent.options import SOCKET, Options
 from jobsctl.providers.base import Stream
 from jobsctl.providers.bundle import agent_zip
+from jobsctl.providers.common.capacity import Capacity
+from jobsctl.providers.common.ssh_connection import NotListeningError, Shell, open_shell
 from jobsctl.providers.errors import describe
-from jobsctl.providers.local.capacity import Capacity
 from jobsctl.providers.ssh import remote_call
-from jobsctl.providers.ssh.groups import Login
+from jobsctl.providers.ssh.node_pools import Login
 from jobsctl.providers.vm.pacing import Background, Memo, RateLimit, now
-from jobsctl.providers.vm.ssh import NotListeningError, Shell, open_shell
 
 _REDIAL_SECONDS = 2
 _SURVEY_SECONDS = 45

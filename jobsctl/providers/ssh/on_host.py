@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jobsctl.agent.cleanup import remove_node
-from jobsctl.agent.namespace import unshare
 from jobsctl.agent.options import is_alive
-from jobsctl.providers.local.processes import (
+from jobsctl.agent.workspace.cleanup import remove_node
+from jobsctl.agent.workspace.namespace import unshare
+from jobsctl.providers.common.host_processes import (
     LOG,
     MARKER,
     installed_gpus,

@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
-from jobsctl.agent import protocol
 from jobsctl.agent.options import REPORT, Options, fingerprint, output_file
-from jobsctl.agent.protocol import Output, ProtocolError, Report
-from jobsctl.agent.workspace import leaves_home
+from jobsctl.agent.workspace.paths import leaves_home
 from jobsctl.machines import Launch, Machine, Offer
+from jobsctl.protocol import messages
+from jobsctl.protocol.messages import Output, ProtocolError, Report
 from jobsctl.providers.base import Condition, Context, LaunchRequest, MachineState, Provider, Stream
+from jobsctl.providers.common.capacity import Share
+from jobsctl.providers.common.reservations import SetAside
 from jobsctl.providers.errors import CapacityError, PermanentError, all_of, describe
-from jobsctl.providers.local.capacity import Share
 from jobsctl.providers.local.provider import absolute_mounts
-from jobsctl.providers.local.set_aside import SetAside
-from jobsctl.providers.ssh.groups import VARIABLE, Group, Login, groups_file, read_groups
+from jobsctl.providers.ssh.allocation import Seat, seat
 from jobsctl.providers.ssh.host import Facts, Host, UnreachableError
-from jobsctl.providers.ssh.seating import Seat, seat
+from jobsctl.providers.ssh.node_pools import VARIABLE, Group, Login, groups_file, read_groups
 from jobsctl.providers.vm.pacing import Background, RateLimit
 from jobsctl.providers.vm.records import replace_file
 from jobsctl.spec import Candidate, Config, SpecError, TaskSpec
@@ -200,7 +200,7 @@ class SshProvider(Provider):
             yield Output(attempt, offset, data)
             offset += len(data)
         with suppress(ProtocolError):
-            if isinstance(report := protocol.decode(await read(REPORT)), Report):
+            if isinstance(report := messages.decode(await read(REPORT)), Report):
                 yield report
 
     async def _start(self, node: _Node) -> None:

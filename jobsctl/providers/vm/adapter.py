@@ -9,11 +9,11 @@ from typing import ClassVar
 from jobsctl.agent.options import Options
 from jobsctl.machines import Offer
 from jobsctl.providers.base import LaunchRequest
+from jobsctl.providers.common.catalog import Catalog
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.vm.api import Client, Json
-from jobsctl.providers.vm.guest import AGENT_OPTIONS
+from jobsctl.providers.vm.bootstrap import AGENT_OPTIONS
 from jobsctl.providers.vm.instances import Instances
-from jobsctl.providers.vm.matching import Catalog
-from jobsctl.providers.vm.table import Shape
 from jobsctl.spec import Candidate, Config
 from jobsctl.views import Finding
 

@@ -10,8 +10,8 @@ from typing import Self
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.images import docker_image
 from jobsctl.spec import Candidate, TaskSpec
-from jobsctl.spec.provider_config import VmCloudConfig
-from jobsctl.spec.variables import REGISTRY_LOGIN
+from jobsctl.spec.config.providers import VmCloudConfig
+from jobsctl.spec.job.variables import REGISTRY_LOGIN
 
 DIRECTORY = "/var/lib/jobsctl"
 REGISTRY_DIRECTORY = "/run/jobsctl-registry"

@@ -16,12 +16,12 @@ from jobsctl.providers.errors import (
     RefusedError,
     all_of,
 )
-from jobsctl.providers.vm.guest import Guest
+from jobsctl.providers.vm.bootstrap import Guest
+from jobsctl.providers.vm.health import is_removed, judge
 from jobsctl.providers.vm.instances import Instances, Phase, Sighting, is_in
 from jobsctl.providers.vm.pacing import Background, Batcher, RateLimit, now
 from jobsctl.providers.vm.records import Access, Record, Records, access_of
-from jobsctl.providers.vm.verdict import is_removed, judge
-from jobsctl.spec.provider_config import VmCloudConfig
+from jobsctl.spec.config.providers import VmCloudConfig
 
 _WAKE_SECONDS = 600
 

@@ -2,8 +2,8 @@
 
 import re
 
+from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.vm.table import Shape
 from jobsctl.spec import Candidate
 
 # SkyPilot's names for Ubuntu, with or without NVIDIA's drivers.

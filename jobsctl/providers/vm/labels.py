@@ -3,7 +3,7 @@
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import PermanentError
 from jobsctl.spec import Candidate
-from jobsctl.spec.provider_config import VmCloudConfig
+from jobsctl.spec.config.providers import VmCloudConfig
 
 INSTALLATION_TAG = "jobsctl-installation"
 LAUNCH_TAG = "jobsctl-launch"

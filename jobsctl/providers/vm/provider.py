@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from jobsctl.agent.protocol import Output, Report
 from jobsctl.machines import Launch, Machine, Offer
+from jobsctl.protocol.messages import Output, Report
 from jobsctl.providers.base import (
     Condition,
     Context,
@@ -18,29 +18,29 @@ from jobsctl.providers.base import (
     Provider,
     Stream,
 )
+from jobsctl.providers.common import keys
+from jobsctl.providers.common.catalog import Catalog, why_nothing
+from jobsctl.providers.common.catalog_csv import Shape
+from jobsctl.providers.common.prices import PriceBook
 from jobsctl.providers.errors import (
     CapacityError,
     PermanentError,
     ProviderError,
     RefusedError,
 )
-from jobsctl.providers.vm import keys
 from jobsctl.providers.vm.adapter import Adapter
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.boot import Boot, check_bootable
 from jobsctl.providers.vm.fleet import Fleet
+from jobsctl.providers.vm.health import judge
 from jobsctl.providers.vm.images import docker_image
 from jobsctl.providers.vm.instances import Phase, is_in
 from jobsctl.providers.vm.labels import all_labels, user_labels
-from jobsctl.providers.vm.matching import Catalog, why_nothing
 from jobsctl.providers.vm.pacing import Background, Memo, now
-from jobsctl.providers.vm.prices import PriceBook
 from jobsctl.providers.vm.records import Access, Record, Records, access_of
 from jobsctl.providers.vm.settings import allowed_regions
-from jobsctl.providers.vm.table import Shape
-from jobsctl.providers.vm.verdict import judge
 from jobsctl.spec import Candidate, Config, TaskSpec
-from jobsctl.spec.provider_config import VmCloudConfig
+from jobsctl.spec.config.providers import VmCloudConfig
 from jobsctl.views import Finding
 
 # While a machine boots, a failed dial is no news, and not worth a call each time.

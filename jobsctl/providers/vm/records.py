@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from jobsctl.spec.provider_config import VmCloudConfig
+from jobsctl.spec.config.providers import VmCloudConfig
 
 
 @dataclass(frozen=True)

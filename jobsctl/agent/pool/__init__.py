@@ -1,0 +1,1 @@
+"""What a pool's worker runs to host several jobs."""

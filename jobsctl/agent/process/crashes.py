@@ -1,0 +1,81 @@
+"""Names a script's crashes and kills for memory, also those that its exit code does not show."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+from contextlib import suppress
+
+from jobsctl.agent.process.processes import SIGNALLED
+
+OUT_OF_MEMORY = "out of memory"
+_CRASHES = {
+    signal.SIGSEGV: "Segmentation fault",
+    signal.SIGBUS: "Bus error",
+    signal.SIGILL: "Illegal instruction",
+    signal.SIGFPE: "Floating point exception",
+    signal.SIGABRT: "Aborted",
+    signal.SIGKILL: "Killed",
+}
+# What bash prints for a command, and our preamble for the commands of a pipeline.
+_PHRASES = {
+    phrase.encode(): number for number, text in _CRASHES.items() for phrase in (text, number.name)
+}
+_REPORT = re.compile(
+    rb"(?:: line \d+: +\d+ |\n +\d+ |a command of this pipeline was ended by )(%s)"
+    % b"|".join(_PHRASES)
+)
+# How programs say that a file is not there, or ends too soon.
+_MISSING_DATA = re.compile(
+    rb"No such file|NotFound|not found|does ?n.t exist|(Can|Could) ?n.t find|[Mm]issing|"
+    rb"EOFError|[Uu]nexpected (EOF|end)|truncated|JSONDecodeError"
+)
+_TAIL_SIZE = 16384
+
+
+class Crashes:
+    """Watches one attempt's output and the kernel's count of kills for memory."""
+
+    def __init__(self, is_host_shared: bool) -> None:
+        self._is_host_shared = is_host_shared
+        self._kills = _out_of_memory_kills()
+        self._signal: signal.Signals | None = None
+        self._tail = b""
+
+    def read(self, output: bytes) -> None:
+        self._tail = (self._tail + output[-_TAIL_SIZE:])[-_TAIL_SIZE:]
+        if b": line " in output and (reports := _REPORT.findall(output)):
+            self._signal = _PHRASES[reports[-1]]
+
+    def names_missing_data(self) -> bool:
+        return bool(_MISSING_DATA.search(self._tail))
+
+    def describe(self, exit_code: int | None) -> str | None:
+        own = (exit_code or 0) - SIGNALLED
+        number = signal.Signals(own) if own in _CRASHES else self._signal
+        # On a shared host, the kernel may have killed somebody else's process.
+        may_be_ours = number is signal.SIGKILL or (
+            not number and (exit_code or not self._is_host_shared)
+        )
+        if may_be_ours and _out_of_memory_kills() > self._kills:
+            return OUT_OF_MEMORY
+        if number is signal.SIGKILL:
+            return None if self._signal is None else "a command was killed by SIGKILL"
+        return f"a command crashed: {_CRASHES[number].lower()}, {number.name}" if number else None
+
+
+def _out_of_memory_kills() -> int:
+    # In a container the first two are its own, under cgroup v2 and v1. Elsewhere the last counts.
+    counters = ["/sys/fs/cgroup/memory.events"]
+    counters += ["/sys/fs/cgroup/memory/memory.oom_control"] * _is_in_container()
+    for path in (*counters, "/proc/vmstat"):
+        with suppress(OSError), open(path) as file:
+            if counts := re.findall(r"^oom_kill (\d+)", file.read(), re.MULTILINE):
+                return int(counts[0])
+    return 0
+
+
+def _is_in_container() -> bool:
+    """Only the machine's own root cgroup has this file, and it counts no kill in those below it."""
+    return not os.path.exists("/sys/fs/cgroup/memory/release_agent")

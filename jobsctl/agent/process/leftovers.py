@@ -1,0 +1,38 @@
+"""Ends the processes that outlive a script which has ended by itself."""
+
+from __future__ import annotations
+
+import signal
+import time
+from typing import Callable, Collection
+
+from jobsctl.agent.checkpoint.activity import LONGEST_WRITE_SECONDS
+from jobsctl.agent.checkpoint.selector import Selector
+from jobsctl.agent.process import processes, signal_targets
+
+SETTLE_SECONDS = 0.5  # for those that end by themselves, as `tee` does
+_GRACE_SECONDS = 5
+
+
+def end_leftovers(
+    spare: Collection[int], selector: Selector | None, say: Callable[[str], None]
+) -> None:
+    """One that is writing a checkpoint's file may first finish that."""
+    deadline = time.monotonic() + LONGEST_WRITE_SECONDS
+    while not processes.wait_until_gone(SETTLE_SECONDS, spare):
+        if not (selector and selector.is_saving()) or time.monotonic() > deadline:
+            break
+    else:
+        return
+    programs = sorted({process.program for process in processes.descendants(spare=spare)})
+    say(f"ending what the script left running: {', '.join(programs)}")
+    signal_targets.kill_services(signal_targets.members(spare).values())
+    if selector:
+        selector.note_signal()
+    processes.signal_all(signal.SIGTERM, spare)
+    if processes.wait_until_gone(_GRACE_SECONDS, spare):
+        return
+    if selector:
+        selector.note_signal()
+    if not processes.kill_all(spare):
+        say("some of it cannot be killed")

@@ -1,0 +1,1 @@
+"""A node's transfers: staged files, mounted buckets, output and results."""

@@ -1,0 +1,81 @@
+"""The job's store as a node reaches it: by signed URLs, as a directory, or over the link."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import Callable, Iterable, Sequence
+
+from jobsctl.agent.rpc import Exchange, GiveUp
+from jobsctl.protocol.messages import Fetch, Orders, Put, Sign
+
+Body = Callable[[], Iterable[bytes]]  # called again for each try
+
+_ANSWER_SECONDS = 60  # a link can be dead without having said so
+
+
+class Objects:
+    def __init__(self, orders: Orders, exchange: Exchange) -> None:
+        self._signed = orders.signed
+        self._directory = orders.store_directory
+        self._exchange = exchange
+        self._urls: dict[tuple[str, str], str] = {}
+        self.are_direct = bool(self._signed or self._directory)
+
+    def read(self, key: str, start: int, length: int | None, give_up: GiveUp) -> bytes:
+        if not self._signed:
+            return self._exchange.ask(lambda id: Fetch(id, key, start, length), give_up)
+        from jobsctl.agent.storage.transfer import download
+
+        return download(key, lambda stale: self._url("GET", key, stale, give_up), start, length)
+
+    def write(self, key: str, body: Body, size: int, give_up: GiveUp | None = None) -> None:
+        """Without `give_up`, it does not wait for a controller that is away."""
+        if self._directory:
+            _write_file(self._directory, key, body())
+        elif self._signed:
+            from jobsctl.agent.storage.transfer import upload
+
+            upload(key, lambda stale: self._url("PUT", key, stale, give_up), body, size)
+        else:
+            payload = b"".join(body())
+            self._exchange.ask(lambda id: Put(id, key, payload), give_up or self._unless_away())
+
+    def write_bytes(self, key: str, data: bytes, give_up: GiveUp | None = None) -> None:
+        self.write(key, lambda: [data], len(data), give_up)
+
+    def can_write(self, key: str) -> bool:
+        return bool(self._directory) or ("PUT", key) in self._urls or self._exchange.is_connected()
+
+    def sign(self, method: str, keys: Sequence[str], give_up: GiveUp | None = None) -> None:
+        answer = self._exchange.ask(
+            lambda id: Sign(id, method, list(keys)), give_up or self._unless_away()
+        )
+        self._urls.update(((method, key), url) for key, url in zip(keys, json.loads(answer)))
+
+    def _url(self, method: str, key: str, stale: bool, give_up: GiveUp | None) -> str:
+        if stale or (method, key) not in self._urls:
+            self.sign(method, [key], give_up)
+        return self._urls[method, key]
+
+    def _unless_away(self) -> GiveUp:
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        return lambda: not self._exchange.is_connected() or time.monotonic() > deadline
+
+
+def _write_file(root: str, key: str, pieces: Iterable[bytes]) -> None:
+    path = os.path.join(root, key)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(f"{path}.draft", "wb") as file:
+        file.writelines(pieces)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)
+    while key:
+        key = os.path.dirname(key)
+        directory = os.open(os.path.join(root, key), os.O_RDONLY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)

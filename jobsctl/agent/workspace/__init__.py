@@ -1,0 +1,1 @@
+"""A job's directories on the node, and their reuse by another attempt."""

@@ -1,0 +1,95 @@
+"""Where a job's files go on the node, and how they are wiped before the next attempt."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from typing import Container
+
+from jobsctl.agent.options import PRIVATE_HOME, PRIVATE_MOUNTS
+from jobsctl.agent.storage.mount_table import detach_under, mount_table
+
+WORKDIR = "~/sky_workdir"
+
+
+class Workspace:
+    def __init__(self, private: bool) -> None:
+        self._private = private
+        self._used = False
+        if self._private:
+            os.environ["HOME"] = os.path.abspath(PRIVATE_HOME)
+        self._home = os.path.expanduser("~")
+
+    def locate(self, destination: str) -> str:
+        """The real path of a destination as a job file gives it."""
+        if os.path.isabs(destination):
+            path = os.path.normpath(destination)
+            return os.path.abspath(PRIVATE_MOUNTS) + path if self._private else self._writable(path)
+        if self._private and leaves_home(destination):
+            raise OSError(f"{destination} is outside the node's home directory")
+        return os.path.normpath(os.path.join(self._home, _from_home(destination)))
+
+    def _writable(self, path: str) -> str:
+        """Where only root may write, the files go under the home, and `sudo` links them there."""
+        nearest = path
+        while not os.path.exists(nearest):
+            nearest = os.path.dirname(nearest)
+        stand_in = f"{self._home}/.jobsctl-mounts{path}"
+        if os.path.realpath(path) != stand_in:
+            if os.access(nearest, os.W_OK):
+                return path
+            link = 'mkdir -p "${2%/*}/" && { rmdir "$2" 2>/dev/null; ln -sT "$1" "$2"; }'
+            command = ["sudo", "-n", "sh", "-c", link, "sh", stand_in, path]
+            if not shutil.which("sudo") or os.spawnvp(os.P_WAIT, "sudo", command):
+                raise OSError(f"cannot write to {path}: it takes `sudo`, and must be empty")
+        return stand_in
+
+    def reset(self) -> None:
+        """Make ready for an attempt's files."""
+        self.wipe()
+        workdir = self.locate(WORKDIR)
+        if os.path.islink(workdir) and not os.path.exists(workdir):
+            os.remove(workdir)
+        os.makedirs(workdir, exist_ok=True)
+
+    def wipe(self) -> None:
+        """Empty the workdir of an earlier attempt."""
+        workdir = self.locate(WORKDIR)
+        if self._used and os.path.lexists(workdir):
+            empty(workdir)
+        self._used = True
+
+
+def leaves_home(destination: str) -> bool:
+    return _from_home(destination).split("/")[0] == ".."
+
+
+def _from_home(destination: str) -> str:
+    if destination != "~" and not destination.startswith("~/"):
+        destination = f"{WORKDIR}/{destination}"
+    return os.path.normpath("." + destination[1:])
+
+
+def empty(directory: str) -> None:
+    """Remove what is in a directory, read-only folders too. Links and mounts are not followed."""
+    if os.path.islink(directory):
+        os.remove(directory)
+        return
+    detach_under(directory)
+    directory, mounts = os.path.realpath(directory), mount_table()
+    if directory not in mounts or not mounts[directory].is_fuse:
+        _empty(directory, mounts)
+
+
+def _empty(directory: str, mounts: Container[str]) -> None:
+    os.chmod(directory, stat.S_IMODE(os.stat(directory).st_mode) | stat.S_IRWXU)
+    for entry in list(os.scandir(directory)):
+        if entry.path in mounts:
+            continue
+        if not entry.is_dir(follow_symlinks=False):
+            os.remove(entry.path)
+        elif not os.path.ismount(entry.path):
+            _empty(entry.path, mounts)
+            if not os.listdir(entry.path):
+                os.rmdir(entry.path)

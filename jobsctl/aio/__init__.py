@@ -1,0 +1,1 @@
+"""Concurrency helpers: background tasks, retries, shared calls and atomic writes."""

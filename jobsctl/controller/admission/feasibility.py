@@ -1,0 +1,172 @@
+"""Decides whether a job can be served, and where, before it is accepted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+
+from jobsctl import capability
+from jobsctl.controller.components import Services
+from jobsctl.controller.pools.allocation import capacity_of, uncounted
+from jobsctl.controller.pools.index import trouble_of
+from jobsctl.controller.scheduling.ranking import Choice, rank
+from jobsctl.controller.scheduling.usage import broken_cap
+from jobsctl.errors import InvalidInputError
+from jobsctl.lifecycle.model import deadline
+from jobsctl.machines import Offer
+from jobsctl.spec import Config, JobSpec, TaskSpec
+from jobsctl.spec.config.installation import CAPS
+from jobsctl.spec.job.pool_rules import POOL
+from jobsctl.state.pools import Pool
+
+_HOUR = 3600
+
+
+@dataclass
+class Admission:
+    """Of one task."""
+
+    choices: tuple[Choice, ...] = ()
+    offers: list[Offer] = field(default_factory=list)
+    store: str | None = None
+    remarks: list[str] = field(default_factory=list)
+    needs_consent: bool = False
+
+
+async def admit(
+    services: Services, spec: JobSpec, enabled: Sequence[str], pool: Pool | None
+) -> list[Admission]:
+    gaps = list(capability.job_gaps(spec))
+    if blocking := dict.fromkeys(gap.message for gap in gaps if gap.blocks):
+        raise InvalidInputError(f"This job cannot be run: {'; '.join(blocking)}.")
+    check_deadlines(spec, services.clock.now())
+    config = services.providers.context.config()
+    _check_same_caps(spec, config)
+    admissions = [
+        await (_admit_to_pool(services, task, pool) if pool else _admit(services, task, enabled))
+        if task.run
+        else Admission()
+        for task in spec.tasks
+    ]
+    if not pool:
+        _check_within_caps(spec, admissions, config)
+    admissions[0].remarks += [gap.message for gap in gaps]
+    return admissions
+
+
+def check_deadlines(spec: JobSpec, now: float) -> None:
+    work = 0.0
+    for task in spec.tasks:
+        work = (task.job.expected_duration or 0) + (work if spec.execution == "serial" else 0)
+        if (moment := deadline(task, now)) is not None and moment - now <= work:
+            raise InvalidInputError(
+                f"The deadline cannot be met: it is {(moment - now) / _HOUR:.2f} h away,"
+                f" and the work is expected to take {work / _HOUR:.2f} h."
+            )
+
+
+def _check_same_caps(spec: JobSpec, installation: Config) -> None:
+    for task, cap in product(spec.tasks, CAPS):
+        own = task.config.jobs
+        if cap in own.model_fields_set and getattr(own, cap) != getattr(installation.jobs, cap):
+            raise InvalidInputError(
+                f"`jobs.{cap}` is for the whole installation, so a job cannot change it."
+                " Set it in the controller's config.yaml."
+            )
+
+
+def _check_within_caps(spec: JobSpec, admissions: list[Admission], installation: Config) -> None:
+    """Even with no other job. A group would hold some of its machines, and wait for the rest."""
+    needs = [
+        (task.num_nodes, task.num_nodes * min(offer.worst_price for offer in admission.offers))
+        for task, admission in zip(spec.tasks, admissions, strict=True)
+        if admission.offers
+    ]
+    if spec.execution == "parallel":
+        needs = [(sum(machines for machines, _ in needs), sum(dollars for _, dollars in needs))]
+    for machines, dollars in needs:
+        if cap := broken_cap(installation, machines, dollars):
+            raise InvalidInputError(f"This job could never have all its machines at once: {cap}.")
+
+
+async def _admit(services: Services, task: TaskSpec, enabled: Sequence[str]) -> Admission:
+    providers, allowed = services.providers, task.config.allowed_clouds
+    default_clouds = (enabled if allowed is None else allowed) or ["local"]
+    dropped: list[str] = []
+    remarks: dict[Choice, list[str]] = {}
+    for index, candidate in enumerate(task.candidates):
+        for cloud in [candidate.cloud] if candidate.cloud else default_clouds:
+            gaps = list(capability.cloud_gaps(task, candidate, cloud, providers.find(cloud)))
+            if blocking := [gap.message for gap in gaps if gap.blocks]:
+                dropped += blocking
+            else:
+                remarks[index, cloud] = [gap.message for gap in gaps]
+
+    ranking = await rank(providers, task, list(remarks), services.memory.risks())
+    clouds = {c: await providers.get(c) for c in sorted({o.cloud for o in ranking.offers})}
+    storage = await services.files.choose_store(task, clouds)
+    dropped += [*ranking.unserved.values(), *storage.unserved.values()]
+    offers = [offer for offer in ranking.offers if offer.cloud not in storage.unserved]
+    if not offers:
+        raise InvalidInputError(_nowhere(task, dropped))
+
+    choices = [c for c in remarks if c not in ranking.unserved and c[1] not in storage.unserved]
+    return Admission(
+        tuple(choices),
+        offers,
+        storage.store,
+        remarks=[
+            *(f"left out, as {reason}" for reason in dropped),
+            *(remark for choice in choices for remark in remarks[choice]),
+            *storage.remarks,
+            *_warnings(task, offers, services.clock.now()),
+        ],
+        needs_consent=any(task.candidates[index].cloud != "local" for index, _ in choices),
+    )
+
+
+async def _admit_to_pool(services: Services, task: TaskSpec, pool: Pool) -> Admission:
+    """It needs no consent: what the workers cost was agreed when the pool was applied."""
+    providers = services.providers
+    choices = [(index, POOL) for index in range(len(task.candidates))]
+    gaps = list(capability.cloud_gaps(task, task.candidates[0], POOL, providers.kind(POOL)))
+    ranking = await rank(providers, task, choices)
+    clouds = {cloud: await providers.get(cloud) for _, cloud in pool.request.plans[0].choices}
+    storage = await services.files.choose_store(task, clouds)
+    reasons = [*(gap.message for gap in gaps if gap.blocks), *storage.unserved.values()]
+    if reasons or not ranking.offers:
+        why = (reasons or list(ranking.unserved.values()))[0].removeprefix(f"{POOL}: ")
+        raise InvalidInputError(f"The pool {pool.name} cannot run this job: {why}.")
+    remarks = [gap.message for gap in gaps] + [
+        f"`resources.{key}` is not counted, as the pool's file does not say what a worker has"
+        for key in uncounted(capacity_of(pool.spec, None), task)
+    ]
+    if idle := trouble_of(pool) or (None if pool.max_workers else "it has no workers"):
+        remarks.append(f"the job may wait for the pool {pool.name}: {idle}")
+    remarks += [*storage.remarks, *_warnings(task, ranking.offers, services.clock.now())]
+    served = tuple(choice for choice in choices if choice not in ranking.unserved)
+    return Admission(served, ranking.offers, storage.store, remarks)
+
+
+def _warnings(task: TaskSpec, offers: list[Offer], now: float) -> Iterator[str]:
+    for autostop in (candidate.autostop for candidate in task.candidates):
+        if autostop and autostop.wait_for == "none":
+            yield (
+                f"`autostop` with `wait_for: none` stops the job after {autostop.idle_minutes}"
+                " minutes, even while it is running"
+            )
+    prices = [offer.price for offer in offers if offer.price and not offer.spot]
+    if prices and task.job.expected_duration and (moment := deadline(task, now)):
+        worst = min(prices) * task.num_nodes * (moment - now) / _HOUR
+        yield f"at worst, on demand all the way to its deadline, this costs ${worst:,.2f}"
+
+
+def _nowhere(task: TaskSpec, reasons: list[str]) -> str:
+    subject = f"the task {task.name}" if task.name else "this job"
+    return "\n".join(
+        [
+            f"There is nowhere to run {subject}:",
+            *(f"  - {reason}" for reason in dict.fromkeys(reasons)),
+            "Ask for other resources, choose another place with --infra,"
+            " or enable a cloud with `jobsctl check`.",
+        ]
+    )

@@ -1,0 +1,48 @@
+"""The body of a request to submit a job, or to preview one."""
+
+from itertools import zip_longest
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraints
+
+from jobsctl.errors import InvalidInputError
+from jobsctl.spec import JobSpec
+from jobsctl.spec.job.pool_rules import MOST_WORKERS
+from jobsctl.views import LARGEST_SWEEP
+
+WorkerCount = Annotated[int, Field(ge=0, le=MOST_WORKERS)]
+Variables = dict[
+    Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")],
+    Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")],
+]
+
+
+class Submission(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, defer_build=True)
+
+    spec: JobSpec
+    key: str | None = None  # a repeat with the same key makes no more jobs
+    user: str = ""
+    search_path: str = ""
+    secrets: list[Variables] = []  # for each task
+    uploads: list[str | None] = []  # for each task, the run id of its files
+    variants: list[Variables] = Field([{}], min_length=1, max_length=LARGEST_SWEEP)  # a job each
+    max_parallel: PositiveInt | None = None
+    depends_on: list[int] = []
+    pool: str | None = None  # to run on
+    worker_of: str | None = None  # the pool that the spec describes
+    workers: WorkerCount | None = None  # of that pool, in place of what the spec says
+    accounts: dict[str, str] | None = None  # digests of the shell's variables that choose one
+
+    def check_complete(self) -> None:
+        """Our own client has seen to all this. Others may not have."""
+        tasks = self.spec.tasks
+        if len(self.secrets) > len(tasks) or len(self.uploads) > len(tasks):
+            raise InvalidInputError("`secrets` and `uploads` take one item for each task.")
+        for task, secrets, upload in zip_longest(tasks, self.secrets, self.uploads):
+            unset = [name for name, value in task.envs.items() if value is None]
+            unset += task.secrets.keys() - (secrets or {}).keys()
+            if unset:
+                raise InvalidInputError(f"No value was sent for {', '.join(unset)}.")
+            if task.run and (task.workdir or task.local_mounts) and not upload:
+                raise InvalidInputError("A task with a workdir or local mounts needs an upload.")

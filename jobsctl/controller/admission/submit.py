@@ -1,0 +1,178 @@
+"""How jobs come to be: previewed, submitted, or retried."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+from jobsctl.controller.admission.enabled_providers import Clouds
+from jobsctl.controller.admission.feasibility import Admission, admit, check_deadlines
+from jobsctl.controller.admission.submission import Submission
+from jobsctl.controller.components import Services
+from jobsctl.controller.pools.manager import Pools
+from jobsctl.controller.secret_box import Secrets
+from jobsctl.controller.views.job import offer_info
+from jobsctl.errors import InvalidInputError, NoSuchJobError
+from jobsctl.lifecycle import job as lifecycle
+from jobsctl.lifecycle.model import Identity, Job, Request, TaskPlan
+from jobsctl.machines import Offer
+from jobsctl.spec.job.pool_rules import as_run, size_range, sizing_remarks
+from jobsctl.state.pools import Pool
+from jobsctl.views import Preview, task_with_checkpoint
+
+_OFFERS_SHOWN = 15
+
+
+@dataclass
+class Intake:
+    services: Services
+    clouds: Clouds
+    pools: Pools
+
+    async def preview(self, submission: Submission) -> Preview:
+        await self._check_dependencies(submission.depends_on)
+        submission, remarks = _as_run(submission)
+        if submission.worker_of:
+            remarks += sizing_remarks(submission.spec.tasks[0].pool, submission.workers)
+        tasks = await self._admit(submission)
+        clouds = sorted({cloud for task in tasks for _, cloud in task.choices})
+        remarks += [remark for task in tasks for remark in task.remarks]
+        remarks += self.clouds.other_accounts(clouds, submission.accounts)
+        return Preview(
+            offers=[list(map(offer_info, _best_of_each_market(task.offers))) for task in tasks],
+            stores=[task.store for task in tasks],
+            remarks=list(dict.fromkeys(remarks)),
+            needs_consent=any(task.needs_consent for task in tasks),
+        )
+
+    async def submit(self, submission: Submission) -> range:
+        if submission.worker_of is not None or submission.workers is not None:
+            raise InvalidInputError("Workers are not submitted. Their pool starts them.")
+        submission, _ = _as_run(submission)
+        request = await self._request(submission, await self._admit(submission))
+        await self._check_dependencies(submission.depends_on)
+        ids, now = self.services.ledger.next_ids(request.size), request.submitted_at
+        request = replace(request, id=ids[0])
+        steps = [
+            lifecycle.submit(job_id, request, Identity(job_id, now, rank, len(ids), variables))
+            for rank, (job_id, variables) in enumerate(zip(ids, submission.variants, strict=True))
+        ]
+        return await self.services.ledger.add(steps, submission.key, self._seal(submission.secrets))
+
+    async def apply_pool(self, name: str, submission: Submission) -> None:
+        if submission.variants != [{}] or submission.depends_on or submission.pool is not None:
+            raise InvalidInputError("A pool takes no `variants`, `depends_on` or `pool`.")
+        submission, _ = _as_run(submission.model_copy(update={"worker_of": name}))
+        least, most = size_range(submission.spec.tasks[0].pool, submission.workers)
+        admissions = await self._admit(submission)
+        request = await self._request(submission, admissions)
+        accelerators = tuple(dict.fromkeys(offer.accelerator for offer in admissions[0].offers))
+        sealed = self._seal(submission.secrets)
+        await self.pools.apply(
+            Pool(name, request, least, most, accelerators, sealed_secrets=sealed)
+        )
+
+    async def retry(
+        self,
+        job_ids: Sequence[int],
+        secrets: dict[str, str],
+        key: str | None,
+        checkpoint: int | None = None,
+    ) -> range:
+        """New jobs like an ended one, or like the failed ones among several of a sweep."""
+        services = self.services
+        jobs = _worth_retrying(await services.ledger.get_all(job_ids))
+        old = jobs[0].request
+        if old.worker_of:
+            raise InvalidInputError(f"Job {jobs[0].id} is a worker. Its pool replaces it.")
+        if blocked := next((job for job in jobs if job.awaits_jobs), None):
+            raise InvalidInputError(
+                f"Job {blocked.id} never began, as the jobs that it depends on had not succeeded."
+                " Submit it again, with --depends-on."
+            )
+        if old.pool:
+            self.pools.roster.get(old.pool)
+        check_deadlines(old.spec, services.clock.now())
+        names = {name for task in old.spec.tasks for name in task.secrets}
+        if missing := sorted(names - secrets.keys()):
+            flags = " ".join(f"--secret {name}" for name in missing)
+            raise InvalidInputError(f"A job's secrets are erased when it ends. Pass {flags}.")
+        if unknown := sorted(secrets.keys() - names):
+            raise InvalidInputError(f"Job {jobs[0].id} has no secret {unknown[0]}.")
+        starts = [await self._start_of_retry(job, checkpoint) for job in jobs]
+        for task, plan in zip(old.spec.tasks, old.plans, strict=True):
+            await services.files.reclaim(task, plan)
+
+        ids = services.ledger.next_ids(len(jobs))
+        request = replace(
+            old, id=ids[0], size=len(ids), submitted_at=services.clock.now(), depends_on=()
+        )
+        steps = [
+            lifecycle.submit(job_id, request, job.identity, job.id, start)
+            for job_id, job, start in zip(ids, jobs, starts, strict=True)
+        ]
+        by_task = [{name: secrets[name] for name in task.secrets} for task in old.spec.tasks]
+        return await services.ledger.add(steps, key, self._seal(by_task))
+
+    async def _start_of_retry(self, job: Job, checkpoint: int | None) -> tuple[int, int] | None:
+        if checkpoint is None:
+            return None
+        stored = await self.services.files.list_checkpoints(job)
+        return task_with_checkpoint(job.id, stored, checkpoint), checkpoint
+
+    async def _admit(self, submission: Submission) -> list[Admission]:
+        pool = self.pools.roster.get(submission.pool) if submission.pool else None
+        return await admit(self.services, submission.spec, self.clouds.enabled, pool)
+
+    async def _request(self, submission: Submission, admissions: list[Admission]) -> Request:
+        """Claims its files. It has no id yet."""
+        submission.check_complete()
+        files, spec = self.services.files, submission.spec
+        plans = [
+            TaskPlan(each.choices, each.store, *await files.claim(task, each.store, upload))
+            for task, each, upload in zip_longest(spec.tasks, admissions, submission.uploads)
+        ]
+        return Request(
+            id=0,
+            spec=spec,
+            plans=tuple(plans),
+            user=submission.user,
+            search_path=submission.search_path,
+            submitted_at=self.services.clock.now(),
+            size=len(submission.variants),
+            max_parallel=submission.max_parallel,
+            depends_on=tuple(dict.fromkeys(submission.depends_on)),
+            worker_of=submission.worker_of,
+            pool=submission.pool,
+        )
+
+    def _seal(self, secrets: Secrets) -> bytes | None:
+        return self.services.vault.seal(secrets) if any(secrets) else None
+
+    async def _check_dependencies(self, job_ids: Sequence[int]) -> None:
+        try:
+            await self.services.ledger.get_all(job_ids)
+        except NoSuchJobError as error:
+            raise InvalidInputError(f"Cannot depend on a job that is unknown. {error}") from None
+
+
+def _as_run(submission: Submission) -> tuple[Submission, list[str]]:
+    spec, remarks = as_run(submission.spec, submission.pool, submission.worker_of)
+    return submission.model_copy(update={"spec": spec}), remarks
+
+
+def _best_of_each_market(offers: list[Offer]) -> Iterator[Offer]:
+    shown = {True: 0, False: 0}
+    for offer in offers:
+        shown[offer.spot] += 1
+        if shown[offer.spot] <= _OFFERS_SHOWN:
+            yield offer
+
+
+def _worth_retrying(jobs: list[Job]) -> list[Job]:
+    if len({job.request.id for job in jobs}) != 1:
+        raise InvalidInputError("Retry one job, or jobs of one sweep, at a time.")
+    if len(jobs) == 1 and not jobs[0].status.is_final:
+        raise InvalidInputError(f"Job {jobs[0].id} has not ended: it is {jobs[0].status}.")
+    if chosen := (jobs if len(jobs) == 1 else [job for job in jobs if job.status.is_failure]):
+        return chosen
+    raise InvalidInputError("None of these jobs has failed.")

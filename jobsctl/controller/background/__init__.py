@@ -1,0 +1,1 @@
+"""Periodic work for the whole installation: spend, webhooks and retention."""

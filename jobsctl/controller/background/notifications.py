@@ -1,0 +1,139 @@
+"""Tells webhooks of new statuses and missed deadlines. The stored events are the queue."""
+
+import asyncio
+import hashlib
+import html
+import logging
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import aiohttp
+
+from jobsctl.aio.pubsub import Bell
+from jobsctl.controller.chores import every
+from jobsctl.controller.components import Services
+from jobsctl.errors import JobsctlError, NoSuchJobError
+from jobsctl.events import DeadlineMissed, StatusChanged
+from jobsctl.lifecycle.reasons import job_reason
+from jobsctl.lifecycle.step import Step
+from jobsctl.spec.config.model import Webhook
+from jobsctl.state import notifications as queries
+
+log = logging.getLogger(__name__)
+
+_GIVE_UP_SECONDS = 24 * 3600
+_LONGEST_PAUSE = 300
+_TIMEOUT = aiohttp.ClientTimeout(total=15)
+
+
+class Notifier:
+    """Each webhook has a task of its own, so a slow one holds up nothing else."""
+
+    def __init__(self, services: Services) -> None:
+        self.outcomes = Counter[str]()
+        self._services = services
+        self._database = services.ledger.store.database
+        self._bell = Bell[None]()
+        self._senders: dict[Webhook, asyncio.Task[None]] = {}
+
+    def observe(self, step: Step) -> None:
+        if any(isinstance(event, StatusChanged | DeadlineMissed) for event in step.events):
+            self._bell.ring(None, None)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            with self._bell.listen(None) as changes:
+                while True:
+                    with suppress(JobsctlError):  # a config that is being edited, or a full disk
+                        await self._follow_config(tasks)
+                    await changes.wait()
+
+    async def _follow_config(self, tasks: asyncio.TaskGroup) -> None:
+        context = self._services.providers.context
+        wanted = set(context.config().notifications)
+        if wanted != self._senders.keys():
+            edited_at = context.home.config.stat().st_mtime if wanted else 0
+            digests = [_digest(webhook) for webhook in wanted]
+            await self._database.write(lambda db: queries.keep_only(db, digests, edited_at))
+            for webhook in self._senders.keys() - wanted:
+                self._senders.pop(webhook).cancel()
+            for webhook in wanted - self._senders.keys():
+                self._senders[webhook] = tasks.create_task(self._keep_informed(webhook))
+
+    async def _keep_informed(self, webhook: Webhook) -> None:
+        async def notify() -> None:
+            with self._bell.listen(None) as changes:
+                while True:
+                    if not await self._tell_a_page(webhook):
+                        await changes.wait()
+
+        await every(_LONGEST_PAUSE, notify)
+
+    async def _tell_a_page(self, webhook: Webhook) -> bool:
+        """False if there was nothing new."""
+        digest = _digest(webhook)
+        page = await self._database.read(partial(queries.untold, webhook=digest))
+        for item in page:
+            if is_wanted := _wants(webhook, item):
+                await self._deliver(webhook, item)
+            if is_wanted or item is page[-1]:
+                await self._database.write(
+                    partial(queries.mark_told, webhook=digest, event=item.id)
+                )
+        return bool(page)
+
+    async def _deliver(self, webhook: Webhook, item: queries.Item) -> None:
+        body, pause = await self._body(webhook, item), 0.5
+        while failure := await _post(webhook, body):
+            why, may_pass = failure
+            again = may_pass and self._services.clock.now() - item.at < _GIVE_UP_SECONDS
+            self.outcomes["retried" if again else "dropped"] += 1
+            verdict = "will be sent again" if again else "is dropped"
+            log.warning("A notification of job %d %s: %s", item.job, verdict, why)
+            if not again:
+                return
+            await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+        self.outcomes["sent"] += 1
+
+    async def _body(self, webhook: Webhook, item: queries.Item) -> dict[str, Any]:
+        reason = None
+        with suppress(NoSuchJobError):
+            job = await self._services.ledger.get(item.job)
+            reason = job_reason(job) if job.status == item.status else None
+        if webhook.format == "json":
+            return {
+                "id": item.id,
+                "event": "status_changed" if item.status else "deadline_missed",
+                "at": item.at,
+                "status": item.status,
+                "reason": reason,
+                "job": {"id": item.job, "name": item.name, "user": item.user},
+            }
+        what = f"is {item.status}" if item.status else "has missed its deadline"
+        text = f"Job {item.job} ({item.name}) of {item.user} {what}" + f": {reason}" * bool(reason)
+        # Slack reads `<!channel>` as a mention, and `<URL|words>` as a link.
+        return {"text": html.escape(text, quote=False), "mrkdwn": False}
+
+
+async def _post(webhook: Webhook, body: dict[str, Any]) -> tuple[str, bool] | None:
+    """What went wrong, in words that leave out the URL, and whether that may pass."""
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=_TIMEOUT) as session,
+            session.post(webhook.url.get_secret_value(), json=body, allow_redirects=False) as reply,
+        ):
+            may_pass = reply.status >= 500 or reply.status in (408, 429)
+            return None if reply.status < 300 else (f"HTTP {reply.status}", may_pass)
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        return type(error).__name__, True
+
+
+def _wants(webhook: Webhook, item: queries.Item) -> bool:
+    is_news = (item.status or "DEADLINE_MISSED").startswith(webhook.events)
+    return is_news and (not webhook.users or item.user in webhook.users)
+
+
+def _digest(webhook: Webhook) -> str:
+    return hashlib.sha256(repr(webhook.written()).encode()).hexdigest()

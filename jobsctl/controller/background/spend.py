@@ -1,0 +1,68 @@
+"""Reads what each job has cost so far, for the record of spend by the hour."""
+
+import asyncio
+from collections.abc import Iterable
+
+from jobsctl.controller.chores import every
+from jobsctl.controller.components import Services
+from jobsctl.lifecycle.accounting import bill_at
+from jobsctl.lifecycle.model import Job
+from jobsctl.lifecycle.step import Step
+from jobsctl.state import spend
+
+_ROUND_SECONDS = 300
+_FRESH_SECONDS = 30
+
+
+class Meter:
+    def __init__(self, services: Services) -> None:
+        self._ledger = services.ledger
+        self._clock = services.clock
+        self._database = services.ledger.store.database
+        self._settled: dict[int, spend.Reading] = {}  # whose last reading is not stored yet
+        self._has_settled = asyncio.Event()
+        self._turn = asyncio.Lock()
+        self._all_read_at = 0.0
+
+    def observe(self, step: Step) -> None:
+        if step.job.is_settled and (reading := _reading(step.job, step.now)):
+            self._settled[step.job.id] = reading
+            self._has_settled.set()
+
+    async def spend_since(self, moment: float) -> list[spend.Spend]:
+        if self._clock.now() - self._all_read_at > _FRESH_SECONDS:
+            await self._read_all()
+        return await self._database.read(lambda db: spend.since(db, moment))
+
+    async def run(self) -> None:
+        # Those that settled just before a crash.
+        metered = await self._database.read(spend.metered_jobs)
+        for job in await self._ledger.store.some(sorted(metered - self._ledger.active.keys())):
+            self.observe(Step(job, job.ended_at or 0, []))
+        await asyncio.gather(every(_ROUND_SECONDS, self._read_all), every(0, self._read_settled))
+
+    async def _read_all(self) -> None:
+        self._all_read_at = self._clock.now()
+        await self._read(self._ledger.active.values())
+
+    async def _read_settled(self) -> None:
+        await self._has_settled.wait()
+        await self._read(())
+
+    async def _read(self, active: Iterable[Job]) -> None:
+        async with self._turn:
+            self._has_settled.clear()
+            now, last = self._clock.now(), list(self._settled.values())
+            if readings := [*last, *filter(None, (_reading(job, now) for job in active))]:
+                await self._database.write(lambda db: spend.record(db, readings))
+            for reading in last:
+                del self._settled[reading.job]
+
+
+def _reading(job: Job, now: float) -> spend.Reading | None:
+    bills = [bill_at(task, now) for task in job.tasks]
+    dollars, on_demand = sum(b.dollars for b in bills), sum(b.on_demand for b in bills)
+    if not dollars:
+        return None
+    since = job.started_at or job.request.submitted_at
+    return spend.Reading(job.id, job.request.user, since, now, dollars, on_demand, job.is_settled)

@@ -1,0 +1,1 @@
+"""A job's files, buckets and checkpoints, as the controller manages them."""

@@ -1,0 +1,96 @@
+"""Archives a task's logs, and removes from its folders what no job needs. A stored step."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from jobsctl.aio.parallel import for_each
+from jobsctl.controller.logs.job_logs import Logs
+from jobsctl.controller.reconcile.registry import Ledger
+from jobsctl.lifecycle.model import Job
+from jobsctl.state import generations as queries
+from jobsctl.state.database import Database
+from jobsctl.state.generations import FolderRow
+from jobsctl.storage.bucket import Bucket, MissingError, OpenBucket
+from jobsctl.storage.layout import TaskFolders, attempt_of
+
+
+def folders_of(job: Job, task: int) -> TaskFolders:
+    plan = job.request.plans[task]
+    return TaskFolders(plan.store, plan.run_id or "none", job.id, task)
+
+
+class Tidier:
+    def __init__(
+        self,
+        open_bucket: OpenBucket,
+        database: Database,
+        ledger: Ledger,
+        logs: Logs,
+        pinned: Callable[[], set[str]],
+        wake: Callable[[], None],
+    ) -> None:
+        self._open = open_bucket
+        self._database = database
+        self._ledger = ledger
+        self._logs = logs
+        self._pinned = pinned
+        self._wake = wake
+        self._recorded: set[TaskFolders] = set()  # of unsettled jobs
+        self._hurried: set[int] = set()
+
+    async def record(self, task: TaskFolders) -> None:
+        """Before anything is written there."""
+        if task not in self._recorded:
+            row = task.store, task.run_id, task.job, task.task
+            await self._database.write(lambda db: queries.add_folder(db, *row))
+            self._recorded.add(task)
+
+    def hurry(self, task: TaskFolders) -> None:
+        """What its earlier attempts left need not wait for the job's end."""
+        self._hurried.add(task.job)
+        self._wake()
+
+    def note_settled(self, job: Job) -> None:
+        if not self._recorded.isdisjoint(folders_of(job, task.index) for task in job.tasks):
+            self._wake()
+
+    async def forget(self, job: Job) -> None:
+        await self._database.write(lambda db: queries.forget(db, job.id, len(job.tasks)))
+        self._wake()
+
+    async def tidy(self) -> None:
+        hurried, self._hurried = self._hurried, set()
+        rows = await self._database.read(queries.untidy_folders)
+        active = self._ledger.active
+        self._recorded |= {TaskFolders(*row[:4]) for row in rows}
+        self._recorded = {task for task in self._recorded if task.job in active}
+        await for_each(self._tidy, [r for r in rows if r.job not in active or r.job in hurried])
+
+    async def _tidy(self, row: FolderRow) -> None:
+        task, bucket = TaskFolders(*row[:4]), await self._open(row.store)
+        if job := self._ledger.active.get(task.job):
+            state = job.tasks[task.task]
+            at_work = [node.work.attempt for node in state.nodes.values() if node.work]
+            await self._sweep(bucket, task.checkpoints, before=min(at_work, default=state.attempts))
+            return
+        needed = await self._sweep(bucket, task.checkpoints)
+        if task.store:
+            logs = {} if row.forgotten else self._logs.files(task.job, task.task)
+            archive = {task.archived_log(s.attempt, s.rank): log for s, log in logs.items()}
+            for key, log in archive.items():
+                with suppress(MissingError):  # the user has deleted the bucket
+                    await bucket.put_stream(key, log.for_upload())
+            stale = [k for k in await bucket.keys(task.logs) if attempt_of(k) and k not in archive]
+            await for_each(bucket.delete, stale)
+        if not any(key.startswith(task.checkpoints) for key in self._pinned() - needed):
+            await self._database.write(
+                lambda db: queries.mark_tidy(db, row, is_empty=row.forgotten and not needed)
+            )
+
+    async def _sweep(self, bucket: Bucket, folder: str, before: float = float("inf")) -> set[str]:
+        """Of the attempts before that one, leave only what a generation needs, and return that."""
+        needed = await self._database.read(lambda db: queries.needed_in(db, folder))
+        unneeded = set(await bucket.keys(folder)) - needed - self._pinned()
+        attempts = {key: attempt_of(key) for key in sorted(unneeded)}
+        await for_each(bucket.delete, [key for key, n in attempts.items() if n and n < before])
+        return needed

@@ -1,0 +1,208 @@
+"""A job's files and what it leaves behind: which store they go in, and for how long they stay."""
+
+import asyncio
+import itertools
+import logging
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from jobsctl.clock import Clock, is_set_within
+from jobsctl.controller.chores import every
+from jobsctl.controller.data.bucket_mounts import Mounting
+from jobsctl.controller.data.checkpoint_coordinator import Surveys
+from jobsctl.controller.data.gc import Tidier, folders_of
+from jobsctl.controller.logs.job_logs import Logs
+from jobsctl.controller.reconcile.registry import Ledger
+from jobsctl.controller.secret_box import Vault
+from jobsctl.errors import InvalidInputError, JobsctlError
+from jobsctl.events import JobSubmitted
+from jobsctl.home import Home
+from jobsctl.lifecycle.model import Job, TaskPlan
+from jobsctl.lifecycle.step import Step
+from jobsctl.providers.base import Provider
+from jobsctl.spec import TaskSpec
+from jobsctl.spec.job.mounts import is_url
+from jobsctl.state.database import Database
+from jobsctl.storage.checkpoints.commit import Checkpoints
+from jobsctl.storage.layout import TaskFolders, TreeKind, pack_key
+from jobsctl.storage.mounts import bucket_mounts
+from jobsctl.storage.registry import Buckets, private_bucket
+from jobsctl.storage.staging.uploads import Depot
+from jobsctl.storage.urls import Address
+from jobsctl.views import CheckpointInfo
+
+log = logging.getLogger(__name__)
+
+KEEP_FILES_SECONDS = 7 * 86400
+_RETRY_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class StoreChoice:
+    store: str | None = None  # None is the directory in the controller's home
+    remarks: list[str] = field(default_factory=list)
+    unserved: dict[str, str] = field(default_factory=dict)  # clouds that it rules out, and why
+
+
+class Files:
+    def __init__(
+        self,
+        home: Home,
+        buckets: Buckets,
+        database: Database,
+        installation: str,
+        clock: Clock,
+        vault: Vault,
+        ledger: Ledger,
+        logs: Logs,
+    ) -> None:
+        self._untidy = asyncio.Event()
+        self.directory = home.bucket
+        self.buckets = buckets
+        self.depot = Depot(self.buckets.open, database, installation, clock.now)
+        self.checkpoints = Checkpoints(self.buckets.open, database, clock.now)
+        self.tidier = Tidier(
+            self.buckets.open, database, ledger, logs, self.checkpoints.pinned, self._untidy.set
+        )
+        self.surveys = Surveys(self.checkpoints, self.tidier, ledger)
+        self.mounting = Mounting(self.buckets, database, ledger, clock, self._untidy.set)
+        self._private_name = f"jobsctl-{installation}-{vault.derive('bucket').hex()[:8]}"
+        self._probe = pack_key(installation, "probe")
+        self._preparing = asyncio.Lock()
+        self._turns = itertools.count()
+        self._prepared: dict[str, int] = {}  # for each store, when its last good try began
+        self._clock = clock
+        self._ledger = ledger
+
+    async def choose_store(self, task: TaskSpec, providers: Mapping[str, Provider]) -> StoreChoice:
+        """For a task that may land on any of these. It creates nothing: this may be a preview."""
+        unserved, remarks = await self.mounting.check(task, providers)
+        config, store = task.config.jobs, None
+        in_need = [c for c, each in providers.items() if each.needs_bucket and c not in unserved]
+        if config.force_disable_cloud_bucket:
+            if config.bucket:
+                remarks.append("`jobs.bucket` gives way to `force_disable_cloud_bucket`")
+        elif config.bucket:
+            store = Address.parse(config.bucket).url
+            await self.buckets.check(store)
+        elif in_need:
+            private = await self._choose_private(task, sorted(in_need))
+            store = private.store
+            remarks += private.remarks
+            unserved |= private.unserved
+        if store and await self.buckets.account(Address.parse(store)).is_temporary():
+            remarks.append(
+                f"your credentials for {store} are temporary: with the controller off, nodes can"
+                " save checkpoints and results there only until those expire"
+            )
+        return StoreChoice(store, remarks, unserved)
+
+    async def begin(self, trees: Sequence[tuple[TreeKind, str]], store: str | None) -> str:
+        store = store and Address.parse(store).url
+        await self._prepare(store)
+        return await self.depot.begin(trees, store)
+
+    async def claim(
+        self, task: TaskSpec, store: str | None, upload: str | None
+    ) -> tuple[str | None, tuple[tuple[str, str], ...]]:
+        """Return the run id and the trees of a task that is being submitted."""
+        trees = {}
+        if upload:
+            trees = {t.destination: t.manifest for t in await self.depot.claim(upload, store)}
+        else:
+            await self._prepare(store)
+        if task.run:
+            await self.mounting.provide(task, store, trees)
+        return upload or secrets.token_hex(8), tuple(t for t in trees.items() if not is_url(t[0]))
+
+    async def reclaim(self, task: TaskSpec, plan: TaskPlan) -> None:
+        """For a retry: keep its files, and make its own buckets again if they are gone."""
+        if task.run:
+            has_files = plan.trees or any(mount.uploads for mount in bucket_mounts(task))
+            await self.claim(task, plan.store, plan.run_id if has_files else None)
+
+    async def find_folders(self, job_id: int, task: int) -> TaskFolders:
+        job = await self._ledger.get(job_id)
+        if task >= len(job.tasks):
+            raise InvalidInputError(f"Job {job_id} has no task {task}.")
+        return folders_of(job, task)
+
+    async def list_checkpoints(self, job: Job) -> list[CheckpointInfo]:
+        """By task, and then newest first."""
+        return [
+            CheckpointInfo(
+                task.index, g.number, g.made_in or None, g.at, g.size, g.files, bool(g.asked)
+            )
+            for task in job.tasks
+            for g in await self.checkpoints.generations(folders_of(job, task.index))
+            if g.number
+        ]
+
+    async def forget(self, job: Job) -> None:
+        """Return once the removal of a settled job's checkpoints and archived logs is stored."""
+        self.checkpoints.unpin(job.id)
+        await self.tidier.forget(job)
+
+    def observe(self, step: Step) -> None:
+        """Hears of every change to a job, once it is stored."""
+        if isinstance(step.events[0], JobSubmitted):
+            self.mounting.note_submitted(step.job)
+        if step.job.is_settled:
+            self.tidier.note_settled(step.job)
+            self.mounting.note_settled(step.job)
+
+    async def run(self) -> None:
+        """Cleans up in the background, for as long as the controller runs."""
+        async with asyncio.TaskGroup() as chores:
+            chores.create_task(every(3600, self.collect))
+            chores.create_task(self._keep_tidy())
+
+    async def collect(self) -> None:
+        ended_after = self._clock.now() - KEEP_FILES_SECONDS
+        await self.depot.collect(lambda: self._ledger.store.run_ids(ended_after))
+
+    async def _choose_private(self, task: TaskSpec, clouds: list[str]) -> StoreChoice:
+        """One bucket serves them all: that of the first cloud that can have one."""
+        unserved = {}
+        for cloud in clouds:
+            try:
+                address = Address.parse(private_bucket(self._private_name, cloud, task.config))
+                self.buckets.account(address).check_signing()
+                is_new = await self.buckets.is_missing(address)
+            except JobsctlError as error:
+                unserved[cloud] = (
+                    f"{cloud} needs a bucket; set `jobs.bucket` in the config. {error}"
+                )
+            else:
+                news = f"the private bucket {address.url} will be created, for files and results"
+                return StoreChoice(address.url, [news] if is_new else [])
+        return StoreChoice(unserved={cloud: why.rstrip(".") for cloud, why in unserved.items()})
+
+    async def _prepare(self, store: str | None) -> None:
+        """See that a bucket can be written to. Only the private one is ever created."""
+        if not store:
+            return
+        asked = next(self._turns)
+        async with self._preparing:
+            if self._prepared.get(store, -1) > asked:  # those who waited together share a try
+                return
+            turn = next(self._turns)
+            if (address := Address.parse(store)).bucket == self._private_name:
+                await self.buckets.provide(address.whole)
+            bucket = await self.buckets.open(store)
+            await bucket.put(self._probe, b"")
+            await bucket.delete(self._probe)
+            self._prepared[store] = turn
+
+    async def _keep_tidy(self) -> None:
+        while True:
+            self._untidy.clear()
+            patience = 3600
+            for chore in (self.tidier.tidy, self.mounting.tidy):
+                try:
+                    await chore()
+                except Exception as error:
+                    log.error("A clean-up failed, and will be tried again: %s", error)
+                    patience = _RETRY_SECONDS
+            await is_set_within(self._untidy, patience)

@@ -1,0 +1,167 @@
+"""What one node may read and write in its job's store, and how it gets there."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+from jobsctl.controller.data.gc import folders_of
+from jobsctl.controller.data.job_files import Files
+from jobsctl.errors import InvalidInputError, JobsctlError
+from jobsctl.lifecycle.model import Job, Node, Work
+from jobsctl.protocol import messages
+from jobsctl.protocol.messages import (
+    LAST_PART,
+    LOG_SEGMENTS,
+    RESULT,
+    Content,
+    Fetch,
+    Goal,
+    Message,
+    Output,
+    Part,
+    ProtocolError,
+    Put,
+    Report,
+    Request,
+    Restorable,
+    Sign,
+    Stage,
+)
+from jobsctl.state.generations import Generation
+from jobsctl.storage.checkpoints.assemble import LEFT
+from jobsctl.storage.layout import is_in_node_folder
+
+
+class StoreAccess:
+    """A node is not trusted: it reads its own job's objects, and writes in its own folders."""
+
+    def __init__(self, files: Files, job: Job, task: int, node: Node, attempt: int) -> None:
+        self._files = files
+        self._spec = job.request.spec.tasks[task]
+        self._task = folders_of(job, task)
+        self._may_have_checkpoint = attempt > 1 or job.retry_of is not None
+        self._checkpoint_folder = self._task.checkpoints_of(attempt, node.rank)
+        self._log_folder = self._task.logs_of(attempt, node.rank)
+        self._heartbeat = self._task.heartbeat(attempt)
+        self._rollback = job.tasks[task].rollback
+        self._machine = node.machine
+        self._shares_directory = (
+            node.machine.cloud == "local"
+            and not self._task.store
+            and not self._spec.config.jobs.force_disable_cloud_bucket
+        )
+
+    async def orders(self, work: Work, secrets: dict[str, str]) -> dict[str, Any]:
+        """The fields of `Orders` that are about files."""
+        files, spec, rollback = self._files, self._spec, self._rollback
+        generations, mounts = [], []
+        if work.goal is Goal.RUN and self._may_have_checkpoint:
+            generations = await files.checkpoints.generations(self._task)
+        if work.stage is Stage.FILES and work.stop_by is None:  # a node keeps the first it is given
+            place = self._machine.cloud, self._machine.region
+            if spec.file_mounts:
+                mounts = await files.mounting.orders(spec.with_secrets(secrets), *place)
+            secrets = secrets | await files.mounting.credentials(spec, *place)
+        restorable = [g for g in generations if not (rollback and rollback.passes_over(g.number))]
+        if not restorable and rollback and rollback.to:
+            restorable = generations
+        return {
+            "secrets": secrets,
+            "mounts": mounts,
+            "checkpoints": [generation.manifest for generation in restorable],
+            "restorable": _describe(restorable),
+            "rolled_back_from": generations[0].number
+            if restorable[:1] != generations[:1]
+            else None,
+            "heartbeat_key": self._heartbeat if spec.num_nodes > 1 else "",
+            "asks": any(generation.asked for generation in generations),
+            "checkpoint_folder": self._checkpoint_folder,
+            "log_folder": self._log_folder,
+            "signed": self._task.store is not None,
+            "store_directory": str(self._files.directory) if self._shares_directory else None,
+        }
+
+    async def serve(self, request: Request) -> Content:
+        try:
+            return Content(request.id, None, await self._answer(request))
+        except JobsctlError as error:
+            return Content(request.id, str(error), b"")
+
+    async def distrust_files(self) -> None:
+        """The node could not put them in place, so they may be damaged."""
+        await self._files.depot.distrust(self._task.run_id)
+
+    async def remains(self) -> AsyncIterator[Message]:
+        """What the node left in the store: output, its last part, and then its report."""
+        if not (self._task.store or self._shares_directory):
+            return
+        await self._files.tidier.record(self._task)
+        bucket = await self._files.buckets.open(self._task.store)
+        logs = set(await bucket.keys(self._log_folder))
+        segments = (f"{self._log_folder}{number}" for number in range(LOG_SEGMENTS))
+        places: list[tuple[str, type]] = [(key, Output) for key in segments if key in logs]
+        places += [(self._checkpoint_folder + LAST_PART, Part), (self._log_folder + RESULT, Report)]
+        for key, kind in places:
+            if frame := await bucket.get(key):
+                with suppress(ProtocolError):
+                    if isinstance(message := messages.decode_frame(frame), kind):
+                        yield _as_last(message) if self._spec.num_nodes > 1 else message
+
+    async def _answer(self, request: Request) -> bytes:
+        bucket = await self._files.buckets.open(self._task.store)
+        match request:
+            case Fetch():
+                await self._allow_reading(request.key)
+                return await bucket.read(request.key, request.start, request.length)
+            case Put():
+                await self._allow_writing([request.key])
+                await bucket.put(request.key, request.payload)
+                return b""
+            case Sign(method="PUT") if self._task.store:
+                await self._allow_writing(request.keys)
+                return json.dumps(await bucket.sign("PUT", request.keys)).encode()
+            case Sign(method="GET") if self._task.store:
+                for key in request.keys:
+                    await self._allow_reading(key)
+                return json.dumps(await bucket.sign("GET", request.keys)).encode()
+        raise InvalidInputError("No such URL can be signed.")
+
+    async def _allow_reading(self, key: str) -> None:
+        if key == self._heartbeat:
+            return
+        files = self._files
+        is_staged = await files.depot.uses(self._task.run_id, key)
+        if not is_staged and key not in await files.checkpoints.objects(self._task):
+            raise InvalidInputError(f"{key} is not among the files of this job.")
+
+    async def _allow_writing(self, keys: list[str]) -> None:
+        for key in keys:
+            if key != self._heartbeat and not any(
+                is_in_node_folder(key, f) for f in (self._checkpoint_folder, self._log_folder)
+            ):
+                raise InvalidInputError(f"{key} is not in a folder of this node.")
+        await self._files.tidier.record(self._task)
+
+
+def _describe(generations: list[Generation]) -> list[Restorable]:
+    return [
+        Restorable(each.number, _fallback(each, older), json.loads(each.patterns))
+        for each, older in zip_longest(generations, generations[1:])
+    ]
+
+
+def _fallback(generation: Generation, older: Generation | None) -> int | None:
+    """There is no rolling back from one that `save()` took. Only the first has 0 before it."""
+    if generation.asked:
+        return None
+    if older and older.number:
+        return older.number
+    return 0 if generation.number == 1 else None
+
+
+def _as_last(message: Message) -> Message:
+    """Whatever part a node that is gone has left, it will have no later one."""
+    return replace(message, exit=message.exit or LEFT) if isinstance(message, Part) else message

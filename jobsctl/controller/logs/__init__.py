@@ -1,0 +1,1 @@
+"""Jobs' output on the controller's disk."""

@@ -1,0 +1,110 @@
+"""Every attempt's output, as much of it as `jobs.max_log_size` lets a job keep."""
+
+import asyncio
+import math
+import shutil
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from jobsctl.aio.pubsub import Bell
+from jobsctl.controller.logs.log_file import LogFile
+from jobsctl.errors import InvalidInputError, JobsctlError
+from jobsctl.spec import Config
+from jobsctl.views import LogChunk
+
+_PIECES = 128  # that make up the limit
+
+
+class Source(NamedTuple):
+    task: int
+    attempt: int
+    rank: int
+
+
+class Logs:
+    def __init__(self, root: Path, config: Callable[[], Config]) -> None:
+        self._root = root
+        self._config = config
+        self._bell = Bell[Source | None]()
+
+    def file(self, job_id: int, source: Source) -> LogFile:
+        return LogFile(self._root / f"{job_id}/{source.task}-{source.attempt}-{source.rank}.log")
+
+    def files(self, job_id: int, task: int | None = None) -> dict[Source, LogFile]:
+        """In order."""
+        paths = (self._root / str(job_id)).glob("*.log")
+        sources = sorted(Source(*map(int, path.stem.split("-"))) for path in paths)
+        return {s: self.file(job_id, s) for s in sources if task in (None, s.task)}
+
+    def append(self, job_id: int, source: Source, offset: int, data: bytes) -> None:
+        limit = self._limit()
+        try:
+            if self.file(job_id, source).append(offset, data, limit / _PIECES):
+                self._trim(job_id, source, limit)
+        except OSError as error:
+            raise JobsctlError(f"its output cannot be stored: {error}") from error
+        self._bell.ring(job_id, source)
+
+    async def flush(self, job_id: int, source: Source) -> None:
+        """Before its node lets go of the only other copy."""
+        if (file := self.file(job_id, source)).size:
+            await asyncio.to_thread(file.sync)
+
+    async def forget(self, job_id: int) -> None:
+        with suppress(FileNotFoundError):
+            await asyncio.to_thread(shutil.rmtree, self._root / str(job_id))
+
+    def job_ended(self, job_id: int) -> None:
+        self._bell.ring(job_id, None)
+
+    async def read(
+        self,
+        job_id: int,
+        task: int | None,
+        offsets: Mapping[Source, int],
+        more_to_come: Callable[[], bool],
+    ) -> AsyncIterator[LogChunk]:
+        """What lies beyond `offsets`, attempt by attempt, and then whatever is added."""
+        offsets = dict(offsets)
+        with self._bell.listen(job_id) as growth:
+            sources = list(self.files(job_id, task))
+            while True:
+                last_round = not more_to_come()
+                if last_round:
+                    sources = list(self.files(job_id, task))
+                for source in sources:
+                    for end, data in self.file(job_id, source).chunks(offsets.get(source, 0)):
+                        offsets[source] = end
+                        yield LogChunk(*source, end, data)
+                        await asyncio.sleep(0)  # a fast reader must not hold up the loop
+                if last_round:
+                    return
+                sources = sorted(s for s in await growth.wait() if s and task in (None, s.task))
+
+    def tail_offsets(self, job_id: int, task: int | None, lines: int) -> dict[Source, int]:
+        """The offsets from which `read` gives the last lines."""
+        offsets = {}
+        for source, file in reversed(self.files(job_id, task).items()):
+            offsets[source], lines = file.start_of_last_lines(lines)
+        return offsets
+
+    def _limit(self) -> float:
+        try:
+            return self._config().jobs.max_log_size * 2**30
+        except InvalidInputError:  # nothing is dropped on a guess
+            return math.inf
+
+    def _trim(self, job_id: int, growing: Source, limit: float) -> None:
+        """Drop the middles, oldest first, and then the attempts between the first and the last."""
+        files = self.files(job_id)
+        pieces = {source: file.pieces() for source, file in files.items()}
+        excess = sum(p.end - p.start for each in pieces.values() for p in each) - limit
+        between = [s for s in files if s.task == growing.task and 1 < s.attempt < growing.attempt]
+        middles = [(source, piece) for source in files for piece in pieces[source][1:-2]]
+        ends = [(s, piece) for s in between for piece in pieces[s][:1] + pieces[s][1:][-2:]]
+        for source, piece in middles + ends:
+            if excess > 0 and piece.end > piece.start:
+                files[source].drop(piece)
+                excess -= piece.end - piece.start

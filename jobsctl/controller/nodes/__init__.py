@@ -1,0 +1,1 @@
+"""The controller's connections to agents, and the removal of orphaned machines."""

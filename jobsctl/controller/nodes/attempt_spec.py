@@ -1,0 +1,127 @@
+"""Writes a node's orders: its scripts, and the variables that SkyPilot's job files rely on."""
+
+import hashlib
+import json
+import math
+import re
+from datetime import UTC, datetime
+
+from jobsctl.agent.options import Options
+from jobsctl.lifecycle import groups
+from jobsctl.lifecycle.accounting import nearest_limit
+from jobsctl.lifecycle.attempt_ops import SAVE_GRACE
+from jobsctl.lifecycle.model import Job, Node, Task, Work
+from jobsctl.protocol.messages import Orders
+from jobsctl.spec import Autostop, TaskSpec
+
+_LONGEST_CLUSTER_NAME = 25
+
+
+def write_orders(
+    job: Job,
+    task: Task,
+    node: Node,
+    work: Work,
+    *,
+    cloud_name: str,
+    secrets: dict[str, str],
+    output_offset: int,
+    now: float,
+) -> Orders:
+    spec = job.spec_of(task)
+    gpus = math.ceil(float((node.offer.accelerator or "0").rpartition(":")[2]))
+    attempt = task.attempt_numbered(work.attempt)
+    limit, limit_seconds = nearest_limit(job, task, now) or (None, 0)
+    of_node = {
+        "NODE_RANK": str(node.rank),
+        "NODE_IPS": "\n".join(attempt.addresses if attempt else ()),
+        "NUM_GPUS_PER_NODE": str(gpus),
+    }
+    common = _job_variables(job, task, node, cloud_name) | {"JOBSCTL_ATTEMPT": str(work.attempt)}
+    in_setup = {f"SKYPILOT_SETUP_{name}": value for name, value in of_node.items()}
+    in_run = {f"SKYPILOT_{name}": value for name, value in of_node.items()}
+    in_run["SKYPILOT_INTERNAL_JOB_ID"] = "1"
+    if gpus:
+        in_run["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(gpus)))
+    envs = {name: value or "" for name, value in spec.envs.items()} | job.identity.variables
+    signal = spec.job.preemption_signal
+    return Orders(
+        attempt=work.attempt,
+        goal=work.goal,
+        output_offset=output_offset,
+        # The least is for a job whose stop was ordered while the controller was away.
+        grace=SAVE_GRACE if work.stop_by is None else max(work.stop_by - now, 1),
+        trees=list(job.request.plans[task.index].trees),
+        setup=spec.setup,
+        run=spec.run or "",
+        setup_variables=common | in_setup | envs,
+        run_variables=common | in_run | envs,
+        secrets=secrets,
+        preemption_signal=None if signal == "none" else signal,
+        preemption_lead=spec.job.preemption_lead,
+        hooks=[(hook.run, list(hook.events), hook.timeout) for hook in spec.config.hooks],
+        limit=limit,
+        limit_seconds=limit_seconds,
+        stall_seconds=spec.job.stall_timeout,
+        alone=spec.num_nodes == 1,
+        idle_seconds=_idle_seconds(spec),
+        idle_event="stop" if any(not each.down for each in _autostops(spec)) else "down",
+        shells_are_activity=shells_are_activity(spec),
+        hosts=list(groups.hosts(job)),
+        serves_pool=job.request.worker_of is not None,
+        job_directory=hashlib.sha256(_task_id(job, task).encode()).hexdigest()[:10],
+        ranks_before=attempt.addresses[: node.rank].count(node.address) if attempt else 0,
+        checkpoint_dir=spec.job.checkpoint_dir,
+        peers_done=task.has_run_ended_everywhere(work.attempt),
+    )
+
+
+def shells_are_activity(spec: TaskSpec) -> bool:
+    return all(each.wait_for == "jobs_and_ssh" for each in _autostops(spec))
+
+
+def _autostops(spec: TaskSpec) -> list[Autostop]:
+    return [candidate.autostop for candidate in spec.candidates if candidate.autostop]
+
+
+def _idle_seconds(spec: TaskSpec) -> float | None:
+    """`autostop: false` still ends a machine that no controller comes back to, after a week."""
+    given = [c.autostop for c in spec.candidates if c.autostop is not None]
+    seconds = [60 * each.idle_minutes if each else 7 * 86400 for each in given]
+    if kept := spec.job.keep_on_failure:
+        return max(kept, max(seconds, default=Options.idle_seconds))
+    return max(seconds, default=None)
+
+
+def _job_variables(job: Job, task: Task, node: Node, cloud_name: str) -> dict[str, str]:
+    cluster = {
+        "cluster_name": f"{_cluster_name(job.name_of(task))}-{job.id}",
+        "cloud": cloud_name,
+        "region": node.offer.region,
+        "zone": node.offer.zone,
+    }
+    of_group = {"SKYPILOT_JOBGROUP_NAME": job.name, "SKYPILOT_ROOT_JOB_ID": str(job.id)}
+    return {
+        "SKYPILOT_TASK_ID": _task_id(job, task),
+        "SKYPILOT_TASK_IDS": "\n".join(_task_id(job, each) for each in job.tasks),
+        "SKYPILOT_MANAGED_JOB_ID": str(job.id),
+        "SKYPILOT_JOB_RANK": str(job.identity.rank),
+        "SKYPILOT_NUM_JOBS": str(job.identity.of),
+        "SKYPILOT_CLUSTER_INFO": json.dumps(cluster),
+        "SKYPILOT_USER": job.request.user,
+        "SKYPILOT_NUM_NODES": str(job.spec_of(task).num_nodes),
+        **(of_group if job.is_group else {}),
+    }
+
+
+def _task_id(job: Job, task: Task) -> str:
+    submitted = datetime.fromtimestamp(job.identity.submitted_at, UTC)
+    name = job.name if len(job.tasks) == 1 else f"{job.name}_{job.name_of(task)}"
+    return f"sky-managed-{submitted:%Y-%m-%d-%H-%M-%S-%f}_{name}_{job.identity.job_id}-{task.index}"
+
+
+def _cluster_name(task_name: str) -> str:
+    name = re.sub(r"[._]", "-", task_name.lower())
+    if len(name) <= _LONGEST_CLUSTER_NAME:
+        return name
+    return f"{name[: _LONGEST_CLUSTER_NAME - 3]}-{hashlib.sha256(name.encode()).hexdigest()[:2]}"

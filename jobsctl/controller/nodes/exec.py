@@ -1,0 +1,42 @@
+"""Opens `jobsctl exec` on a node, and knows which machines somebody is at work on."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from jobsctl.aio.pubsub import Bell
+from jobsctl.controller.nodes.attempt_spec import shells_are_activity
+from jobsctl.controller.nodes.channels import open_channel
+from jobsctl.lifecycle.model import Job, Node, Task
+from jobsctl.protocol.channels import EXEC_CHANNEL
+from jobsctl.providers.base import Stream
+from jobsctl.providers.registry import Providers
+
+
+class Shells:
+    def __init__(self, providers: Providers) -> None:
+        self._providers = providers
+        self._holds: Counter[tuple[int, int]] = Counter()  # by job and task
+        self._closed = Bell[None]()
+
+    @asynccontextmanager
+    async def open(
+        self, job: Job, task: Task, node: Node, opening: dict[str, object]
+    ) -> AsyncIterator[Stream]:
+        hold = Counter({(job.id, task.index): int(shells_are_activity(job.spec_of(task)))})
+        self._holds += hold
+        try:
+            async with open_channel(self._providers, node.machine, EXEC_CHANNEL, opening) as stream:
+                yield stream
+        finally:
+            self._holds -= hold
+            self._closed.ring(job.id, None)
+
+    def hold(self, job_id: int, task: int) -> bool:
+        """Whether one keeps the task's machines from being idle."""
+        return (job_id, task) in self._holds
+
+    async def until_released(self, job_id: int, task: int) -> None:
+        with self._closed.listen(job_id) as closings:
+            while self.hold(job_id, task):
+                await closings.wait()

@@ -1,0 +1,58 @@
+"""The safety nets: machines that no job holds, and losses that nobody reported."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jobsctl.controller.chores import every
+from jobsctl.controller.components import Services
+from jobsctl.controller.nodes.monitor import Links
+from jobsctl.machines import Machine
+from jobsctl.providers.errors import describe
+
+log = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 60
+
+
+@dataclass
+class OrphanSweep:
+    services: Services
+    links: Links
+    seconds: float
+
+    async def run(self) -> None:
+        await every(self.seconds, self.sweep_machines)
+
+    async def sweep_machines(self) -> None:
+        regions = await self.services.ledger.store.regions()
+        await asyncio.gather(*(self._sweep_region(cloud, region) for cloud, region in regions))
+
+    async def _sweep_region(self, cloud: str, region: str) -> None:
+        try:
+            async with asyncio.timeout(SWEEP_SECONDS):
+                provider = await self.services.providers.get(cloud)
+                listed = await provider.machines(region)
+                # Claims are read after the list: a launch is stored before its machine exists.
+                orphans = self._unclaimed(listed)
+                self._doubt_the_unlisted(cloud, region, {machine.id for machine in listed})
+                for machine in orphans:
+                    log.warning(
+                        "Removing %s from %s/%s: no job holds it", machine.id, cloud, region
+                    )
+                await asyncio.gather(*map(provider.terminate, orphans))
+        except Exception as error:
+            log.warning("Cannot sweep %s/%s: %s", cloud, region, describe(error))
+
+    def _unclaimed(self, machines: Sequence[Machine]) -> list[Machine]:
+        tasks = [task for job in self.services.ledger.active.values() for task in job.tasks]
+        held = {node.machine.id for task in tasks for node in task.nodes.values()}
+        launching = {task.launch.key for task in tasks if task.launch}
+        return [m for m in machines if m.id not in held and m.launch_key not in launching]
+
+    def _doubt_the_unlisted(self, cloud: str, region: str, listed: set[str]) -> None:
+        for name, link in self.links.by_name.items():
+            machine = link.conversation.machine
+            if (machine.cloud, machine.region) == (cloud, region) and machine.id not in listed:
+                self.links.machine_changed(name)

@@ -1,0 +1,203 @@
+"""Applies events to jobs, in the order that they came. What can be seen here is already on disk."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from jobsctl.aio.pubsub import Bell
+from jobsctl.clock import Clock
+from jobsctl.controller.reconcile.event_dedup import Repeats
+from jobsctl.errors import JobsctlError, NoSuchJobError
+from jobsctl.events import Event
+from jobsctl.lifecycle import job as lifecycle
+from jobsctl.lifecycle.model import Job
+from jobsctl.lifecycle.step import Step
+from jobsctl.state.jobs import JobStore
+from jobsctl.views import EventInfo
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+# In a storm of losses, this keeps each turn of the event loop short enough for users to get in.
+_REPORTS_AT_ONCE = 64
+_ENDINGS = "endings"
+
+
+class _Entry(NamedTuple):
+    job_ids: list[int]
+    event: Event
+    done: asyncio.Future[None]
+
+
+class Ledger:
+    def __init__(self, store: JobStore, clock: Clock) -> None:
+        self.store = store
+        self.active: dict[int, Job] = {}  # every job that is not settled
+        self.observers: list[Callable[[Step], None]] = []
+        self._clock = clock
+        self._last_id = 0
+        self._queued: list[_Entry] = []
+        self._recorder: asyncio.Task[None] | None = None
+        self._writes: set[asyncio.Task[Any]] = set()
+        self._reporting = asyncio.Semaphore(_REPORTS_AT_ONCE)
+        self._repeats = Repeats()
+        self._bell = Bell[int]()
+
+    async def load(self) -> None:
+        self._last_id = await self.store.last_id()
+        self.active = {job.id: job for job in await self.store.unsettled()}
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._writes, return_exceptions=True)
+
+    def next_ids(self, count: int) -> range:
+        self._last_id += count
+        return range(self._last_id - count + 1, self._last_id + 1)
+
+    async def add(self, steps: list[Step], key: str | None, sealed_secrets: bytes | None) -> range:
+        """Store the jobs of one request. Return their ids, or those that the key already has."""
+        return await asyncio.shield(self._start(self._add(steps, key, sealed_secrets)))
+
+    async def record(self, job_ids: int | Iterable[int], event: Event) -> None:
+        """Return once the event has been stored for each job, or found to change nothing."""
+        done = asyncio.get_running_loop().create_future()
+        self._queued.append(
+            _Entry([job_ids] if isinstance(job_ids, int) else [*job_ids], event, done)
+        )
+        if not self._recorder or self._recorder.done():
+            self._recorder = self._start(self._record_queued())
+        await done
+
+    async def report(self, job_ids: int | Sequence[int], event: Event) -> None:
+        """Like `record`, for news that must not be dropped: it waits out a full disk."""
+        while True:
+            try:
+                async with self._reporting:
+                    return await self.record(job_ids, event)
+            except JobsctlError as error:
+                log.error("%s", error)
+                await asyncio.sleep(1)
+
+    async def get(self, job_id: int) -> Job:
+        return self.active.get(job_id) or (await self.get_all([job_id]))[0]
+
+    async def get_all(self, job_ids: Sequence[int]) -> list[Job]:
+        found = {job_id: job for job_id in job_ids if (job := self.active.get(job_id))}
+        if settled := [i for i in job_ids if i not in found and 0 < i <= self._last_id]:
+            found |= {job.id: job for job in await self.store.some(settled)}
+        for job_id in job_ids:
+            if job_id not in found:
+                raise NoSuchJobError(
+                    f"There is no job {job_id}. `jobsctl queue -a` lists them all."
+                )
+        return [found[job_id] for job_id in dict.fromkeys(job_ids)]
+
+    async def watch(self, job_id: int) -> AsyncIterator[Job]:
+        """The job now, and after changes, until it is final."""
+        with self._bell.listen(job_id) as changes:
+            while True:
+                yield (job := await self.get(job_id))
+                if job.status.is_final:
+                    return
+                await changes.wait()
+
+    async def endings(self, job_ids: Sequence[int]) -> AsyncIterator[Job]:
+        """Each of the jobs, as soon as it is final."""
+        waiting = set(job_ids)
+        with self._bell.listen(_ENDINGS) as endings:
+            ended = set(waiting)
+            while True:
+                for job in await self.get_all(sorted(ended & waiting)):
+                    if job.status.is_final:
+                        waiting.remove(job.id)
+                        yield job
+                if not waiting:
+                    return
+                ended = await endings.wait()
+
+    async def until_settled(self, job_ids: Iterable[int], seconds: float) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                for job_id in job_ids:
+                    with self._bell.listen(job_id) as changes:
+                        while job_id in self.active:
+                            await changes.wait()
+        except TimeoutError:
+            raise JobsctlError(f"Job {job_id}'s machines are still being removed.") from None
+
+    async def events(
+        self, job_id: int | None, after: int, follow: bool
+    ) -> AsyncIterator[list[EventInfo]]:
+        """One job's or all, in pages. Following one job ends when it is settled."""
+        with self._bell.listen(job_id) as changes:
+            while True:
+                more_to_come = follow and (job_id is None or job_id in self.active)
+                while page := await self.store.events(job_id, after):
+                    yield page
+                    after = page[-1].id
+                if not more_to_come:
+                    return
+                await changes.wait()
+
+    async def _add(self, steps: list[Step], key: str | None, sealed: bytes | None) -> range:
+        ids = await self.store.add(steps, key, sealed)
+        if ids[0] == steps[0].job.id:
+            for step in steps:
+                self._publish(step)
+        return ids
+
+    async def _record_queued(self) -> None:
+        while self._queued:
+            entries, self._queued = self._queued, []
+            await self._record(entries)
+
+    async def _record(self, entries: list[_Entry]) -> None:
+        """All in one write. If that fails, each goes alone, and only those at fault fail."""
+        try:
+            if steps := self._advance(entries):
+                await self.store.save(list(map(self._repeats.left_out_of, steps)))
+        except Exception as error:
+            if len(entries) > 1:
+                for entry in entries:
+                    await self._record([entry])
+            elif not entries[0].done.cancelled():
+                entries[0].done.set_exception(error)
+            return
+        for step in steps:
+            self._publish(step)
+        for entry in entries:
+            if not entry.done.cancelled():
+                entry.done.set_result(None)
+
+    def _advance(self, entries: list[_Entry]) -> list[Step]:
+        now, steps, drafts = self._clock.now(), [], dict[int, Job]()
+        for job_ids, event, _ in entries:
+            for job_id in job_ids:
+                job = drafts.get(job_id) or self.active.get(job_id)
+                if job and not job.is_settled and (step := lifecycle.advance(job, event, now)):
+                    drafts[job_id] = step.job
+                    steps.append(step)
+        return steps
+
+    def _start(self, write: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Apart from its caller, who may be cancelled: memory must not fall behind the disk."""
+        task = asyncio.create_task(write)
+        self._writes.add(task)
+        task.add_done_callback(self._writes.discard)
+        return task
+
+    def _publish(self, step: Step) -> None:
+        job = step.job
+        self.active[job.id] = job
+        if job.is_settled:
+            del self.active[job.id]
+        self._repeats.note(step)
+        for observer in self.observers:
+            try:
+                observer(step)
+            except Exception:  # the others must still hear of it, and of the steps after it
+                log.exception("Job %d: an observer failed", job.id)
+        self._bell.ring(job.id, job.id)
+        self._bell.ring(None, 0)
+        if job.ended_at is not None:
+            self._bell.ring(_ENDINGS, job.id)

@@ -1,0 +1,1 @@
+"""Decides where and when a task asks for machines."""

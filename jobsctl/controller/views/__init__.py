@@ -1,0 +1,1 @@
+"""Turns the controller's state into what the API returns."""

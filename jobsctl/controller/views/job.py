@@ -1,0 +1,89 @@
+"""Describes a job's state in the API's terms."""
+
+from collections.abc import Sequence
+
+from jobsctl.controller.views.attempts import attempts_in
+from jobsctl.lifecycle.accounting import bill_at
+from jobsctl.lifecycle.model import Fate, Job, Node, Task
+from jobsctl.lifecycle.reasons import job_reason, task_reason
+from jobsctl.machines import Offer
+from jobsctl.spec import Candidate
+from jobsctl.views import EventInfo, JobInfo, NodeInfo, OfferInfo, SweepInfo, TaskInfo
+
+
+def job_info(
+    job: Job,
+    now: float,
+    attempt_events: Sequence[EventInfo] = (),
+    statuses: dict[str, int] | None = None,
+    last_checkpoint_at: float | None = None,
+) -> JobInfo:
+    bills = [bill_at(task, now) for task in job.tasks]
+    priced = all(bill.complete for bill in bills)
+    request, identity = job.request, job.identity
+    sweep = SweepInfo(request.id, request.size, identity.rank, identity.variables, statuses)
+    places = [task.place for task in job.tasks if task.place]
+    return JobInfo(
+        id=job.id,
+        name=job.name,
+        user=job.request.user,
+        status=job.status,
+        reason=job_reason(job),
+        place=places[-1] if places else None,
+        recoveries=sum(task.recoveries for task in job.tasks),
+        restarts_on_errors=sum(task.restarts_on_errors for task in job.tasks),
+        submitted_at=job.request.submitted_at,
+        started_at=job.started_at,
+        ended_at=job.ended_at,
+        cost=sum(bill.dollars for bill in bills) if priced else None,
+        on_demand_cost=sum(bill.on_demand for bill in bills) if priced else None,
+        sweep=sweep if identity.of > 1 else None,
+        tasks=[_task_info(job, task) for task in job.tasks],
+        attempts=attempts_in(attempt_events, now),
+        last_checkpoint_at=last_checkpoint_at,
+    )
+
+
+def offer_info(offer: Offer) -> OfferInfo:
+    return OfferInfo(offer.place, offer.instance_type, offer.accelerator, offer.spot, offer.price)
+
+
+def _task_info(job: Job, task: Task) -> TaskInfo:
+    spec = job.spec_of(task)
+    return TaskInfo(
+        name=job.name_of(task),
+        status=task.status,
+        num_nodes=spec.num_nodes,
+        resources=" or ".join(dict.fromkeys(map(_resources, spec.candidates))),
+        reason=task_reason(job, task),
+        next_try=task.wait.next_try if task.wait else None,
+        tried={refusal.offer.place: refusal.reason for refusal in task.refusals},
+        nodes=[_node_info(node) for node in task.nodes.values()],
+    )
+
+
+def _resources(candidate: Candidate) -> str:
+    parts = [
+        candidate.instance_type,
+        candidate.accelerator,
+        candidate.cpus and f"{candidate.cpus} CPUs",
+        candidate.memory and f"{candidate.memory} GiB",
+    ]
+    text = ", ".join(str(part) for part in parts if part) or "any"
+    return f"{text} (spot)" if candidate.use_spot else text
+
+
+def _node_info(node: Node) -> NodeInfo:
+    if node.trouble:
+        state = node.trouble.removeprefix("is ")
+    elif node.fate is not Fate.KEPT:
+        state = node.fate.value
+    elif node.work and node.work.run_ended:
+        state = "waiting for the other ranks"
+    elif node.work:
+        state = node.work.stage.value
+    else:
+        state = "idle" if node.address else "booting"
+    return NodeInfo(
+        node.machine.id.partition("?")[0], node.rank, node.offer.place, node.address, state
+    )

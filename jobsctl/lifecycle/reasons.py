@@ -1,0 +1,69 @@
+"""Says why a job waits, or why it ended as it did."""
+
+from jobsctl.lifecycle import groups, migration
+from jobsctl.lifecycle.model import Fate, Job, Task
+from jobsctl.protocol.messages import Stage
+
+
+def job_reason(job: Job) -> str | None:
+    if not job.outcome:
+        unfinished = [task for task in job.tasks if not task.outcome]
+        current = (
+            sorted(unfinished, key=lambda t: bool(t.attempt)) if job.is_group else unfinished[:1]
+        )
+        return next(filter(None, (task_reason(job, task) for task in current)), None)
+    reasons = [job.outcome.reason, *map(_cleanup, job.tasks)]
+    return "; ".join(filter(None, reasons)) or None
+
+
+def task_reason(job: Job, task: Task) -> str | None:
+    if task.outcome:
+        return task.outcome.reason
+    if job.awaits_turn:
+        return "waiting for its turn in the sweep"
+    if job.awaits_jobs:
+        return f"waiting for job {', '.join(map(str, job.request.depends_on[:10]))} to succeed"
+    if task.begun_at is None:
+        return "waiting for the task before it"
+    if task.attempt and migration.is_under_way(task):
+        return "getting cheaper or safer machines ready"
+    if task.wait:
+        return task.wait.reason
+    for node in task.crew:
+        if node.trouble:
+            return f"rank {node.rank} {node.trouble}"
+    if task.launch:
+        return f"launching on {task.launch.offer.place}"
+    if job.missing_nodes(task) or not task.crew:
+        return "looking for machines"
+    if task.attempt and not groups.is_assembled(job):
+        return "waiting for the group's other tasks"
+    return _progress(task)
+
+
+def _progress(task: Task) -> str | None:
+    if not all(node.address for node in task.crew):
+        return "waiting for the machines to boot"
+    work = [node.work for node in task.nodes.values() if node.work]
+    stages = {w.stage for w in work if w.stop_by is None}
+    if Stage.FILES in stages:
+        return "fetching the files"
+    if Stage.SETUP in stages:
+        return "running `setup`"
+    if any(w.stop_by is not None for w in work):
+        return f"waiting for attempt {min(w.attempt for w in work)} to stop"
+    return None if task.attempt else "about to restart"
+
+
+def _cleanup(task: Task) -> str | None:
+    if task.keep_until is not None and task.crew:
+        return "its machines are kept for `jobsctl exec`"
+    if task.launch:
+        detail = f" ({task.wait.reason})" if task.wait else ""
+        return f"waiting for the answer to a launch, to undo it{detail}"
+    for node in task.nodes.values():
+        if node.trouble:
+            return f"clean-up pending: {node.machine.id} {node.trouble}"
+        if node.work or node.fate is Fate.LEAVING:
+            return "waiting for the job's processes to stop"
+    return None

@@ -1,1 +1,0 @@
-"""Offers, their ranking, and what all jobs have learnt about them."""

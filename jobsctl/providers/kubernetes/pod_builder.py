@@ -1,0 +1,218 @@
+"""Turns a task and its config into the blueprint of its pods."""
+
+import math
+from copy import deepcopy
+from dataclasses import dataclass
+
+from jobsctl.providers.base import LaunchRequest
+from jobsctl.providers.errors import PermanentError
+from jobsctl.providers.kubernetes import rbac
+from jobsctl.providers.kubernetes.api import Json
+from jobsctl.providers.kubernetes.manifest import AGENT_DIRECTORY, REGISTRY_PASSWORD, Blueprint
+from jobsctl.providers.kubernetes.nodes import GPU_RESOURCE, Fit, both
+from jobsctl.providers.kubernetes.pod import CONTAINER, INSTALLATION_LABEL, TERMS_ANNOTATION, Terms
+from jobsctl.providers.kubernetes.settings import identity_in, namespace_in, service_account_in
+from jobsctl.providers.kubernetes.volumes import pod_volume
+from jobsctl.spec import Candidate, TaskSpec
+from jobsctl.spec.config.layering import layer
+from jobsctl.spec.config.providers import KubernetesContext
+from jobsctl.spec.job.variables import REGISTRY_LOGIN
+
+DEFAULT_IMAGE = "python:3.12"
+GRACE_SECONDS = 120
+_PROVISION_SECONDS, _AUTOSCALING_SECONDS, _QUEUE_SECONDS = 60, 900, 24 * 3600
+_SKYPILOTS_CONTAINER = "ray-node"
+_KUEUE = "kueue.x-k8s.io"
+_OWN_VARIABLES = {
+    "JOBSCTL_POD_IP": {"fieldRef": {"fieldPath": "status.podIP"}},
+    "SKYPILOT_POD_NAME": {"fieldRef": {"fieldPath": "metadata.name"}},
+    "SKYPILOT_POD_UID": {"fieldRef": {"fieldPath": "metadata.uid"}},
+    "SKYPILOT_POD_CPU_CORE_LIMIT": {"resourceFieldRef": {"resource": "requests.cpu"}},
+    "SKYPILOT_POD_MEMORY_BYTES_LIMIT": {"resourceFieldRef": {"resource": "requests.memory"}},
+}
+
+
+@dataclass
+class Design:
+    """Making one raises PermanentError for whatever cannot be done."""
+
+    task: TaskSpec
+    candidate: Candidate
+    context: str
+    settings: KubernetesContext
+    fit: Fit
+
+    def __post_init__(self) -> None:
+        if identity_in(self.settings, self.context) == "LOCAL_CREDENTIALS":
+            raise PermanentError(
+                "your credentials are not copied to pods; name a service account in"
+                " `remote_identity`"
+            )
+        if self.candidate.ports and self.settings.ports == "ingress":
+            raise PermanentError("`ports: ingress` is not supported; use podip or loadbalancer")
+        self.namespace = namespace_in(self.settings, self.context)
+        self._needs_login = REGISTRY_PASSWORD in self.task.envs.keys() | self.task.secrets.keys()
+        self._ports = sorted({port for text in self.candidate.ports for port in _range(text)})
+        self._service_ports = self._ports if self.settings.ports == "loadbalancer" else []
+        self._metadata = _checked_metadata(self.settings.custom_metadata)
+        try:
+            self._pod = self._merged_pod()
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise PermanentError("`pod_config` does not have the shape of a pod") from None
+
+    @property
+    def needs(self) -> tuple[rbac.Need, ...]:
+        secrets = (rbac.SECRETS,) * self._needs_login
+        return rbac.ESSENTIAL + secrets + (rbac.SERVICES,) * bool(self._service_ports)
+
+    def blueprint(self, request: LaunchRequest, installation: str) -> Blueprint:
+        ours = {"labels": {INSTALLATION_LABEL: installation, "jobsctl/job": str(request.job_id)}}
+        pod = layer(self._pod, {"metadata": layer(self._pod_metadata(request), ours)})
+        login = {name: value or "" for name, value in self.task.envs.items()}
+        return Blueprint(
+            self.namespace,
+            request.job_id,
+            request.task_index,
+            pod,
+            layer(self._metadata, ours),
+            self._service_ports,
+            {name: login[name] for name in REGISTRY_LOGIN & login.keys()},
+            self._needs_login,
+        )
+
+    def _pod_metadata(self, request: LaunchRequest) -> Json:
+        settings, labels = self.settings, {}
+        provision = _AUTOSCALING_SECONDS if settings.autoscaler else _PROVISION_SECONDS
+        terms = Terms(
+            _or(settings.kueue.admission_timeout, _QUEUE_SECONDS),
+            _or(settings.provision_timeout, provision),
+            self.task.config.jobs.unreachable_timeout,
+            has_run_before=request.attempt > 1,
+        )
+        annotations = {TERMS_ANNOTATION: str(terms), "jobsctl/name": request.job_name}
+        if queue := settings.kueue.local_queue_name:
+            labels[f"{_KUEUE}/queue-name"] = queue
+            if request.count > 1:
+                labels[f"{_KUEUE}/pod-group-name"] = request.key
+                annotations[f"{_KUEUE}/pod-group-total-count"] = str(request.count)
+                # A replacement is a launch of its own, so a failed group must free its quota.
+                annotations[f"{_KUEUE}/retriable-in-group"] = "false"
+        return {"labels": labels, "annotations": annotations}
+
+    def _merged_pod(self) -> Json:
+        pod: Json = layer(self._own_pod(), self._pod_config(), ("pod_config",))
+        spec = pod["spec"]
+        container = spec["containers"][0]
+        container["image"] = self._image() or container["image"]
+        pod["metadata"]["labels"] = pod["metadata"]["labels"] | self.candidate.labels
+        spec["terminationGracePeriodSeconds"] = int(spec["terminationGracePeriodSeconds"])
+        overridden = [key for key in ("command", "args") if key in container]
+        overridden += [key for key in ("name", "namespace") if key in pod["metadata"]]
+        overridden += ["restartPolicy"] * (spec["restartPolicy"] != "Never")
+        overridden += ["terminationMessagePath"] * ("terminationMessagePath" in container)
+        # The launch adds to these, when it is too late to refuse.
+        if not all(isinstance(each, list) for each in (container["env"], spec["imagePullSecrets"])):
+            raise TypeError
+        if overridden:
+            raise PermanentError(f"`pod_config` cannot set {', '.join(overridden)}")
+        if any(self.fit.terms):
+            _narrow_affinity(spec, self.fit.terms)
+        return pod
+
+    def _pod_config(self) -> Json:
+        fragment = deepcopy(self.settings.pod_config)
+        if fragment.keys() - {"metadata", "spec"}:
+            raise PermanentError("`pod_config` takes only metadata and spec")
+        for container in fragment.get("spec", {}).get("containers", ()):
+            if container.get("name") == _SKYPILOTS_CONTAINER:
+                container["name"] = CONTAINER
+        return fragment
+
+    def _own_pod(self) -> Json:
+        storage = [
+            _scratch("jobsctl", AGENT_DIRECTORY, {}),
+            _scratch("dshm", "/dev/shm", {"medium": "Memory"}),  # else it has just 64 MB
+            *(pod_volume(f"volume-{i}", *each) for i, each in enumerate(self.task.volumes.items())),
+        ]
+        env: list[Json] = [{"name": k, "valueFrom": v} for k, v in _OWN_VARIABLES.items()]
+        if not self.fit.size.gpus:  # a CUDA image would otherwise see all of its node's
+            env.append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"})
+        container = {
+            "name": CONTAINER,
+            "image": DEFAULT_IMAGE,
+            "env": env,
+            "resources": self._resources(),
+            "ports": [{"containerPort": port} for port in self._ports],
+            "volumeMounts": [mount for _, mount in storage],
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+        spec: Json = {
+            "containers": [container],
+            "volumes": [volume for volume, _ in storage],
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": GRACE_SECONDS,
+            "imagePullSecrets": [],
+            "enableServiceLinks": False,
+            "tolerations": self.fit.tolerations(),
+        }
+        if account := service_account_in(self.settings, self.context):
+            spec["serviceAccountName"] = account
+        elif identity_in(self.settings, self.context) == "NONE":
+            spec["automountServiceAccountToken"] = False
+        # Or Karpenter would evict a job merely to pack its nodes more tightly.
+        ours = {"labels": {}, "annotations": {"karpenter.sh/do-not-disrupt": "true"}}
+        metadata = layer(ours, deepcopy(self._metadata))
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+    def _resources(self) -> Json:
+        size, memory = self.fit.size, self.candidate.memory
+        requests = {
+            "cpu": f"{math.ceil(size.cpus * 1000)}m",
+            "memory": f"{math.ceil(size.memory * 1024)}Mi",
+        }
+        limits = {GPU_RESOURCE: str(size.gpus)} if size.gpus else {}
+        if memory and not memory.at_least:
+            limits["memory"] = requests["memory"]
+        return {"requests": requests, "limits": limits}
+
+    def _image(self) -> str | None:
+        image = self.candidate.image_id
+        if isinstance(image, dict) and not (image := image.get(self.context, image.get("docker"))):
+            raise PermanentError("`image_id` names no image for this context")
+        if not image:
+            return None
+        if image.startswith("skypilot:"):
+            raise PermanentError(f"{image} is SkyPilot's own; name a container image instead")
+        return image.removeprefix("docker:")
+
+
+def _narrow_affinity(spec: Json, ours: list[list[Json]]) -> None:
+    """Terms are alternatives, so ours cannot just be added to those of `pod_config`."""
+    required = spec
+    for key in ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"):
+        required = required.setdefault(key, {})
+    required["nodeSelectorTerms"] = [
+        term | {"matchExpressions": expressions}
+        for term in required.get("nodeSelectorTerms") or [{}]
+        for expressions in both([term.get("matchExpressions", [])], ours)
+    ]
+
+
+def _checked_metadata(metadata: Json) -> Json:
+    for key, value in metadata.items():
+        if key not in ("labels", "annotations") or not isinstance(value, dict):
+            raise PermanentError("`custom_metadata` takes only the maps labels and annotations")
+    return metadata
+
+
+def _scratch(name: str, path: str, options: Json) -> tuple[Json, Json]:
+    return {"name": name, "emptyDir": options}, {"name": name, "mountPath": path}
+
+
+def _range(ports: str) -> range:
+    first, _, last = ports.partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
+def _or(seconds: int | None, default: int) -> int:
+    return default if seconds is None else seconds

@@ -1,0 +1,38 @@
+"""A node runs users' code, so what its agent says is checked before it is used or stored."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from jobsctl.protocol.messages import Heartbeat, Message, ProtocolError
+
+M = TypeVar("M", bound=Message)
+_LONGEST_TEXT = 2000
+_LARGEST_NUMBER = 2**53
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[list[Any]]:
+    return TypeAdapter(list[kind], config=ConfigDict(allow_inf_nan=False))  # type: ignore[valid-type]
+
+
+def checked(message: M) -> M:
+    """The message with every field of its declared type, and fit to be stored."""
+    if isinstance(message, Heartbeat):
+        return message
+    fields = {name: _storable(value) for name, value in vars(message).items()}
+    kind: type = type(message)
+    try:
+        valid: M = _adapter(kind).validate_python([fields])[0]
+    except ValidationError:
+        raise ProtocolError(f"a {kind.__name__} is malformed") from None
+    return valid
+
+
+def _storable(value: object) -> object:
+    if type(value) is str:  # an error may quote a file name that is not UTF-8
+        return value[:_LONGEST_TEXT].encode(errors="replace").decode()
+    if isinstance(value, int | float) and not abs(value) < _LARGEST_NUMBER:
+        raise ProtocolError("a number is out of range")
+    return value

@@ -1,0 +1,133 @@
+"""Keeps a remote user's job away from the controller's machine, files and credentials.
+
+What is not known to be harmless is refused, so that a key which is added later is safe.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import reduce
+
+from jobsctl.lifecycle.model import Request
+from jobsctl.server.auth.authentication import ForbiddenError
+from jobsctl.spec import Config, Storage, TaskSpec, Volume
+from jobsctl.spec.job.mounts import is_url
+
+_HARMLESS = (
+    *("name", "num_nodes", "workdir*", "file_mounts*", "envs", "secrets", "setup", "run"),
+    *("job.*", "api_server_access", "inputs", "outputs", "volumes"),
+    *(f"resources.{key}" for key in ("cloud", "region", "zone", "instance_type", "image_id")),
+    *(f"resources.{key}" for key in ("cpus", "memory", "accelerator*", "use_spot", "ports")),
+    *(f"resources.{key}" for key in ("disk_*", "local_disk", "ephemeral_storage", "labels")),
+    *(f"resources.{key}" for key in ("network_tier", "job_recovery", "max_hourly_cost")),
+    *("resources.autostop", "resources.priority"),
+    *("config.allowed_clouds", "config.hooks", "config.jobs.unreachable_timeout"),
+    *("config.provision.install_conda", "config.nvidia_gpus.disable_ecc"),
+    *("config.kubernetes.provision_timeout", "config.jobs.force_disable_cloud_bucket"),
+)
+
+
+@dataclass(frozen=True)
+class Restrictions:
+    config: Config  # the controller's
+    enabled: Sequence[str]
+
+    def check(self, task: TaskSpec) -> None:
+        """`task` is as the user sent it, without the controller's config."""
+        if keys := sorted(key for key in self._keys(task) if not self._allows(key)):
+            raise ForbiddenError(
+                f"This controller does not let remote users set {', '.join(keys)}. Take that out"
+                " of the job and of your config, or ask an admin to list it in `team.allow`."
+            )
+        for bucket in _buckets(task):
+            if not any(_covers(pattern, bucket) for pattern in self.config.team.buckets):
+                raise ForbiddenError(
+                    f"{bucket} would be reached with the controller's credentials. Ask an admin to"
+                    " list it in `team.buckets`."
+                )
+
+    def clouds_for(self, task: TaskSpec) -> list[str]:
+        """Where its candidates that name no cloud may go."""
+        for candidate in task.candidates:
+            if candidate.cloud:
+                self._check_cloud(candidate.cloud)
+        if all(candidate.cloud for candidate in task.candidates):
+            return self._open_clouds()
+        wanted = task.config.allowed_clouds or self._default_clouds() or ["local"]
+        if not (clouds := [cloud for cloud in wanted if cloud in self._open_clouds()]):
+            self._check_cloud(wanted[0])
+        return clouds
+
+    def check_pool(self, pool: str) -> None:
+        """Its jobs share machines, and whatever those can reach."""
+        if not self._allows(f"pool.{pool}"):
+            raise ForbiddenError(f"Ask an admin to list `pool.{pool}` in `team.allow`.")
+
+    def check_places(self, request: Request) -> None:
+        if request.pool:
+            self.check_pool(request.pool)
+        else:
+            for cloud in {cloud for plan in request.plans for _, cloud in plan.choices}:
+                self._check_cloud(cloud)
+
+    def _check_cloud(self, cloud: str) -> None:
+        if cloud in (clouds := self._open_clouds()):
+            return
+        others = f"Use {' or '.join(clouds)}, or ask" if clouds else "No cloud is open to you. Ask"
+        if cloud == "local":
+            raise ForbiddenError(
+                f"Remote users may not run jobs on the controller's own machine. {others} an admin"
+                " to enable a cloud with `jobsctl check`, or to list `local` in `team.allow`."
+            )
+        raise ForbiddenError(f"{cloud} is not enabled on this controller. {others} an admin.")
+
+    def _default_clouds(self) -> Sequence[str]:
+        return self.enabled if self.config.allowed_clouds is None else self.config.allowed_clouds
+
+    def _open_clouds(self) -> list[str]:
+        clouds = [cloud for cloud in self._default_clouds() if cloud != "local"]
+        return clouds + ["local"] * self._allows("local")
+
+    def _allows(self, key: str) -> bool:
+        return any(fnmatchcase(key, each) for each in (*_HARMLESS, *self.config.team.allow))
+
+    def _keys(self, task: TaskSpec) -> Iterator[str]:
+        yield from task.settings()
+        yield from {f"resources.{key}" for each in task.candidates for key in each.settings()}
+        theirs, ours = task.config.written(), self.config.written()
+        for key in task.config.settings():
+            if (value := _at(theirs, key)) is None or value != _at(ours, key):
+                yield f"config.{key}"
+        for volume in task.volumes.values():
+            if not isinstance(volume, Volume) or volume.name:
+                yield "volumes.name"
+            elif volume.host_path:
+                yield "volumes.host_path"
+        if self.config.kubernetes.allowed_contexts is None:
+            for candidate in (each for each in task.candidates if each.region):
+                if "kubernetes" in (
+                    [candidate.cloud] if candidate.cloud else self.clouds_for(task)
+                ):
+                    yield "kubernetes.context"  # any in the controller's kubeconfig
+
+
+def _at(data: object, key: str) -> object:
+    return reduce(
+        lambda d, part: d.get(part) if isinstance(d, dict) else None, key.split("."), data
+    )
+
+
+def _buckets(task: TaskSpec) -> Iterator[str]:
+    """As the file gives them: by URL, or by name. A variable may yet turn out to be a URL."""
+    for mount in task.file_mounts.values():
+        if isinstance(mount, Storage) and mount.name:
+            yield "/".join(filter(None, [mount.name, mount.bucket_sub_path]))
+        source = mount.source if isinstance(mount, Storage) else mount
+        if isinstance(source, str) and (is_url(source) or "$" in source):
+            yield source
+
+
+def _covers(pattern: str, bucket: str) -> bool:
+    if "$" in bucket or ".." in bucket.split("/"):
+        return pattern == "*"
+    return fnmatchcase(f"{bucket}/", f"{pattern.rstrip('/')}/*")

@@ -1,0 +1,43 @@
+"""The HTTP API for pools."""
+
+from aiohttp import web
+
+from jobsctl.controller.admission.submission import Submission
+from jobsctl.controller.service import Controller
+from jobsctl.server.auth.submission_checks import Gate
+from jobsctl.server.http.responses import reply
+from jobsctl.server.http.schemas import Resize, read
+
+_POOL = "/v1/pools/{name}"
+
+
+def routes(controller: Controller, gate: Gate) -> list[web.RouteDef]:
+    pools = controller.pools
+
+    async def list_all(request: web.Request) -> web.Response:
+        return reply([await pools.describe(pool) for _, pool in sorted(pools.roster.pools.items())])
+
+    async def show(request: web.Request) -> web.Response:
+        return reply(await pools.describe(pools.roster.get(request.match_info["name"])))
+
+    async def apply(request: web.Request) -> web.Response:
+        submission = await gate.admit(await read(request, Submission))
+        await controller.intake.apply_pool(request.match_info["name"], submission)
+        return reply({})
+
+    async def resize(request: web.Request) -> web.Response:
+        size = await read(request, Resize)
+        await pools.resize(request.match_info["name"], size.workers)
+        return reply({})
+
+    async def down(request: web.Request) -> web.Response:
+        await pools.down(request.match_info["name"])
+        return reply({})
+
+    return [
+        web.get("/v1/pools", list_all),
+        web.get(_POOL, show),
+        web.put(_POOL, apply),
+        web.patch(_POOL, resize),
+        web.delete(_POOL, down),
+    ]

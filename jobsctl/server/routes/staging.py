@@ -1,0 +1,86 @@
+"""The HTTP API for uploads (begin, find contents, add packs and manifests) and checkpoints."""
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from jobsctl.controller.data.job_files import Files
+from jobsctl.errors import InvalidInputError
+from jobsctl.protocol.manifest import MAX_PIECE
+from jobsctl.server.http import schemas
+from jobsctl.storage.layout import TaskFolders, TreeKind
+from jobsctl.storage.staging.packs import MAX_CONTENTS
+
+
+class _Tree(BaseModel, extra="forbid"):
+    kind: TreeKind
+    destination: str
+
+
+class _Begin(BaseModel, extra="forbid"):
+    trees: list[_Tree]
+    store: str | None = None
+
+
+class _Locate(BaseModel, extra="forbid"):
+    digests: list[str] = Field(max_length=MAX_CONTENTS)
+
+
+class _Span(BaseModel, extra="forbid"):
+    key: str
+    start: int
+    length: int
+
+
+def routes(files: Files) -> list[web.RouteDef]:
+    depot = files.depot
+
+    async def begin(request: web.Request) -> web.Response:
+        body = _Begin.model_validate_json(await request.read())
+        run_id = await files.begin([(t.kind, t.destination) for t in body.trees], body.store)
+        return web.json_response({"run_id": run_id})
+
+    async def locate(request: web.Request) -> web.Response:
+        digests = _Locate.model_validate_json(await request.read()).digests
+        return web.json_response(await depot.locate(request.match_info["run"], digests))
+
+    async def add_pack(request: web.Request) -> web.Response:
+        run_id, name = request.match_info["run"], request.match_info["name"]
+        if not (size := request.content_length) or size > MAX_PIECE:
+            raise InvalidInputError(f"A pack needs a Content-Length of 1 to {MAX_PIECE} bytes.")
+        pack, filled = bytearray(size), 0  # `read` would copy it twice
+        async for piece in request.content.iter_any():
+            pack[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        return web.json_response(await depot.add_pack(run_id, name, pack))
+
+    async def add_manifest(request: web.Request) -> web.Response:
+        run_id, position = request.match_info["run"], int(request.match_info["position"])
+        await depot.add_manifest(run_id, position, await request.read())
+        return web.json_response({})
+
+    async def begin_download(request: web.Request) -> web.Response:
+        number = (await schemas.read(request, schemas.Checkpoint)).number
+        manifest = await files.checkpoints.pin(await folders(request), number)
+        return web.json_response({"manifest": manifest})
+
+    async def read_checkpoint(request: web.Request) -> web.Response:
+        span = _Span.model_validate(dict(request.query))
+        data = await files.checkpoints.read(
+            await folders(request), span.key, span.start, span.length
+        )
+        return web.Response(body=data)
+
+    async def folders(request: web.Request) -> TaskFolders:
+        return await files.find_folders(
+            int(request.match_info["job"]), int(request.match_info["task"])
+        )
+
+    checkpoint = r"/v1/jobs/{job:\d{1,18}}/tasks/{task:\d{1,9}}/checkpoint"
+    return [
+        web.get(checkpoint, begin_download),
+        web.get(f"{checkpoint}/content", read_checkpoint),
+        web.post("/v1/uploads", begin),
+        web.post("/v1/uploads/{run}/locate", locate),
+        web.put("/v1/uploads/{run}/packs/{name}", add_pack),
+        web.put(r"/v1/uploads/{run}/manifests/{position:\d{1,9}}", add_manifest),
+    ]

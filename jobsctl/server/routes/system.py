@@ -1,0 +1,68 @@
+"""The HTTP API for the controller itself and its providers."""
+
+import asyncio
+import os
+import tempfile
+
+from aiohttp import web
+
+from jobsctl import __version__
+from jobsctl.controller.service import Controller
+from jobsctl.deploy.backup import write_backup
+from jobsctl.server.auth.authentication import CALLER, is_local
+from jobsctl.server.http.openapi import openapi_document
+from jobsctl.server.http.responses import reply
+from jobsctl.server.http.schemas import Check, ControllerInfo, read
+from jobsctl.server.listeners import Sites
+from jobsctl.server.routes import metrics as prometheus
+
+
+def routes(controller: Controller, sites: Sites, metrics: prometheus.Metrics) -> list[web.RouteDef]:
+    context = controller.services.providers.context
+
+    async def health(request: web.Request) -> web.Response:
+        return reply({})
+
+    async def status(request: web.Request) -> web.Response:
+        return reply(
+            ControllerInfo(
+                pid=os.getpid(),
+                version=__version__,
+                active_jobs=len(controller.services.ledger.active),
+                enabled_clouds=controller.clouds.enabled,
+                listen=sites.url,
+                fingerprint=sites.listener.fingerprint if sites.listener else None,
+                user=CALLER.get().user,
+                role=CALLER.get().role,
+            )
+        )
+
+    async def check(request: web.Request) -> web.Response:
+        asked = await read(request, Check)
+        # A remote admin's config and accounts are about another machine.
+        whose = (asked.config, asked.accounts) if is_local(request) else (context.config(), None)
+        return reply(await controller.clouds.check(asked.clouds, *whose))
+
+    async def scrape(request: web.Request) -> web.Response:
+        return web.Response(body=metrics.text(), headers={"Content-Type": prometheus.CONTENT_TYPE})
+
+    async def describe(request: web.Request) -> web.Response:
+        return reply(openapi_document(request.app.router))
+
+    async def backup(request: web.Request) -> web.StreamResponse:
+        with tempfile.TemporaryFile(dir=context.home.path) as file:
+            await asyncio.to_thread(write_backup, context.home, file)
+            file.seek(0)
+            response = web.Response(body=file, content_type="application/gzip")
+            await response.prepare(request)
+            await response.write_eof()
+        return response
+
+    return [
+        web.get("/healthz", health),
+        web.get("/metrics", scrape),
+        web.get("/v1/controller", status),
+        web.post("/v1/checks", check),
+        web.get("/v1/openapi.json", describe),
+        web.get("/v1/backup", backup),
+    ]

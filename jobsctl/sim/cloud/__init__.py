@@ -1,0 +1,1 @@
+"""A simulated cloud: its market, machines, bucket and provider."""

@@ -1,0 +1,82 @@
+"""The controller's adapter to a simulated cloud, and the network between them."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, closing
+from typing import TypeVar
+
+from jobsctl.machines import Launch, Machine, Offer
+from jobsctl.providers.base import Context, LaunchRequest, MachineState, Provider, Stream
+from jobsctl.providers.errors import CapacityError
+from jobsctl.sim.cloud.instances import Cloud, Instance
+from jobsctl.sim.cloud.pipe import PipeEnd, pipe
+from jobsctl.spec import Candidate, Config, TaskSpec
+from jobsctl.views import Finding
+
+T = TypeVar("T")
+
+
+class Network:
+    """One that never fails, and takes no time."""
+
+    def __init__(self, cloud: Cloud) -> None:
+        self.cloud = cloud
+
+    async def call(self, name: str, request: Callable[[], T]) -> T:
+        return request()
+
+    async def dial(self, instance: Instance) -> PipeEnd:
+        """Like TCP, it keeps knocking while the machine boots."""
+        await asyncio.sleep(instance.booted_at - self.cloud.loop.time())
+        near, far = pipe()
+        self.cloud.accept(instance, far)
+        return near
+
+
+class SimulatedProvider(Provider):
+    display_name = "Simulated"
+
+    def __init__(self, context: Context, network: Network) -> None:
+        super().__init__(context)
+        self._network, self._cloud = network, network.cloud
+
+    async def check(self, config: Config) -> Sequence[Finding]:
+        return [Finding(True, f"the market {self._cloud.market.name}")]
+
+    async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
+        return self._cloud.offers[candidate.use_spot]
+
+    async def prepare(self, request: LaunchRequest) -> str:
+        return await self._network.call("prepare", lambda: "")
+
+    async def launch(self, launch: Launch) -> Sequence[Machine]:
+        who = self.context.installation, self.context.agent_token(launch.key)
+        try:
+            return await self._network.call("launch", lambda: self._cloud.launch(launch, *who))
+        except CapacityError:
+            await asyncio.sleep(self._cloud.terms.refusal)
+            raise
+
+    async def inspect(self, machine: Machine) -> MachineState:
+        return await self._network.call("inspect", lambda: self._cloud.inspect(machine))
+
+    async def machines(self, region: str) -> Sequence[Machine]:
+        ours = self.context.installation
+        return await self._network.call(
+            f"list {region}", lambda: self._cloud.machines(ours, region)
+        )
+
+    @asynccontextmanager
+    async def connect(self, machine: Machine) -> AsyncIterator[Stream]:
+        with closing(await self._network.dial(self._cloud.instances[machine.name])) as stream:
+            yield stream
+
+    async def terminate(self, machine: Machine) -> None:
+        await self._network.call("terminate", lambda: self._cloud.terminate(machine))
+
+
+class QuietProvider(SimulatedProvider):
+    """For agents without heartbeats, which only cost time where no link ever breaks."""
+
+    silence_seconds = math.inf

@@ -1,0 +1,1 @@
+"""Seeded fault injection, and the checks of jobsctl's promises under it."""

@@ -1,0 +1,123 @@
+"""The controller's computer, where it crashes, sleeps, and is started again."""
+
+import asyncio
+import math
+import sqlite3
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from jobsctl.clock import Clock
+from jobsctl.controller.service import Controller
+from jobsctl.errors import InvalidInputError, JobsctlError, NoSuchJobError
+from jobsctl.home import Home
+from jobsctl.lifecycle.model import Job
+from jobsctl.sim.cloud.instances import Cloud
+from jobsctl.sim.faults.injector import Luck, Mishap
+from jobsctl.sim.faults.network import FaultyNetwork
+from jobsctl.sim.installation import simulated_controller
+from jobsctl.sim.kernel import Kernel, Process
+
+T = TypeVar("T")
+
+_EPOCH = 1_900_000_000
+_DOWNTIMES = (0.1, 0.1, 1, 1, 5, 30, 150, 900)
+_RETRY_SECONDS = 3
+
+
+class Host:
+    def __init__(
+        self, kernel: Kernel, home: Home, cloud: Cloud, luck: Luck, show: Callable[[Job], None]
+    ) -> None:
+        self.network = FaultyNetwork(cloud, luck, self.crash_point)
+        self.clock_error = 0.0
+        self.luck = luck
+        self._kernel, self._home, self._show = kernel, home, show
+        self._controller: Controller | None = None
+        self._replies: list[asyncio.Future[Any]] = []
+        self._start()
+
+    def now(self) -> float:
+        return _EPOCH + self._kernel.now + self.clock_error
+
+    async def ask(self, request: Callable[[Controller], Awaitable[T]]) -> T:
+        """As a client does: again and again, until there is an answer."""
+        while True:
+            if self._controller:
+                reply: asyncio.Future[T] = self._kernel.world.create_future()
+                self._replies.append(reply)
+                self._process.create_task(_serve(request(self._controller), reply))
+                try:
+                    return await reply
+                except (InvalidInputError, NoSuchJobError):
+                    raise
+                except (ConnectionError, JobsctlError):
+                    pass
+                finally:
+                    self._replies.remove(reply)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    def crash_point(self) -> bool:
+        """Returns whether the controller has died here."""
+        return self.luck.has(Mishap.CRASH) and self.crash()
+
+    def crash(self) -> bool:
+        """All its memory goes. The database has what was committed, and nothing else."""
+        if not self._process.is_running_now:
+            return False
+        self._process.kill()
+        self._controller = None
+        for reply in self._replies:
+            if not reply.done():
+                reply.set_exception(ConnectionResetError())
+        while self.network.connections:
+            self.network.connections.pop()[0].close()
+        self._kernel.world.call_later(self.luck.random.choice(_DOWNTIMES), self._start)
+        return True
+
+    async def sleep(self, seconds: float) -> None:
+        if self._process.is_running_now:
+            for ends in self.network.connections:
+                for end in ends:
+                    end.reset()
+            await self._process.suspend(seconds)
+
+    def _start(self) -> None:
+        self._process = _FragileProcess(self._kernel, self)
+        self._process.create_task(self._run()).add_done_callback(self._exited)
+
+    async def _run(self) -> None:
+        async with simulated_controller(self._home, self.network, Clock(self.now)) as controller:
+            ledger = controller.services.ledger
+            ledger.observers.append(lambda step: self._show(step.job))
+            self._controller = controller
+            await asyncio.sleep(math.inf)
+
+    def _exited(self, main: asyncio.Task[None]) -> None:
+        """A controller cannot start on a full disk. Any other reason is a bug."""
+        if not main.cancelled() and self.crash() and not isinstance(main.exception(), JobsctlError):
+            self._kernel.errors.append({"message": "No controller", "exception": main.exception()})
+
+
+class _FragileProcess(Process):
+    def __init__(self, kernel: Kernel, host: Host) -> None:
+        super().__init__(kernel)
+        self._host = host
+
+    def execute(self, result: asyncio.Future[T], func: Callable[..., T], args: Any) -> None:
+        if self._host.crash_point():
+            return
+        if getattr(func, "__name__", "") == "_commit" and self._host.luck.has(Mishap.FULL_DISK):
+            func = _overflow
+        super().execute(result, func, args)
+        self._host.crash_point()
+
+
+def _overflow(*args: Any) -> Any:
+    raise sqlite3.OperationalError("database or disk is full")
+
+
+async def _serve(answer: Awaitable[T], reply: asyncio.Future[T]) -> None:
+    try:
+        reply.set_result(await answer)
+    except Exception as error:
+        reply.set_exception(error)

@@ -1,0 +1,214 @@
+"""Holds what the controller says against what the simulated world knows to have happened."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jobsctl.controller.admission.submission import Submission
+from jobsctl.sim.cloud.instances import Cloud, Instance
+from jobsctl.sim.faults.workload import FREE_EXIT_CODE, POOL_NAME, SECRET
+from jobsctl.sim.node.program import End, Execution
+from jobsctl.status import Status
+from jobsctl.views import JobInfo
+
+Logs = dict[tuple[int, int, int], bytes]  # by task, attempt and rank
+
+_WAITING = (Status.PENDING, Status.STARTING, Status.RECOVERING)
+_BY_A_LIMIT = "stopped by its limit"
+
+
+@dataclass(frozen=True)
+class Violation:
+    promise: str
+    detail: str
+
+
+@dataclass
+class Acknowledged:
+    """What a user was told."""
+
+    submission: Submission
+    cancel_sent: bool = False
+    cancelled_at: float = math.inf
+
+
+@dataclass
+class Witness:
+    cloud: Cloud
+    jobs: dict[int, Acknowledged] = field(default_factory=dict)
+    violations: list[Violation] = field(default_factory=list)
+    workers: set[int] = field(default_factory=set)  # the jobs that serve a pool
+    _finals: dict[int, Status] = field(default_factory=dict)
+
+    def see(self, job: JobInfo) -> None:
+        """Whenever a user could see the job like this."""
+        if job.name == POOL_NAME:
+            self.workers.add(job.id)
+        self._note(job, self._sight(job))
+
+    def judge(self, job: JobInfo, logs: Logs) -> None:
+        """Once everything is over."""
+        self.see(job)
+        if job.id in self.workers:
+            return
+        if job.id not in self.jobs:
+            self._note(job, [("P1", "was made by a submission that was acknowledged as another")])
+        elif not job.status.is_final:
+            self._note(job, [("P9", f"is still {job.status} ({job.reason})")])
+        else:
+            case = _Case(job, self.jobs[job.id], self)
+            checks = (case.cancel(), case.reruns(), case.recoveries(), case.overlap())
+            self._note(job, itertools.chain(*checks, case.status(), case.blame(), case.logs(logs)))
+
+    def judge_the_rest(self, listed: list[JobInfo], home: Path) -> None:
+        for job_id in self.jobs.keys() - {job.id for job in listed}:
+            self.violations.append(Violation("P1", f"job {job_id} was acknowledged, and is gone"))
+        for instance in self.cloud.instances.values():
+            if not instance.is_removed:
+                self.violations.append(Violation("P4", f"{instance.machine.id} was never removed"))
+        for file in sorted(home.rglob("*")):
+            if file.is_file() and SECRET.encode() in file.read_bytes():
+                self.violations.append(Violation("P8", f"a secret is in {file.name}"))
+
+    def executions_of(self, job_id: int) -> list[Execution]:
+        by_task = self.cloud.records.executions
+        return [each for (job, _), some in by_task.items() if job == job_id for each in some]
+
+    def _sight(self, job: JobInfo) -> Iterator[tuple[str, str]]:
+        final = self._finals.get(job.id)
+        if final and job.status is not final:
+            yield "P5", f"went from {final} to {job.status}"
+        if job.status in _WAITING and not job.reason:
+            yield "P9", f"is {job.status} for no stated reason"
+        if job.status.is_final and not final:
+            self._finals[job.id] = job.status
+            if any(not each.end for each in self.executions_of(job.id)):
+                yield "P4", f"is {job.status} while its processes run"
+
+    def _note(self, job: JobInfo, found: Iterable[tuple[str, str]]) -> None:
+        self.violations += [Violation(promise, f"job {job.id} {what}") for promise, what in found]
+
+
+class _Case:
+    """Of one job that has ended. Each check yields the promises that were broken, and how."""
+
+    def __init__(self, job: JobInfo, told: Acknowledged, witness: Witness) -> None:
+        self._job, self._told = job, told
+        self._submission, self._spec = told.submission, told.submission.spec
+        self._holders = witness.workers if told.submission.pool else {job.id}
+        self._executions = witness.executions_of(job.id)
+        self._instances = witness.cloud.instances
+        self._attempts: dict[tuple[int, int], list[Execution]] = defaultdict(list)
+        for each in self._executions:
+            self._attempts[each.task, each.attempt].append(each)
+
+    def cancel(self) -> Iterator[tuple[str, str]]:
+        if self._job.status is Status.SUCCEEDED:
+            for (task, _), ranks in self._attempts.items():
+                ended_at = max(each.ended_at or 0 for each in ranks)
+                is_late = _succeeded(ranks) and ended_at > self._told.cancelled_at
+                if is_late and self._is_primary(task):
+                    yield "P1", "ran on to success after its cancel was acknowledged"
+
+    def reruns(self) -> Iterator[tuple[str, str]]:
+        for (task, number), ranks in self._attempts.items():
+            if _succeeded(ranks) and all(each.result_handed_over for each in ranks):
+                later = (e for e in self._executions if e.task == task and e.attempt > number)
+                if any(each.began_at for each in later):
+                    yield "P2", f"ran task {task} again after attempt {number} had succeeded"
+
+    def recoveries(self) -> Iterator[tuple[str, str]]:
+        ours = [each for each in self._instances.values() if each.job in self._holders]
+        if self._submission.pool:  # a worker may give out more slots before its notice is heard
+            ours += [self._instances[each.machine] for each in self._executions]
+        if self._job.recoveries > (losses := sum(map(self._may_be_lost, ours))):
+            yield "P2", f"recovered {self._job.recoveries} times from {losses} losses"
+
+    def overlap(self) -> Iterator[tuple[str, str]]:
+        ran = sorted((e for e in self._executions if e.began_at), key=lambda e: (e.task, e.attempt))
+        for old, new in itertools.combinations(ran, 2):
+            if old.task == new.task and old.attempt < new.attempt:
+                if (new.began_at or 0) < (old.ended_at or math.inf):
+                    yield "P3", f"ran attempts {old.attempt} and {new.attempt} at once"
+                if new.restored < old.restored:
+                    yield "P3", f"went back to an older checkpoint in attempt {new.attempt}"
+            elif (
+                old.task == new.task and old.attempt == new.attempt and old.restored != new.restored
+            ):
+                yield "P3", f"restored different checkpoints on the ranks of attempt {new.attempt}"
+
+    def status(self) -> Iterator[tuple[str, str]]:
+        job, spec = self._job, self._spec
+        done = {task for (task, _), ranks in self._attempts.items() if _succeeded(ranks)}
+        for index, task in enumerate(job.tasks):
+            is_needed = job.status is Status.SUCCEEDED and self._is_primary(index)
+            if (is_needed or task.status is Status.SUCCEEDED) and index not in done:
+                yield "P5", f"is said to have succeeded in task {index}, which never exited 0"
+        if spec.execution == "serial":
+            for index in sorted({each.task for each in self._executions if each.task}):
+                if index - 1 not in done:
+                    yield "P5", f"began task {index}, though the one before had not succeeded"
+        if job.status is Status.CANCELLED and not self._may_be_cancelled():
+            yield "P1", f"was cancelled unasked: {job.reason}"
+        if job.status.is_failure and job.status is not Status.FAILED:
+            yield "P6", f"is {job.status}: {job.reason}"
+
+    def blame(self) -> Iterator[tuple[str, str]]:
+        job = self._job
+        gave_up = [
+            t for t in job.tasks if t.status.is_failure and _BY_A_LIMIT not in (t.reason or "")
+        ]
+        counted = job.restarts_on_errors + len(gave_up)
+        failed = [e for e in self._executions if e.end is End.FAILED]
+        own = [each for each in failed if each.exit_code != FREE_EXIT_CODE]
+        if counted > len(own):
+            yield "P6", f"was blamed for {counted} failures, of which {len(own)} were its own"
+        beyond_doubt = [each for each in own if self._is_beyond_doubt(each)]
+        if counted < len(beyond_doubt):
+            yield "P6", f"was blamed for {counted} of its {len(beyond_doubt)} failures"
+
+    def logs(self, logs: Logs) -> Iterator[tuple[str, str]]:
+        for each in self._executions:
+            kept = logs.get((each.task, each.attempt, each.rank), b"")
+            of = f"task {each.task}, attempt {each.attempt}, rank {each.rank}"
+            if not each.output.startswith(kept):
+                yield "P7", f"has a garbled log of {of}"
+            elif len(kept) < each.output_handed_over:
+                yield "P7", f"lost the end of the log of {of}"
+
+    def _is_primary(self, task: int) -> bool:
+        spec = self._spec
+        return not spec.primary_tasks or spec.tasks[task].name in spec.primary_tasks
+
+    def _may_be_cancelled(self) -> bool:
+        times_out = any(task.job.wait_for_scheduling_timeout for task in self._spec.tasks)
+        return self._told.cancel_sent or bool(self._submission.depends_on) or times_out
+
+    def _may_be_lost(self, instance: Instance) -> bool:
+        """A node must answer an order to stop soon. Other silence is borne for much longer."""
+        tasks = self._spec.tasks
+        is_ordered_about = any(task.num_nodes > 1 for task in tasks)
+        patience = 0 if is_ordered_about else tasks[0].config.jobs.unreachable_timeout
+        return instance.was_taken or instance.silent_seconds > patience / 2
+
+    def _is_beyond_doubt(self, failure: Execution) -> bool:
+        """Whether no loss, move, cancel or limit can have been heard of first."""
+        ranks = self._attempts[failure.task, failure.attempt]
+        task = self._job.tasks[failure.task]
+        if task.status is Status.CANCELLED or _BY_A_LIMIT in (task.reason or ""):
+            return False
+        machines = [self._instances[each.machine] for each in ranks]
+        heard_by = (failure.ended_at or 0) + max(each.silent_seconds for each in machines)
+        for successor in self._attempts.get((failure.task, failure.attempt + 1), ()):
+            standby = self._instances[successor.machine]
+            may_move = self._spec.tasks[failure.task].job.deadline
+            if may_move and standby not in machines and standby.booted_at < heard_by:
+                return False
+        return len(ranks) == failure.ranks and not any(map(self._may_be_lost, machines))
+
+
+def _succeeded(ranks: list[Execution]) -> bool:
+    return len(ranks) == ranks[0].ranks and all(each.end is End.FINISHED for each in ranks)

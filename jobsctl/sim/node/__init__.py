@@ -1,0 +1,1 @@
+"""A simulated node, and the job that runs on it."""

@@ -1,0 +1,1 @@
+"""Replays of a spot market's history."""

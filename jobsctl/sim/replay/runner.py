@@ -1,0 +1,145 @@
+"""Runs many jobs through a market's history, under one real controller."""
+
+import asyncio
+import math
+import statistics
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from random import Random
+from typing import Any
+
+from jobsctl.clock import Clock
+from jobsctl.controller.admission.submission import Submission
+from jobsctl.controller.service import Controller
+from jobsctl.errors import InvalidInputError, JobsctlError
+from jobsctl.home import Home
+from jobsctl.sim.cloud.instances import CLOUD, Cloud, Terms
+from jobsctl.sim.cloud.market import DAY, HOUR, Market
+from jobsctl.sim.cloud.provider import Network
+from jobsctl.sim.installation import simulated_controller
+from jobsctl.sim.kernel import Kernel
+from jobsctl.sim.node.program import Program
+from jobsctl.spec import JobSpec
+from jobsctl.status import Status
+
+_FIRST_START = 12 * HOUR
+_SPARE_SECONDS = 1  # of `job.preemption_lead`, beyond the time that a save takes
+_PATIENCE = 100  # a job that takes this many times its work is never going to end
+
+
+@dataclass(frozen=True)
+class World:
+    """All that a market does not say. Times are seconds."""
+
+    terms: Terms = field(default_factory=Terms)
+    setup: float = 120
+    restore: float = 60
+    save: float = 30
+    period: float = 1800
+    works: tuple[float, ...] = (DAY, 2 * DAY)
+    starts: int = 40  # for each amount of work
+    uses_lead: bool = True  # the job works through a notice, until it must save
+    # A zone takes all of a job's nodes at once, so two fare just as more would, in less time.
+    most_nodes: int = 2
+
+    @property
+    def cold_start(self) -> float:
+        return self.terms.boot + self.setup + self.restore
+
+    def jobs(self, market: Market) -> list[tuple[float, float]]:
+        """When each is submitted, and its work."""
+        found = []
+        for work in self.works:
+            if (span := market.length - 1.5 * work - _FIRST_START) < 0:
+                raise InvalidInputError(
+                    f"{market.name} is too short for {work / HOUR:g} h of work."
+                )
+            gap = span / max(1, self.starts - 1)
+            found += [(_FIRST_START + index * gap, work) for index in range(self.starts)]
+        return found
+
+
+@dataclass(frozen=True)
+class Result:
+    work: float
+    seconds: float  # from submission to the end
+    dollars: float  # for each of its nodes
+
+
+@dataclass(frozen=True)
+class Figures:
+    minutes_lost: float  # for each 24 h of work
+    cost_over_on_demand: float
+    missed: int
+
+
+def summarise(market: Market, results: Sequence[Result], deadline: float | None) -> Figures:
+    on_demand = market.on_demand_price / HOUR
+    return Figures(
+        statistics.fmean((r.seconds - r.work) / r.work * DAY / 60 for r in results),
+        statistics.fmean(r.dollars / (on_demand * r.work) for r in results),
+        sum(r.seconds > (deadline or math.inf) * r.work for r in results),
+    )
+
+
+def replay(
+    market: Market, world: World, deadline: float | None = None, strategy: str | None = None
+) -> list[Result]:
+    """A deadline is a multiple of the work. With no strategy named, a job gets the default."""
+    with tempfile.TemporaryDirectory(prefix="jobsctl-replay-") as directory:
+        return Kernel().run(_Replay(market, world, deadline, strategy).run(Home(directory)))
+
+
+class _WakefulClock(Clock):
+    """That of a computer which never sleeps."""
+
+    async def sleep_until(self, moment: float) -> None:
+        if moment > self.now():
+            await asyncio.sleep(moment - self.now())
+
+
+@dataclass
+class _Replay:
+    market: Market
+    world: World
+    deadline: float | None
+    strategy: str | None
+
+    @property
+    def nodes(self) -> int:
+        return min(self.market.nodes, self.world.most_nodes)
+
+    async def run(self, home: Home) -> list[Result]:
+        cloud = Cloud(self.market, replace(self.world.terms, heartbeat=None), Random(0))
+        clock = _WakefulClock(cloud.loop.time)
+        async with simulated_controller(home, Network(cloud), clock, math.inf) as controller:
+            jobs = self.world.jobs(self.market)
+            return await asyncio.gather(*(self._follow(controller, cloud, *job) for job in jobs))
+
+    async def _follow(
+        self, controller: Controller, cloud: Cloud, start: float, work: float
+    ) -> Result:
+        await asyncio.sleep(start - cloud.loop.time())
+        ids = await controller.intake.submit(Submission(spec=self._spec(work)))
+        try:
+            async with asyncio.timeout(_PATIENCE * work):
+                (job,) = [job async for job in controller.endings(ids)]
+        except TimeoutError:
+            job = await controller.show(ids[0])
+        if job.status is not Status.SUCCEEDED:
+            raise JobsctlError(f"A job in {self.market.name} is {job.status}: {job.reason}.")
+        now = cloud.loop.time()
+        dollars = sum(each.dollars(now) for each in cloud.instances.values() if each.job == job.id)
+        return Result(work, now - start, dollars / self.nodes)
+
+    def _spec(self, work: float) -> JobSpec:
+        world = self.world
+        resources: dict[str, Any] = {"infra": CLOUD, "use_spot": True}
+        limits = {"preemption_lead": world.save + _SPARE_SECONDS} if world.uses_lead else {}
+        if self.deadline:
+            limits |= {"deadline": self.deadline * work, "expected_duration": work}
+        if self.strategy:
+            resources["job_recovery"] = self.strategy
+        program = Program(work, world.setup, world.restore, world.period, world.save)
+        return JobSpec(run=str(program), num_nodes=self.nodes, resources=resources, job=limits)

@@ -1,0 +1,1 @@
+"""What all models are built from: sections, field types, units and errors."""

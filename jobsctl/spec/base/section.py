@@ -1,0 +1,116 @@
+"""The base of every model: one map of a job or config file."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, ClassVar, Self, cast
+
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+from pydantic.fields import FieldInfo
+
+from jobsctl.spec.base.errors import Problem, RefusedKey, nearest_name_hint, refuse_any
+
+REVEAL_SECRETS = "reveal secrets"
+"""The serialization context under which secrets keep their values."""
+
+_EMPTY: dict[type, BaseModel] = {}
+
+
+class Section(BaseModel):
+    """Refuses unknown keys, takes null for "not set", and writes only what was set."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True
+    )
+
+    keeps_nulls: ClassVar[bool] = False
+    has_internal_keys: ClassVar[bool] = False
+    """Whether to skip the keys starting with `_` that SkyPilot leaves in files it writes."""
+
+    @classmethod
+    def model_construct(  # type: ignore[override]  # pydantic's plug-in rewrites the signature
+        cls, _fields_set: set[str] | None = None, **values: Any
+    ) -> Self:
+        """Sections are frozen and most are left empty, so all share one empty one."""
+        if values or _fields_set:
+            return super().model_construct(_fields_set, **values)
+        if cls not in _EMPTY:
+            _EMPTY[cls] = super().model_construct()
+        return cast(Self, _EMPTY[cls])
+
+    @classmethod
+    @cache
+    def spellings(cls) -> dict[str, str]:
+        """Each key that a file may use, with the field that it sets."""
+        return {
+            key: name for name, field in cls.model_fields.items() for key in _keys_of(name, field)
+        }
+
+    @classmethod
+    def expand_shorthand(cls, data: Any) -> Any:
+        """Turns a section's other forms into its map form."""
+        return data
+
+    def conflicts(self) -> Iterator[Problem]:
+        """What is wrong between values that are each well formed."""
+        return iter(())
+
+    def given_keys(self) -> Iterator[str]:
+        """The keys that were set, with dots between those of nested sections."""
+        for name in sorted(self.model_fields_set):
+            value = getattr(self, name)
+            inner = list(value.given_keys()) if isinstance(value, Section) else []
+            yield from [f"{name}.{key}" for key in inner] or [name]
+
+    def written(self) -> dict[str, Any]:
+        """The section as plain data to edit and validate again, secrets included."""
+        return self.model_dump(mode="json", context=REVEAL_SECRETS, exclude_unset=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        data = cls.expand_shorthand(data)
+        if not isinstance(data, Mapping):
+            return data
+        spellings = cls.spellings()
+        checked: dict[str, Any] = {}
+        given_as: dict[str, str] = {}
+        for key, value in data.items():
+            if (name := spellings.get(key)) is None:
+                if not (cls.has_internal_keys and str(key).startswith("_")):
+                    hint = nearest_name_hint(str(key), spellings)
+                    checked[str(key)] = RefusedKey(f"unknown key; {hint}")
+            elif value is not None or cls.keeps_nulls:
+                first = given_as.setdefault(name, key)
+                checked[key] = value if first == key else RefusedKey(f"repeats {first!r}")
+        return checked
+
+    @model_validator(mode="after")
+    def _check_conflicts(self) -> Self:
+        refuse_any(self.conflicts())
+        return self
+
+    @model_serializer(mode="wrap")
+    def _only_what_was_set(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        fields = type(self).model_fields
+        return {
+            fields[name].alias or name: value
+            for name, value in serialize(self).items()
+            if name in self.model_fields_set
+        }
+
+
+def _keys_of(name: str, field: FieldInfo) -> list[str]:
+    if not isinstance(field.validation_alias, AliasChoices):
+        return [field.alias or name]
+    return [
+        str(choice.path[0]) if isinstance(choice, AliasPath) else choice
+        for choice in field.validation_alias.choices
+    ]

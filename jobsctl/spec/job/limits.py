@@ -1,0 +1,72 @@
+"""The `job` section: limits on time and money, and how a task is told to stop."""
+
+import posixpath
+import re
+import signal
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, PlainSerializer, PlainValidator
+
+from jobsctl.spec.base.errors import nearest_name_hint
+from jobsctl.spec.base.field_types import PositiveNumber, Text
+from jobsctl.spec.base.section import Section
+from jobsctl.spec.base.units import NUMBER_OR_TEXT, Seconds, TimeLimit, parse_time_limit
+
+
+def _parse_deadline(value: Any) -> float | datetime:
+    text = str(value).strip()
+    try:
+        if not re.match(r"\d{4}-", text):
+            return parse_time_limit(value)
+        moment = datetime.fromisoformat(text.upper())
+        return moment if moment.tzinfo else moment.astimezone()
+    except (ValueError, OverflowError):
+        forms = "a time such as 2030-06-01T18:00Z, or a duration such as 30h"
+        raise ValueError(f"expected {forms}, not {text!r}") from None
+
+
+def _write_deadline(deadline: float | datetime) -> float | str:
+    return deadline.isoformat() if isinstance(deadline, datetime) else deadline
+
+
+def _signal_name(text: str) -> str:
+    if text.lower() == "none":
+        return "none"
+    name = "SIG" + text.upper().removeprefix("SIG")
+    if name not in signal.Signals.__members__:
+        hint = nearest_name_hint(name, [*signal.Signals.__members__, "none"])
+        raise ValueError(f"unknown signal {text!r}; {hint}")
+    return name
+
+
+def _inside_workdir(text: str) -> str:
+    path = posixpath.normpath(text.strip().removeprefix("~/sky_workdir/"))
+    if "$" in path or "\\" in path:
+        raise ValueError(f"expected a plain path with / between its parts, not {text!r}")
+    if path == "." or path.startswith(("/", "~")) or path.split("/")[0] == "..":
+        raise ValueError(f"expected a directory inside the workdir, such as outputs, not {text!r}")
+    return path
+
+
+Deadline = Annotated[
+    float | datetime,
+    PlainValidator(_parse_deadline),
+    PlainSerializer(_write_deadline),
+    NUMBER_OR_TEXT,
+]
+
+
+class JobLimits(Section):
+    """Durations are seconds. A deadline is seconds after submission, or a moment."""
+
+    wait_for_scheduling_timeout: TimeLimit | None = None
+    max_duration: TimeLimit | None = None
+    stall_timeout: TimeLimit | None = None
+    budget: PositiveNumber | None = None
+    deadline: Deadline | None = None
+    expected_duration: TimeLimit | None = None
+    preemption_signal: Annotated[Text, AfterValidator(_signal_name)] = "SIGTERM"
+    preemption_lead: TimeLimit | None = None
+    keep_on_failure: Seconds | None = None
+    checkpoint_dir: Annotated[Text, AfterValidator(_inside_workdir)] | None = None

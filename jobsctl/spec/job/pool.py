@@ -1,0 +1,39 @@
+"""`pool` and `service`: task files that describe long-lived workers."""
+
+from collections.abc import Iterator
+
+from jobsctl.spec.base.errors import Problem
+from jobsctl.spec.base.field_types import Count, FreeForm, PositiveCount
+from jobsctl.spec.base.section import Section
+from jobsctl.spec.base.units import Seconds
+
+
+class Pool(Section):
+    """Reusable workers: a fixed number, or a range to scale within."""
+
+    workers: Count | None = None
+    min_workers: Count | None = None
+    max_workers: PositiveCount | None = None
+    queue_length_threshold: PositiveCount | None = None
+    upscale_delay_seconds: Seconds | None = None
+    downscale_delay_seconds: Seconds | None = None
+
+    def conflicts(self) -> Iterator[Problem]:
+        if self.min_workers is not None and self.max_workers is None:
+            yield Problem(("min_workers",), "needs max_workers")
+        elif self.min_workers and self.max_workers and self.min_workers > self.max_workers:
+            yield Problem(("min_workers",), "is more than max_workers")
+
+
+class Service(Section):
+    """A serving deployment. Only the names of its keys are checked."""
+
+    readiness_probe: FreeForm = None
+    replicas: FreeForm = None
+    replica_policy: FreeForm = None
+    ports: FreeForm = None
+    load_balancer: FreeForm = None
+    load_balancing_policy: FreeForm = None
+    tls: FreeForm = None
+    pool: FreeForm = None
+    workers: FreeForm = None

@@ -1,0 +1,76 @@
+"""`envs` and `secrets`, and the substitution of `$NAME`."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, SecretStr, WithJsonSchema
+
+from jobsctl.spec.base.field_types import VARIABLE_REFERENCE, Secret, Text, as_text
+from jobsctl.spec.yaml.values import Unquoted, with_yaml_types
+
+NAME_RULE = "a variable's name has letters, digits and '_', and does not start with a digit"
+SUBSTITUTED_KEYS = ("workdir", "file_mounts", "volumes", "service")
+REGISTRY_LOGIN = frozenset(f"SKYPILOT_DOCKER_{part}" for part in ("USERNAME", "PASSWORD", "SERVER"))
+
+_SECRET_REFERENCE = re.compile(r"^(secrets: *)?((personal|workspace|global)\.)?")
+
+
+def is_variable_name(name: str) -> bool:
+    return name.isascii() and name.isidentifier()
+
+
+def substitute(data: Any, values: Mapping[str, str]) -> Any:
+    """Replaces the known `$NAME` and `${NAME}` in all keys and values, in one pass."""
+    if isinstance(data, str):
+        return VARIABLE_REFERENCE.sub(lambda use: values.get(use[1] or use[2], use[0]), data)
+    if isinstance(data, dict):
+        return {substitute(key, values): substitute(item, values) for key, item in data.items()}
+    if isinstance(data, list):
+        return [substitute(item, values) for item in data]
+    return data
+
+
+def _checked_name(name: str) -> str:
+    if not is_variable_name(name):
+        raise ValueError(NAME_RULE)
+    return name
+
+
+def _as_typed(value: Any) -> Any:
+    if isinstance(value, Unquoted) and isinstance(value.value, bool):
+        return str(value.value)
+    if isinstance(value, dict | list | tuple):
+        return getattr(value, "flow_text", None) or str(with_yaml_types(value))
+    return value if isinstance(value, SecretStr) else as_text(value)
+
+
+def _secrets_by_name(secrets: Any) -> Any:
+    if isinstance(secrets, list | tuple):
+        secrets = dict.fromkeys(_reference_text(item) for item in secrets)
+    if not isinstance(secrets, Mapping):
+        return secrets
+    by_name = {_SECRET_REFERENCE.sub("", str(key)): value for key, value in secrets.items()}
+    for position, name in enumerate(by_name, start=1):
+        # The name is not quoted: in a slip like TOKEN=abc it holds the value.
+        if not is_variable_name(name):
+            raise ValueError(f"entry {position} is not `NAME: value`; {NAME_RULE}")
+    return by_name
+
+
+def _reference_text(item: Any) -> str:
+    if isinstance(item, Mapping) and list(item) == ["secrets"]:
+        item = item["secrets"]
+    return as_text(item)
+
+
+_ANYTHING = WithJsonSchema({})
+Envs = dict[
+    Annotated[Text, AfterValidator(_checked_name)],
+    Annotated[str, BeforeValidator(_as_typed), _ANYTHING] | None,
+]
+Secrets = Annotated[
+    dict[str, Annotated[Secret, BeforeValidator(_as_typed)] | None],
+    BeforeValidator(_secrets_by_name),
+    WithJsonSchema({"type": ["object", "array"]}),
+]

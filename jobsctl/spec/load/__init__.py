@@ -1,0 +1,1 @@
+"""Loads a job file, and applies the command line to it."""

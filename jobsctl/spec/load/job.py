@@ -1,0 +1,122 @@
+"""Makes a job ready to submit."""
+
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from jobsctl.spec.base.errors import Problem, SpecError
+from jobsctl.spec.base.field_types import VARIABLE_REFERENCE
+from jobsctl.spec.config.files import Layers
+from jobsctl.spec.job.job import JobSpec
+from jobsctl.spec.job.variables import REGISTRY_LOGIN, substitute
+from jobsctl.spec.load.job_files import JobFile
+from jobsctl.spec.load.local_paths import LocalPaths
+from jobsctl.spec.load.overrides import Data, Overrides, apply_overrides, with_alternatives
+
+log = logging.getLogger("jobsctl")
+
+_READ_ONLY = ("BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID")
+_LONGEST_VARIABLE = 128_000  # Linux starts no program with one over 128 KiB
+
+
+def load_job(
+    source: Path | JobSpec,
+    overrides: Overrides,
+    home: Path,
+    on_remark: Callable[[str], object] = log.warning,
+) -> JobSpec:
+    """Applies flags, variables and config, and checks what the job needs from this machine.
+
+    A secret used in a path or URL stays there as `$NAME`: see `TaskSpec.with_secrets`.
+    """
+    layers = Layers.read(home, overrides.config)
+    if isinstance(source, JobSpec):
+        return _prepare(layers.apply(source, on_remark), overrides, job_file=None)
+    file = JobFile.read(source)
+    spec = file.spec()
+    try:
+        return _prepare(layers.apply(spec, on_remark), overrides, job_file=source)
+    except SpecError as error:
+        raise file.located(error) from None
+
+
+def _prepare(source: JobSpec, overrides: Overrides, job_file: Path | None) -> JobSpec:
+    job = source.written()
+    apply_overrides(job, overrides)
+    problems: list[Problem] = []
+    for index, task in enumerate(job["tasks"]):
+        if job.get("name") and not task.get("name"):
+            task["name"] = job["name"] if len(job["tasks"]) == 1 else f"{job['name']}-{index}"
+        _move_autostop_hooks(task)
+        found = [*_unusable_variables(task), *_fill_in(task, job_file)]
+        problems += [problem.under("tasks", index) for problem in found]
+    try:
+        spec = JobSpec(**job)
+    except SpecError as error:
+        problems += error.problems
+    if problems:
+        raise SpecError(problems)
+    for each in spec.tasks:
+        each.with_secrets(each.secret_values())  # Better refused now than at launch.
+    return spec
+
+
+def _move_autostop_hooks(task: Data) -> None:
+    """To `config.hooks`, which took their place."""
+    config = task["config"]
+    for level in with_alternatives(task.get("resources", {})):
+        autostop = level.get("autostop") or {}
+        if script := autostop.pop("hook", None):
+            event = "down" if autostop.get("down") else "stop"
+            hook = {"run": script, "events": [event], "timeout": autostop.pop("hook_timeout", None)}
+            if hook not in config.setdefault("hooks", []):
+                config["hooks"].append(hook)
+    task["config"] = config or None
+
+
+def _unusable_variables(task: Data) -> Iterator[Problem]:
+    for key, flag in (("envs", "--env"), ("secrets", "--secret")):
+        variables = task[key] or {}
+        for name, value in variables.items():
+            if value is None:
+                message = f"needs a value: pass {flag} {name}=VALUE, or {flag} {name} to copy it"
+                yield Problem((key, name), f"{message} from the shell")
+            elif name in _READ_ONLY:
+                yield Problem((key, name), "cannot be set, as it is read-only in bash")
+            elif len(f"{name}={value}".encode()) > _LONGEST_VARIABLE:
+                yield Problem((key, name), "is too long for a variable (128 kB); put it in a file")
+        if REGISTRY_LOGIN & variables.keys() and (rest := REGISTRY_LOGIN - variables.keys()):
+            yield Problem((key,), f"a registry login also needs {' and '.join(sorted(rest))}")
+
+
+def _fill_in(task: Data, job_file: Path | None) -> Iterator[Problem]:
+    """Substitutes `envs`, and makes local paths absolute."""
+    envs, secrets = task["envs"] or {}, task["secrets"] or {}
+    missing = frozenset(name for name, value in (envs | secrets).items() if value is None)
+    values = {name: value for name, value in envs.items() if name not in missing}
+    paths = LocalPaths(job_file, {k: v for k, v in secrets.items() if v is not None}, missing)
+
+    task["workdir"] = paths.workdir(substitute(task.get("workdir"), values))
+    task["service"] = substitute(task.get("service"), values)
+    for key in ("file_mounts", "volumes"):
+        filled: Data = {}
+        for written, mount in task.get(key, {}).items():
+            destination, mount = substitute(written, values), substitute(mount, values)
+            if destination in filled:
+                yield Problem((key, written), f"another entry is also at {destination}")
+            if key == "file_mounts":
+                mount = paths.mount(mount, (key, written))
+            for problem in _unfilled_options(mount, missing):
+                yield problem.under(key, written)
+            filled[destination] = mount
+        task[key] = filled or None
+    yield from paths.problems
+
+
+def _unfilled_options(mount: Any, missing: frozenset[str]) -> Iterator[Problem]:
+    """Options with a fixed form, which were let through only because they held a variable."""
+    for key in ("store", "mode", "type", "size") if isinstance(mount, dict) else ():
+        use = VARIABLE_REFERENCE.search(mount.get(key, ""))
+        if use and (use[1] or use[2]) not in missing:
+            yield Problem((key,), f"{use[0]} is not in envs")

@@ -1,0 +1,130 @@
+"""What the command line changes in a job."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from jobsctl.errors import InvalidInputError
+from jobsctl.spec.base.errors import Problem, SpecError, problems_of
+from jobsctl.spec.base.field_types import as_list
+from jobsctl.spec.job.infra import PLACE_KEYS, split_infra
+from jobsctl.spec.job.resources import Alternative
+from jobsctl.spec.job.task import TaskSpec
+from jobsctl.spec.job.variables import REGISTRY_LOGIN
+from jobsctl.spec.load.variable_flags import read_env_file, variables_of_flags
+
+Data = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """The flags of `submit`. They apply to every task of the job."""
+
+    name: str | None = None
+    workdir: Path | str | None = None
+    git_url: str | None = None
+    git_ref: str | None = None
+    num_nodes: int | None = None
+    env: Sequence[str] = ()
+    env_file: Path | str | None = None
+    secret: Sequence[str] = field(default=(), repr=False)
+    secret_file: Path | str | None = None
+    config: Sequence[str] = ()
+    resources: Mapping[str, object] = field(default_factory=dict)
+    """By key of `resources`. None is "not given", and "none" clears the file's value."""
+
+
+def apply_overrides(job: Data, overrides: Overrides) -> None:
+    """Edits a job's written form. `--config` is not applied here, as it is the last of several."""
+    tasks: list[Data] = job["tasks"]
+    given = {"name": overrides.name, "num_nodes": overrides.num_nodes, "workdir": overrides.workdir}
+    flags = _checked(TaskSpec, {key: value for key, value in given.items() if value is not None})
+    if "name" in flags:
+        job["name"] = flags["name"] if len(tasks) == 1 else flags.pop("name")
+    resources = _resource_flags(overrides.resources)
+    for task in tasks:
+        task |= flags
+        _override_repository(task, overrides)
+        if resources:
+            _override_resources(task.setdefault("resources", {}), resources)
+    _override_variables(tasks, overrides)
+
+
+def _checked(model: type[TaskSpec | Alternative], flags: Data) -> Data:
+    """The written form of flags that are named after a model's keys."""
+    try:
+        return model.model_validate(flags).written() if flags else {}
+    except ValidationError as error:
+        raise SpecError(
+            Problem((), problem.message, "--" + str(problem.path[0]).replace("_", "-"))
+            for problem in problems_of(error)
+        ) from None
+
+
+def _override_repository(task: Data, overrides: Overrides) -> None:
+    if overrides.git_url is None and overrides.git_ref is None:
+        return
+    if overrides.workdir is not None:
+        raise InvalidInputError("--workdir cannot be used together with --git-url or --git-ref")
+    repository = task["workdir"] if isinstance(task.get("workdir"), dict) else {}
+    if overrides.git_url is not None:
+        repository["url"] = overrides.git_url
+    if overrides.git_ref is not None:
+        repository["ref"] = overrides.git_ref
+    if "url" not in repository:
+        raise InvalidInputError("--git-ref needs --git-url, or a workdir with a url")
+    task["workdir"] = repository
+
+
+def _resource_flags(given: Mapping[str, object]) -> Data:
+    """The checked flags, with None for each value to clear and `infra` as its three parts."""
+    flags = {key: value for key, value in given.items() if value not in (None, (), [])}
+    for key, value in flags.items():
+        # A strategy of "none" is the default one, and leaves the restart limits alone.
+        if key != "job_recovery" and [str(item).lower() for item in as_list(value)] == ["none"]:
+            flags[key] = None
+    flags = _checked(Alternative, flags)
+    if "infra" in flags and flags.keys() & PLACE_KEYS:
+        raise InvalidInputError("--infra cannot be used together with --cloud, --region or --zone")
+    return _with_infra_split(flags)
+
+
+def _with_infra_split(resources: Data) -> Data:
+    if "infra" in resources:
+        infra = resources.pop("infra")
+        place = dict.fromkeys(PLACE_KEYS) | (split_infra(infra) if infra else {})
+        resources |= {key: part for key, part in place.items() if not resources.get(key)}
+    return resources
+
+
+def with_alternatives(resources: Data) -> list[Data]:
+    return [resources, *resources.get("any_of", ()), *resources.get("ordered", ())]
+
+
+def _override_resources(resources: Data, flags: Data) -> None:
+    for level in with_alternatives(resources):
+        if flags.keys() & PLACE_KEYS:
+            _with_infra_split(level)
+        for key, value in flags.items():
+            if key == "job_recovery" and level.get(key):
+                level[key] |= value
+            elif level is resources or key in level:
+                level[key] = value
+
+
+def _override_variables(tasks: list[Data], overrides: Overrides) -> None:
+    envs = read_env_file(overrides.env_file) | variables_of_flags("--env", overrides.env)
+    secrets = read_env_file(overrides.secret_file)
+    secrets |= variables_of_flags("--secret", overrides.secret)
+    # What any task calls a secret is one, whichever flag brings its value.
+    declared = {name for task in tasks for name in task.get("secrets", ())} | REGISTRY_LOGIN
+    secrets = {name: value for name, value in envs.items() if name in declared} | secrets
+    for task in tasks:
+        login = {k: v for k, v in task.get("envs", {}).items() if k in REGISTRY_LOGIN}
+        all_secrets = login | task.pop("secrets", {}) | secrets
+        all_envs = task.pop("envs", {}) | envs
+        task["secrets"] = all_secrets or None
+        task["envs"] = {k: v for k, v in all_envs.items() if k not in all_secrets} or None

@@ -1,0 +1,1 @@
+"""Reads and writes YAML, keeping the line and spelling of each value."""

@@ -1,0 +1,1 @@
+"""Credentials and bucket administration for each kind of object store."""

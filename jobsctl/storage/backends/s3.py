@@ -1,0 +1,175 @@
+"""S3 and the stores that speak its protocol. botocore finds the credentials, for obstore."""
+
+import asyncio
+import importlib
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from jobsctl.errors import InvalidInputError, JobsctlError
+from jobsctl.storage.backends.base import STORE_OPTIONS, Account
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore, S3Credential
+
+_DEFAULT_REGION = "us-east-1"
+_REREAD_AFTER = timedelta(minutes=10)  # botocore's credentials last at least so long
+
+
+class _Profile(NamedTuple):
+    """Where SkyPilot keeps a store's keys. A file that is not there gives way to AWS's own."""
+
+    name: str
+    credentials_file: str | None = None
+    config_file: str | None = None
+
+
+_PROFILES = {
+    "r2": _Profile("r2", "~/.cloudflare/r2.credentials"),
+    "cos": _Profile("ibm"),
+    "oci": _Profile("oci", "~/.oci/s3.credentials", "~/.oci/s3.config"),
+    "nebius": _Profile("nebius"),
+}
+
+
+class S3Account(Account):
+    _credential: "S3Credential | None" = None
+    _location: tuple[str, str] | None = None
+
+    async def store(self, prefix: str | None) -> "ObjectStore":
+        from obstore.store import S3Store
+
+        await self.credential()  # obstore would garble what is wrong with them
+        endpoint, region = await self._locate()
+        return S3Store(
+            self.address.bucket,
+            prefix=prefix,
+            region=region,
+            endpoint=endpoint,
+            aws_endpoint_url_s3=endpoint,  # or the variable of that name would win
+            credential_provider=self.credential,
+            unsigned_payload=True,  # contents are hashed already
+            **STORE_OPTIONS,
+        )
+
+    async def credential(self) -> "S3Credential":
+        """Read anew now and then, as the user may have signed in again."""
+        now, known = datetime.now(UTC), self._credential
+        if not known or (known["expires_at"] or now) - now < _REREAD_AFTER / 2:
+            with self._explained("sign in to"):
+                found = await (await self._session()).get_credentials()
+                if not found:
+                    raise InvalidInputError(
+                        f"There are no credentials for {self.address.root}."
+                        " Run `aws configure` or `aws sso login`."
+                    )
+                keys = await found.get_frozen_credentials()
+            known = self._credential = {
+                "access_key_id": keys.access_key,
+                "secret_access_key": keys.secret_key,
+                "token": keys.token,
+                "expires_at": now + _REREAD_AFTER,
+            }
+        return known
+
+    async def keys(self) -> dict[str, str]:
+        """By the names that rclone has for them, as has AWS after `AWS_`."""
+        found = await self.credential()
+        keys = {"access_key_id": found["access_key_id"], "session_token": found.get("token")}
+        keys["secret_access_key"] = found["secret_access_key"]
+        return {name: value for name, value in keys.items() if value}
+
+    async def rclone_settings(self, with_credentials: bool) -> dict[str, str]:
+        endpoint, region = await self._locate()
+        settings = {"type": "s3", "provider": "AWS", "region": region, "no_check_bucket": "true"}
+        if not endpoint.endswith(".amazonaws.com"):
+            settings |= {"provider": "Other", "endpoint": endpoint}
+        return settings | (await self.keys() if with_credentials else {"env_auth": "true"})
+
+    async def is_temporary(self) -> bool:
+        return "session_token" in await self.keys()
+
+    async def create(self) -> None:
+        async with self._client("create") as client:
+            region = client.meta.region_name
+            where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+            needs_region = self.address.service == "s3" and region != _DEFAULT_REGION
+            await client.create_bucket(Bucket=self.address.bucket, **where if needs_region else {})
+        self._location = None
+
+    async def delete(self) -> None:
+        async with self._client("delete") as client:
+            with suppress(client.exceptions.NoSuchBucket):
+                await client.delete_bucket(Bucket=self.address.bucket)
+
+    async def _locate(self) -> tuple[str, str]:
+        """The endpoint and the region. S3 names a bucket's region even to those it refuses."""
+        if not self._location:
+            async with self._client("find", signed=False) as client:
+                try:
+                    reply = await client.head_bucket(Bucket=self.address.bucket)
+                except client.exceptions.ClientError as error:
+                    reply = error.response
+            region = reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
+            async with self._client("find", region, signed=False) as client:
+                self._location = client.meta.endpoint_url, client.meta.region_name
+        return self._location
+
+    @asynccontextmanager
+    async def _client(
+        self, action: str, region: str | None = None, signed: bool = True
+    ) -> AsyncIterator[Any]:
+        session = await self._session()
+        from aiobotocore.config import AioConfig
+        from botocore import UNSIGNED
+
+        config = AioConfig(
+            connect_timeout=10,
+            retries={"total_max_attempts": 2},
+            signature_version="s3v4" if signed else UNSIGNED,
+        )
+        with self._explained(action):
+            endpoint, usual = self._endpoint(session), session.get_config_variable("region")
+            region = region or self.address.place or usual or _DEFAULT_REGION
+            if self.address.service == "r2":
+                region = "auto"
+            async with session.create_client(
+                "s3", region, endpoint_url=endpoint, config=config
+            ) as client:
+                yield client
+
+    async def _session(self) -> Any:
+        sdk = await asyncio.to_thread(importlib.import_module, "aiobotocore.session")
+        profile = _PROFILES.get(self.address.service)
+        session = sdk.AioSession(profile=profile and profile.name)
+        for setting in ("credentials_file", "config_file"):
+            if (path := getattr(profile, setting, None)) and Path(path).expanduser().exists():
+                session.set_config_variable(setting, path)
+        return session
+
+    def _endpoint(self, session: Any) -> str | None:
+        """AWS's is left to botocore. No other store's keys may go to the endpoint set for that."""
+        address = self.address
+        if address.service == "s3":
+            return None
+        if endpoint := session.get_scoped_config().get("endpoint_url"):
+            return str(endpoint)
+        if address.service == "cos":
+            return f"https://s3.{address.place}.cloud-object-storage.appdomain.cloud"
+        account = Path("~/.cloudflare/accountid").expanduser()
+        if address.service == "r2" and account.exists():
+            return f"https://{account.read_text().strip()}.r2.cloudflarestorage.com"
+        raise InvalidInputError(
+            f"For {address.root}, set `endpoint_url` in the AWS profile {session.profile}."
+        )
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except JobsctlError:
+            raise
+        except Exception as error:  # the SDK's own, and those of whatever it finds credentials with
+            raise JobsctlError(f"Cannot {action} {self.address.root}: {error}") from error

@@ -1,0 +1,1 @@
+"""Commits nodes' checkpoints, and keeps the latest."""

@@ -1,0 +1,231 @@
+"""Keeps each task's generations. One exists from the commit that follows its last object."""
+
+import asyncio
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from jobsctl.agent.checkpoint.unfinished import UnfinishedFinder
+from jobsctl.errors import InvalidInputError, JobsctlError
+from jobsctl.protocol import messages
+from jobsctl.protocol.manifest import Manifest, UnpackError, decode_manifest
+from jobsctl.protocol.messages import SUCCESS, Part
+from jobsctl.state import generations as queries
+from jobsctl.state.database import Database
+from jobsctl.state.generations import Generation
+from jobsctl.storage.bucket import OpenBucket
+from jobsctl.storage.checkpoints.assemble import LEFT, Assembled, RefusedPartsError, assemble
+from jobsctl.storage.layout import TaskFolders
+
+_PIN_SECONDS = 120  # from a download's last read
+_MORE_TO_COME = "+"  # after serials of which something was left out, so that they are judged again
+_MOST_PATTERNS = 64
+_LONGEST_PATTERN = 4096
+
+
+@dataclass(frozen=True)
+class Committed:
+    """What came of a commit."""
+
+    checkpoint: Generation | None = None  # if it is a new one, and not an amendment
+    freed: set[str] = field(default_factory=set)  # objects that no generation needs any more
+    unfinished: dict[str, str] = field(default_factory=dict)  # what was left out, and why
+
+
+@dataclass
+class _Pin:
+    """Keeps a generation's objects while it is downloaded, even if newer ones push it out."""
+
+    task: TaskFolders
+    objects: set[str]
+    until: float
+
+
+class Checkpoints:
+    """The generations of all tasks."""
+
+    def __init__(
+        self, open_bucket: OpenBucket, database: Database, now: Callable[[], float]
+    ) -> None:
+        self._open = open_bucket
+        self._database = database
+        self._now = now
+        self._pins: dict[tuple[TaskFolders, str], _Pin] = {}
+
+    async def generations(self, task: TaskFolders) -> list[Generation]:
+        """Newest first."""
+        return await self._database.read(lambda db: queries.generations(db, task.job, task.task))
+
+    async def latest_times(self, job_ids: Sequence[int]) -> dict[int, float]:
+        """When each job's newest checkpoint was written, if it has one."""
+        return await self._database.read(lambda db: queries.latest_times(db, job_ids))
+
+    async def objects(self, task: TaskFolders) -> set[str]:
+        """Those that its generations and their downloads need."""
+        kept = await self._database.read(lambda db: queries.objects_of(db, task.job, task.task))
+        return kept.union(*(pin.objects for pin in self._live_pins() if pin.task == task))
+
+    def pinned(self) -> set[str]:
+        return set().union(*(pin.objects for pin in self._live_pins()))
+
+    def unpin(self, job_id: int) -> None:
+        self._pins = {key: pin for key, pin in self._pins.items() if pin.task.job != job_id}
+
+    async def pin(self, task: TaskFolders, number: int | None) -> str | None:
+        """Begin a download of that checkpoint, or of the latest. Return its manifest, if any."""
+        found = await self._database.read(
+            lambda db: queries.with_objects(db, task.job, task.task, number)
+        )
+        if not found:
+            return None
+        manifest, objects = found
+        self._pins[task, manifest] = _Pin(task, objects, self._now() + _PIN_SECONDS)
+        return manifest
+
+    async def read(self, task: TaskFolders, key: str, start: int, length: int | None) -> bytes:
+        pins = [pin for pin in self._live_pins() if pin.task == task and key in pin.objects]
+        for pin in pins:
+            pin.until = self._now() + _PIN_SECONDS
+        if not pins and key not in await self.objects(task):
+            raise InvalidInputError(f"{key} is in no checkpoint that this job still has.")
+        return await (await self._open(task.store)).read(key, start, length)
+
+    async def keep_last_part(self, task: TaskFolders, rank: int, part: Part) -> None:
+        row = task.job, task.task, rank, part.attempt, messages.encode(part)
+        await self._database.write(lambda db: queries.keep_last_part(db, *row))
+
+    async def last_parts(self, task: TaskFolders, attempt: int) -> dict[int, Part]:
+        frames = await self._database.read(
+            lambda db: queries.last_parts(db, task.job, task.task, attempt)
+        )
+        parts = {rank: messages.decode_frame(frame) for rank, frame in frames.items()}
+        return {rank: part for rank, part in parts.items() if isinstance(part, Part)}
+
+    async def commit(
+        self, task: TaskFolders, parts: Sequence[Part], finder: UnfinishedFinder
+    ) -> Committed:
+        """Make a new checkpoint of a part from each rank, or amend the one that they build on."""
+        attempt, generations = parts[0].attempt, await self.generations(task)
+        own = next((each for each in generations if each.attempt == attempt), None)
+        asked = any(part.asked for part in parts)
+        _check(parts, generations, own)
+        if not any(part.serial for part in parts):
+            return Committed()
+        serials = _joined([part.serial for part in parts])
+        if own and own.serials == serials:
+            if asked and not own.asked:
+                await self._add(task, own._replace(asked=True), set())
+            return Committed()
+
+        restored = max(part.restored for part in parts)
+        base = own or next((g for g in generations if g.number == restored), None)
+        if not base and (restored or parts[0].checkpoint_serial is None):
+            base = next(iter(generations), None)  # the first release does not say what it restored
+        assembled = await asyncio.to_thread(assemble, task, parts, await self.objects(task))
+        if _needs_judging(parts):
+            previous = await self._manifest_of(task, base)
+            out_of_step = any(part.exit == LEFT for part in parts)
+            await asyncio.to_thread(
+                assembled.leave_out_unfinished, previous, finder, self._now(), out_of_step
+            )
+            if assembled.unfinished and _contents(assembled.manifest) == _contents(previous):
+                return Committed(unfinished=assembled.unfinished)
+
+        newest = max((each.number for each in generations), default=0)
+        generation = _describe(task, parts, assembled, base, newest + 1, self._now())
+        data = await asyncio.to_thread(assembled.manifest.encode)
+        await (await self._open(task.store)).put(generation.manifest, data)
+        freed = await self._add(task, generation, assembled.packs)
+        return Committed(
+            generation if generation.number > newest else None, freed, assembled.unfinished
+        )
+
+    async def _add(self, task: TaskFolders, generation: Generation, packs: set[str]) -> set[str]:
+        freed = await self._database.write(
+            lambda db: queries.add_generation(db, task.job, task.task, generation, packs)
+        )
+        # Its nodes reuse their packs' names, but manifests would pile up until the attempt's end.
+        for key in freed - self.pinned():
+            if key.startswith(task.generations_of(generation.attempt)):
+                with suppress(JobsctlError):  # the clean-up after the job finds it
+                    await (await self._open(task.store)).delete(key)
+        return freed
+
+    async def _manifest_of(self, task: TaskFolders, generation: Generation | None) -> Manifest:
+        if generation and (data := await (await self._open(task.store)).get(generation.manifest)):
+            with suppress(UnpackError):
+                return await asyncio.to_thread(decode_manifest, generation.manifest, data)
+        return Manifest([], [], [], [])
+
+    def _live_pins(self) -> list[_Pin]:
+        self._pins = {key: pin for key, pin in self._pins.items() if pin.until > self._now()}
+        return list(self._pins.values())
+
+
+def _check(parts: Sequence[Part], generations: list[Generation], own: Generation | None) -> None:
+    if any(each.attempt > parts[0].attempt for each in generations):
+        raise RefusedPartsError("a later attempt has taken over")
+    if own:
+        committed = map(int, own.serials.rstrip(_MORE_TO_COME).split(","))
+        if any(part.serial < serial for part, serial in zip(parts, committed, strict=False)):
+            raise RefusedPartsError("a newer state is stored", is_passing=True)
+    is_vouched_for = len(parts) == 1 or any(part.asked for part in parts) or _succeeded(parts)
+    if generations and generations[0].asked and not is_vouched_for:
+        raise RefusedPartsError("the job calls save(), and did not for this", is_passing=True)
+
+
+def _needs_judging(parts: Sequence[Part]) -> bool:
+    """A lone node leaves out what is unfinished itself. The first release's never calls again."""
+    is_automatic = not any(part.asked for part in parts) and not _succeeded(parts)
+    return len(parts) > 1 and is_automatic and all(p.checkpoint_serial is not None for p in parts)
+
+
+def _succeeded(parts: Sequence[Part]) -> bool:
+    return all(part.exit == SUCCESS for part in parts)
+
+
+def _describe(
+    task: TaskFolders,
+    parts: Sequence[Part],
+    assembled: Assembled,
+    base: Generation | None,
+    next_number: int,
+    now: float,
+) -> Generation:
+    """The generation that these parts make: a new one, or `base` amended."""
+    attempt, files = parts[0].attempt, assembled.manifest.files
+    base = base or Generation(0, 0, "", False, "")
+    # For an agent of the first release, every state is a checkpoint.
+    marks = [p.serial if p.checkpoint_serial is None else p.checkpoint_serial for p in parts]
+    known = base.checkpoint_serials if base.attempt == attempt else _joined([0] * len(parts))
+    is_new = _joined(marks) != known and not (assembled.unfinished and not assembled.changed_at)
+    suffix = _MORE_TO_COME if assembled.unfinished else ""
+    generation = base._replace(
+        attempt=attempt,
+        serials=_joined([part.serial for part in parts]) + suffix,
+        checkpoint_serials=_joined(marks) + suffix if is_new else known,
+        asked=base.asked or any(part.asked for part in parts),
+        size=sum(chunk[3] for *_, chunks in files for chunk in chunks),
+        files=len(files),
+    )
+    if is_new:
+        at = max((part.at for part in parts if part.at), default=now)
+        patterns = {each[:_LONGEST_PATTERN] for part in parts for each in part.patterns}
+        generation = generation._replace(
+            number=next_number,
+            made_in=attempt,
+            at=min(at, assembled.changed_at or at, now),
+            patterns=json.dumps(sorted(patterns)[:_MOST_PATTERNS]),
+        )
+    # A download may be reading the manifest that this one replaces.
+    revision = sum(part.serial for part in parts) * 2 + (not assembled.unfinished)
+    return generation._replace(manifest=task.generation(attempt, generation.number, revision))
+
+
+def _contents(manifest: Manifest) -> list[tuple[str, list[str]]]:
+    return sorted((path, [chunk[0] for chunk in chunks]) for path, _, _, chunks in manifest.files)
+
+
+def _joined(serials: Sequence[int]) -> str:
+    return ",".join(map(str, serials))

@@ -1,0 +1,1 @@
+"""Selects a job's local files, and uploads them."""

@@ -1,1 +1,0 @@
-from tests.aws.rig import account, aws, ec2_site, paper_aws  # noqa: F401

@@ -1,1 +1,0 @@
-from tests.azure.rig import account, azure, azure_site, paper_azure  # noqa: F401

@@ -1,1 +1,0 @@
-from tests.gcp.rig import account, paper_gcp  # noqa: F401

@@ -1,1 +1,0 @@
-from tests.kubernetes.fixtures import cluster, cluster_site  # noqa: F401

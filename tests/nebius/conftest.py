@@ -1,1 +1,0 @@
-from tests.nebius.rig import account, paper_nebius  # noqa: F401

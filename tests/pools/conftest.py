@@ -1,9 +1,0 @@
-import pytest
-
-from tests.pools.pooled import pooled
-
-
-@pytest.fixture
-async def site(site):
-    async with pooled(site):
-        yield site

@@ -1,0 +1,34 @@
+"""Fixtures for tests on a fake Azure."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from tests.providers.azure.fake import SUBSCRIPTION, FakeAzure
+from tests.providers.azure.vm import METADATA_URL
+from tests.providers.vm.rig import NO_BUCKET, Rig
+
+SPOT = {"infra": "azure", "cpus": 2, "use_spot": True}
+ON_DEMAND = {"infra": "azure", "cpus": 2}
+
+
+@contextmanager
+def serving_azure(network=None):
+    with FakeAzure(network) as fake, pytest.MonkeyPatch.context() as patch:
+        variables = {
+            "AZURE_SUBSCRIPTION_ID": SUBSCRIPTION,
+            # App Service's way to sign in is the one that takes a plain loopback address.
+            "AZURE_TOKEN_CREDENTIALS": "ManagedIdentityCredential",
+            "IDENTITY_ENDPOINT": f"{fake.url}/token",
+            "IDENTITY_HEADER": "testing",
+            "JOBSCTL_AZURE_URL": fake.url,
+            "JOBSCTL_AZURE_PRICES_URL": fake.url,
+            "JOBSCTL_AZURE_METADATA_URL": METADATA_URL,
+        }
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        yield fake
+
+
+AZURE = Rig("azure", serving_azure, SPOT, NO_BUCKET)
+azure, paper_azure, azure_site, account = AZURE.fixtures()

@@ -1,0 +1,178 @@
+"""What is asked of Azure, and what is made of its answers."""
+
+import pytest
+
+from jobsctl.machines import RefusalKind
+from jobsctl.providers import errors
+from jobsctl.providers.base import Condition
+from tests.providers.azure.fake import CREATE, ROOT
+from tests.providers.azure.rig import ON_DEMAND
+from tests.providers.azure.sdk import operation_of
+
+GROUP = f"{ROOT}/resourceGroups/Team"
+
+
+async def test_the_job_decides_image_disk_ports_and_tags(paper_azure, account):
+    resources = {"accelerators": "T4", "use_spot": True, "disk_size": 100, "disk_tier": "high"}
+    resources |= {"ports": ["20-30", "8080"], "labels": {"team": "vision"}}
+    await account.job(resources, labels={"site": "lab"}).launch()
+    (vm,) = paper_azure.instances
+    asked = vm.request["properties"]
+    assert (asked["priority"], asked["evictionPolicy"]) == ("Spot", "Delete")
+    assert asked["storageProfile"]["imageReference"]["offer"] == "ubuntu-hpc"
+    disk = asked["storageProfile"]["osDisk"]
+    assert (disk["diskSizeGB"], disk["managedDisk"]["storageAccountType"]) == (100, "Premium_LRS")
+    assert vm.request["tags"].items() >= {"team": "vision", "site": "lab"}.items()
+    firewall = paper_azure.resources[vm.interface["networkSecurityGroup"]["id"].lower()]
+    (rule,) = firewall["properties"]["securityRules"]
+    assert rule["properties"]["destinationPortRanges"] == ["20-30", "8080"]
+
+
+@pytest.mark.parametrize(
+    ("image", "field", "value"),
+    [
+        ("Debian:debian-12:12-gen2:latest", "sku", "12-gen2"),
+        ("skypilot:cpu-ubuntu-2204", "sku", "22_04-lts-gen2"),
+        (
+            "/CommunityGalleries/g/Images/i",
+            "communityGalleryImageId",
+            "/CommunityGalleries/g/Images/i",
+        ),
+    ],
+)
+async def test_images(paper_azure, account, image, field, value):
+    await account.job(ON_DEMAND | {"image_id": image}).launch()
+    asked = paper_azure.instances[0].request["properties"]
+    assert asked["storageProfile"]["imageReference"][field] == value
+    assert "priority" not in asked
+
+
+async def test_the_users_group_network_and_identity_are_used_unchanged(paper_azure, account):
+    settings = {"vpc_name": "corp", "use_internal_ips": True, "remote_identity": "reader"}
+    account.job(resource_group_vm="Team", **settings)
+    subnets = [{"name": name, "properties": {}} for name in ("GatewaySubnet", "work")]
+    network = f"{GROUP}/providers/Microsoft.Network/virtualNetworks/corp"
+    paper_azure.add(network, {"location": "westus2", "properties": {"subnets": subnets}})
+    with pytest.raises(errors.PermanentError, match="az group create --name Team"):
+        await account.plan()
+    paper_azure.add(GROUP, {"location": "eastus"})
+    await account.check()
+
+    (machine,) = await account.launch()
+    (vm,) = paper_azure.instances
+    assert vm.id.startswith(GROUP.lower()) and vm.region == "westus2"
+    assert vm.addressing == {"subnet": {"id": f"{network}/subnets/work"}}
+    assert list(vm.request["identity"]["userAssignedIdentities"]) == [
+        f"{GROUP}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/reader"
+    ]
+    assert account.provider.identity_reaches(account.task, "https://a.blob.core.windows.net/b")
+    assert not account.provider.identity_reaches(account.task, "s3://b")
+    assert await account.provider.machines("westus2") == [machine]
+    made = {call for call in paper_azure.calls if "create" in call}
+    assert made == {CREATE, "network_security_groups_create_or_update", "role_assignments_create"}
+
+
+async def test_a_vm_runs_without_an_identity_or_the_right_to_give_it_a_role(paper_azure, account):
+    paper_azure.fail("role_assignments_create", 403, "AuthorizationFailed")
+    await account.launch()
+    await account.job(remote_identity="NO_UPLOAD").launch()
+    assert ["identity" in vm.request for vm in paper_azure.alive] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message", "kind"),
+    [
+        (409, "SkuNotAvailable", "", errors.CapacityError),
+        (409, "OperationNotAllowed", "exceeding approved Cores quota", errors.QuotaError),
+        (403, "RequestDisallowedByPolicy", "", errors.PermanentError),
+    ],
+)
+async def test_a_refusal_of_one_node_leaves_none(paper_azure, account, status, code, message, kind):
+    paper_azure.fail(CREATE, status, code, message, skipped=1)
+    with pytest.raises(kind, match=code):
+        await account.job(num_nodes=2).launch()
+    assert (len(paper_azure.instances), paper_azure.alive) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("status", "kind"), [(401, errors.CredentialsError), (503, errors.OutcomeUnknownError)]
+)
+async def test_a_launch_that_half_failed_is_completed(paper_azure, account, status, kind):
+    launch = await account.job(num_nodes=2).plan()
+    paper_azure.fail(CREATE, status, "Whatever", times=1, skipped=1)
+    with pytest.raises(kind):
+        await account.provider.launch(launch)
+    assert [machine.name for machine in await account.provider.launch(launch)] == launch.names
+    assert len(paper_azure.instances) == 2
+
+
+async def test_a_lost_reply_makes_one_vm_which_still_gets_its_role(paper_azure, account):
+    launch, fault = await account.plan(), paper_azure.lose_reply(CREATE)
+    with pytest.raises(errors.OutcomeUnknownError):
+        await account.provider.launch(launch)
+    fault.times = 0
+    await account.provider.launch(launch)
+    assert len(paper_azure.instances) == paper_azure.calls.count("role_assignments_create") == 1
+
+
+async def test_a_throttled_call_is_repeated(paper_azure, account):
+    paper_azure.fail(CREATE, 429, "TooManyRequests", times=1)
+    await account.launch()
+    assert paper_azure.calls.count(CREATE) == 2
+
+
+async def test_a_vm_that_is_not_found_at_first_is_kept_and_gets_its_role(paper_azure, account):
+    paper_azure.stale_reads = 1
+    (machine,) = await account.launch()
+    assert "role_assignments_create" in paper_azure.calls
+    paper_azure.instances[0].hidden_reads = 1
+    assert (await account.provider.inspect(machine)).condition is Condition.BOOTING
+
+
+@pytest.mark.parametrize(
+    ("operation", "power", "condition", "refusal"),
+    [
+        ("creating", "stopped", Condition.BOOTING, RefusalKind.CAPACITY),
+        ("deleting", "running", Condition.DOOMED, RefusalKind.CAPACITY),
+        ("succeeded", "deallocated", Condition.GONE, RefusalKind.CAPACITY),
+        ("failed/AllocationFailed", None, Condition.GONE, RefusalKind.CAPACITY),
+        ("failed/InvalidParameter", None, Condition.GONE, RefusalKind.PERMANENT),
+        ("failed/OSProvisioningTimedOut", "running", Condition.BOOTING, RefusalKind.CAPACITY),
+    ],
+)
+async def test_states(paper_azure, account, operation, power, condition, refusal):
+    (machine,) = await account.launch()
+    paper_azure.instances[0].operation, paper_azure.instances[0].power = operation, power
+    state = await account.provider.inspect(machine)
+    assert (state.condition, state.refusal) == (condition, refusal)
+
+
+async def test_a_vm_that_is_stuck_while_it_stops_is_deleted(paper_azure, account):
+    (machine,) = await account.launch()
+    paper_azure.instances[0].power = "stopping"
+    assert (await account.provider.inspect(machine)).condition is Condition.DOOMED
+    await account.provider.terminate(machine)
+    assert not paper_azure.alive
+
+
+async def test_a_subscription_that_is_not_found_proves_nothing(paper_azure, account):
+    (machine,) = await account.launch()
+    paper_azure.fail("virtual_machines_get", 404, "SubscriptionNotFound")
+    with pytest.raises(errors.CredentialsError):
+        await account.provider.inspect(machine)
+
+
+@pytest.mark.parametrize(
+    ("properties", "why"),
+    [
+        ({"priorty": "Spot"}, "has no priorty"),
+        ({"priority": "Cheap"}, "cannot be"),
+        ({"vmId": "x"}, "read-only"),
+        ({"storageProfile": {"osDisk": {}}}, "lacks createOption"),
+        ({"billingProfile": {"maxPrice": "-1"}}, "maxPrice is"),
+    ],
+)
+def test_the_fake_refuses_what_the_sdk_does_not_know(properties, why):
+    path = f"{GROUP}/providers/Microsoft.Compute/virtualMachines/vm"
+    with pytest.raises(AssertionError, match=why):
+        operation_of("PUT", path, {"api-version"}, {"location": "eastus", "properties": properties})

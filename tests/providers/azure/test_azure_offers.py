@@ -1,0 +1,82 @@
+"""Offers, and what `check` says."""
+
+import json
+
+import pytest
+
+from jobsctl.providers.errors import PermanentError
+from tests.providers.azure.fake import SUBSCRIPTION
+from tests.providers.azure.rig import SPOT
+
+
+async def test_offers_have_the_prices_of_linux_and_the_smallest_size(account):
+    offers = await account.job(SPOT | {"cpus": "2+"}).offers()
+    assert [(o.region, o.instance_type, o.price, o.on_demand_price) for o in offers] == [
+        ("eastus", "Standard_D2s_v5", 0.025, 0.1),
+        ("westus2", "Standard_D2s_v5", 0.03, 0.12),
+    ]
+
+
+async def test_a_size_is_not_offered_where_the_subscription_is_barred(paper_azure, account):
+    paper_azure.market.barred.add(("eastus", "Standard_ND96isr_H100_v5"))
+    (offer,) = await account.job({"accelerators": "H100:8"}).offers()
+    assert (offer.region, offer.accelerator, offer.price) == ("westus2", "H100:8", 117.6)
+
+
+async def test_any_size_can_be_named(account):
+    named = {"infra": "azure/eastus", "instance_type": "Standard_B2ms"}
+    assert [offer.price for offer in await account.job(named).offers()] == [0.08]
+
+
+async def test_without_the_price_list_prices_are_unknown(paper_azure, account):
+    paper_azure.fail("retail_prices", 500, "InternalServerError")
+    assert {offer.price for offer in await account.offers()} == {None}
+    assert [finding.works for finding in await account.check()] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("resources", "settings", "why"),
+    [
+        ({"infra": "azure/eastus/1"}, {}, "name only a region"),
+        ({"instance_type": "Standard_ND96isr_MI300X_v5"}, {}, "no instance type"),
+        ({"instance_type": "x') or ('"}, {}, "no instance type"),
+        ({"image_id": "ami-123"}, {}, "PUBLISHER:OFFER"),
+        ({"disk_tier": "ultra"}, {}, "Ultra"),
+        ({"labels": {"a/b": "c"}}, {}, "allows no /"),
+        ({}, {"use_internal_ips": True}, "vpc_name"),
+        ({}, {"vpc_name": "absent"}, "no network absent"),
+        ({}, {"resource_group_vm": "a/../b"}, "not the name"),
+        ({}, {"remote_identity": "reader"}, "whole id"),
+    ],
+)
+async def test_what_cannot_be_done_is_refused(account, resources, settings, why):
+    with pytest.raises(PermanentError, match=why):
+        await account.job({"infra": "azure", **resources}, **settings).offers()
+
+
+async def test_check_names_what_is_missing_and_changes_nothing(paper_azure, account):
+    paper_azure.permissions[0]["notActions"] = ["Microsoft.Authorization/*/Write"]
+    works, warning = await account.check()
+    assert works.works and "finished VMs stay billed" in warning.message
+    paper_azure.permissions = [{"actions": ["*/read"]}]
+    (refusal,) = await account.check()
+    assert not refusal.works and "virtualMachines/write" in refusal.message
+    paper_azure.unregistered.add("Microsoft.Network")
+    assert (
+        "az provider register --namespace Microsoft.Network" in (await account.check())[0].message
+    )
+    assert not paper_azure.resources
+
+
+async def test_signing_in_mends_a_running_provider(paper_azure, account, monkeypatch, tmp_path):
+    monkeypatch.delenv("AZURE_SUBSCRIPTION_ID")
+    monkeypatch.setenv("AZURE_CONFIG_DIR", str(tmp_path))
+    assert "az login" in (await account.check())[0].message
+    assert not paper_azure.calls
+
+    profile = {"subscriptions": [{"id": SUBSCRIPTION, "isDefault": True}]}
+    (tmp_path / "azureProfile.json").write_text(json.dumps(profile), encoding="utf-8-sig")
+    paper_azure.is_signed_in = False
+    assert "az login" in (await account.check())[0].message
+    paper_azure.is_signed_in = True
+    assert (await account.check())[0].works

@@ -1,0 +1,1 @@
+from tests.providers.kubernetes.fixtures import cluster, cluster_site  # noqa: F401

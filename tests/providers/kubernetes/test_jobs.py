@@ -1,0 +1,258 @@
+"""What jobs can ask of a real cluster, and what they are told when it cannot be had."""
+
+import base64
+import json
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+import jobsctl
+from jobsctl.status import Status
+from tests.harness import until
+from tests.providers.kubernetes.cluster import IMAGE, ON_ANY_NODE
+
+pytestmark = pytest.mark.cluster
+
+PASSWORD, TOKEN = "marker-of-a-password", "marker-of-a-token"
+
+
+async def test_check_says_what_works_and_which_permission_is_missing(cluster_site, cluster):
+    site = cluster_site
+    report = site.cli("check", "k8s").stdout
+    assert "kubernetes: enabled" in report
+    assert f"main: jobs can run in the namespace {cluster.namespace}" in report
+    assert "✗" not in report
+
+    await cluster.allow(but="pods/portforward")
+    missing = f"you may not get, create pods/portforward in the namespace {cluster.namespace}"
+    report = site.cli("check", "k8s").stdout
+    assert "kubernetes: disabled" in report
+    assert missing in report
+    assert missing in site.cli("submit", "-y", "--", "true", check=2).stderr
+
+    await cluster.allow(but="pods/log")
+    report = site.cli("check", "k8s").stdout
+    assert "kubernetes: enabled" in report
+    assert "you may not get pods/log" in report
+
+
+async def test_a_pod_has_what_its_job_asks_for(cluster_site, cluster):
+    site = cluster_site
+    (site.path / "data").mkdir(mode=0o755)
+    (site.path / "data" / "fact").write_text("from the host\n")
+    config = cluster.config(
+        container={"name": "ray-node", "env": [{"name": "EXTRA", "value": "extra"}]},
+        spec={"securityContext": {"runAsUser": 1234}},
+        custom_metadata={"annotations": {"team": "vision"}},
+        remote_identity="user",
+        ports="loadbalancer",
+    )
+    job = await site.submit(
+        "cat /data/fact; echo $EXTRA $(id -u) $SKYPILOT_POD_CPU_CORE_LIMIT ${#TOKEN};"
+        " head -c 100M /dev/zero >/dev/shm/big && echo roomy; sleep 600",
+        resources={"cpus": 0.2, "memory": "0.5", "ports": "8000-8001", "labels": {"a": "b"}}
+        | {"image_id": f"docker:{IMAGE}"},
+        volumes={"/data": {"host_path": str(site.path / "data"), "mode": "ro"}},
+        secrets={"TOKEN": TOKEN, "SKYPILOT_DOCKER_PASSWORD": PASSWORD}
+        | {"SKYPILOT_DOCKER_USERNAME": "someone", "SKYPILOT_DOCKER_SERVER": "registry.test"},
+        config=config,
+    )
+    await site.until_logged(job, "roomy")
+    expected = ["from the host", f"extra 1234 1 {len(TOKEN)}", "roomy"]
+    assert await site.lines(job) == expected
+
+    (pod,), (secret,), (service,) = [await cluster.get(k) for k in ("pods", "secrets", "services")]
+    name, (container,) = pod["metadata"]["name"], pod["spec"]["containers"]
+    await cluster.kubectl("wait", "--for=condition=Ready", f"pod/{name}")
+    assert (await cluster.kubectl("logs", name)).splitlines()[1:] == expected
+    assert container["resources"] == {
+        "requests": {"cpu": "200m", "memory": "512Mi"},
+        "limits": {"memory": "512Mi"},
+    }
+    assert (pod["metadata"]["labels"]["a"], pod["spec"]["serviceAccountName"]) == ("b", "user")
+    assert {each["metadata"]["annotations"]["team"] for each in (pod, secret, service)} == {
+        "vision"
+    }
+    assert [port["port"] for port in service["spec"]["ports"]] == [8000, 8001]
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    assert pod["spec"]["imagePullSecrets"] == [{"name": secret["metadata"]["name"]}]
+    login = json.loads(base64.b64decode(secret["data"][".dockerconfigjson"]))["auths"]
+    assert base64.b64decode(login["registry.test"]["auth"]).decode() == f"someone:{PASSWORD}"
+    kept = b"".join(f.read_bytes() for f in site.home.path.rglob("*") if f.is_file())
+    for marker in (PASSWORD, TOKEN):
+        assert marker.encode() not in kept + json.dumps(pod).encode()
+
+    await job.cancel()
+    await site.settled(job)
+
+    async def nothing_is_left():
+        return not await cluster.get("pods,secrets,services")
+
+    await until(nothing_is_left)
+
+
+async def test_a_claim_keeps_its_files_from_one_attempt_to_the_next(cluster_site, cluster):
+    claim = {"accessModes": ["ReadWriteOnce"], "storageClassName": cluster.namespace}
+    host_path = {"path": str(cluster_site.path / "disk"), "type": "DirectoryOrCreate"}
+    await cluster.create(
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": {"name": cluster.namespace, **cluster.owner},
+            "spec": claim | {"capacity": {"storage": "1Gi"}, "hostPath": host_path},
+        },
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": "saved"},
+            "spec": claim | {"resources": {"requests": {"storage": "1Gi"}}},
+        },
+    )
+    script = "cat /saved/work 2>/dev/null || { echo kept >/saved/work; echo wrote; sleep 600; }"
+    job = await cluster_site.submit(script, volumes={"/saved": {"name": "saved", "sub_path": "a"}})
+    await cluster_site.until_logged(job, "wrote")
+    await job.preempt()
+    assert (await job.wait()).status is Status.SUCCEEDED
+    assert (await cluster_site.lines(job))[-1] == "kept"
+
+
+async def test_a_kill_for_memory_is_named_though_the_script_goes_on(cluster_site):
+    script = "python3 -c 'b\"x\" * 2**30'; echo done"
+    job = await cluster_site.submit(script, resources={"memory": "0.1"})
+    info = await cluster_site.settled(job)
+    assert "out of memory" in info.attempts[0].reason
+    assert (await cluster_site.lines(job))[-1] == "jobsctl: out of memory"
+
+
+async def test_running_out_of_memory_is_the_jobs_failure(cluster_site):
+    job = await cluster_site.submit("python3 -c 'b\"x\" * 2**30'", resources={"memory": "0.1"})
+    info = await job.wait()
+    assert (info.status, info.recoveries) == (Status.FAILED, 0)
+    assert "out of memory" in info.reason
+
+
+@pytest.mark.parametrize(
+    ("container", "reason"),
+    [
+        ({"image": "Not An Image"}, "InvalidImageName"),
+        ({"image": "localhost/jobsctl/absent:1", "imagePullPolicy": "Never"}, "ErrImageNeverPull"),
+        ({"env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "x", "key": "y"}}}]}, '"x"'),
+        ({"imagePulPolicy": "Never"}, "unknown field"),
+    ],
+)
+async def test_a_pod_that_cannot_start_fails_with_the_clusters_reason(
+    cluster_site, cluster, container, reason
+):
+    job = await cluster_site.submit("true", config=cluster.config(container, provision_timeout=3))
+    info = await cluster_site.settled(job)
+    assert info.status is Status.FAILED_PRECHECKS
+    assert reason in info.reason
+    assert await cluster.pods() == []
+
+
+async def test_a_failed_init_container_is_not_tried_for_ever(cluster_site, cluster):
+    init = {"name": "init", "image": IMAGE, "command": ["sh", "-c", "exit 9"]}
+    job = await cluster_site.submit("true", config=cluster.config(spec={"initContainers": [init]}))
+    info = await job.wait()
+    assert info.status is Status.FAILED_PRECHECKS
+    assert "exited with code 9" in info.reason
+
+
+async def test_the_kubelet_logs_in_to_a_registry_that_lacks_the_image(cluster_site, cluster):
+    logins = set()
+
+    async def registry(request):
+        if login := request.headers.get("Authorization"):
+            logins.add(base64.b64decode(login.split()[1]).decode())
+            return web.Response(status=404)
+        return web.Response(status=401, headers={"WWW-Authenticate": 'Basic realm="test"'})
+
+    async with RawTestServer(registry, host="127.0.0.1") as server:
+        login = {"USERNAME": "someone", "PASSWORD": PASSWORD, "SERVER": f"127.0.0.1:{server.port}"}
+        job = await cluster_site.submit(
+            "true",
+            resources={"image_id": "docker:team/app:1"},
+            secrets={f"SKYPILOT_DOCKER_{part}": value for part, value in login.items()},
+            config=cluster.config(provision_timeout=-1),
+        )
+        info = await job.wait()
+    assert logins == {f"someone:{PASSWORD}"}
+    assert info.status is Status.FAILED_PRECHECKS
+    assert "team/app:1: not found" in info.reason
+
+
+async def test_a_jobs_pkill_would_match_nothing_of_ours(cluster_site):
+    info, lines = await cluster_site.run("! grep -l 'pytho[n]' /proc/[0-9]*/cmdline")
+    assert (info.status, lines) == (Status.SUCCEEDED, [])
+
+
+@pytest.mark.parametrize("installs", [True, False])
+async def test_python_is_installed_if_the_image_lacks_it(cluster_site, cluster, installs):
+    """Python is hidden until a stand-in for apt-get brings it back, or fails to."""
+    tools = cluster_site.path / "tools"
+    tools.mkdir()
+    install = '[ "$1" = update ] || ln -s /usr /installed' if installs else "echo no mirror; false"
+    (tools / "apt-get").write_text(f"#!/bin/sh\n{install}\n")
+    (tools / "python3").write_text('#!/bin/sh\nexec /installed/bin/python3 "$@"\n')
+    for tool in tools.iterdir():
+        tool.chmod(0o755)
+    path = {"name": "PATH", "value": "/tools:/usr/local/bin:/usr/bin:/bin"}
+    job = await cluster_site.submit(
+        "echo ran",
+        volumes={"/tools": {"host_path": str(tools)}},
+        config=cluster.config({"env": [path]}),
+    )
+    info = await job.wait()
+    if installs:
+        assert await cluster_site.lines(job) == ["ran"]
+    else:
+        assert info.status is Status.FAILED_PRECHECKS
+        assert "lacks Python 3.8 or later, which could not be installed: no mirror" in info.reason
+
+
+async def test_a_launch_over_quota_leaves_no_pod(cluster_site, cluster):
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "few"}}
+    await cluster.create(quota | {"spec": {"hard": {"pods": "1"}}})
+    await cluster.kubectl("wait", "--for=jsonpath={.status.used.pods}=0", "quota/few")
+
+    # The replacement is turned down until the old pod has gone, which is no reason to move on.
+    job = await cluster_site.submit("echo up; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600")
+    await cluster_site.until_logged(job, "up")
+    await job.preempt()
+    assert (await cluster_site.settled(job)).status is Status.SUCCEEDED
+
+    job = await cluster_site.submit("true", num_nodes=2)
+    info = await cluster_site.until_job(job, lambda info: info.tasks[0].tried)
+    assert "exceeded quota: few" in info.tasks[0].tried["kubernetes/main"]
+    assert await cluster.pods() == []
+
+
+async def test_gpu_and_spot_pods_are_scheduled_onto_their_tainted_node(cluster_site, cluster):
+    """The node has no kubelet, but the scheduler that picks it is real."""
+    gpu, spot = "cloud.google.com/gke-accelerator", "kubernetes.azure.com/scalesetpriority"
+    taints = {"nvidia.com/gpu": "present", spot: "spot"}
+    node = await cluster.add_node(
+        {gpu: "nvidia-tesla-t4", spot: "spot"},
+        [{"key": key, "value": value, "effect": "NoSchedule"} for key, value in taints.items()],
+    )
+    for resources, reason in [
+        ({"accelerators": "H100"}, "2 x nvidia-tesla-t4"),
+        ({"accelerators": "T4"}, "use_spot: true"),
+    ]:
+        with pytest.raises(jobsctl.JobsctlError, match=reason):
+            await cluster_site.submit("true", resources=resources)
+
+    job = await cluster_site.submit(
+        "true",
+        resources={"accelerators": "T4:2", "use_spot": True},
+        config=cluster.config(spec=ON_ANY_NODE),
+    )
+    (name,) = await until(cluster.pods)
+    await cluster.kubectl("wait", f"--for=jsonpath={{.spec.nodeName}}={node}", f"pod/{name}")
+    (container,) = (await cluster.get("pod", name))["spec"]["containers"]
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": "2"}
+    await job.cancel()
+    await cluster.kubectl("delete", "node", node)
+    await cluster.kubectl("delete", "pod", name, "--force")
+    assert (await cluster_site.settled(job)).status is Status.CANCELLED

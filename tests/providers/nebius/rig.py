@@ -1,0 +1,23 @@
+"""Fixtures for tests on a fake Nebius."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from tests.providers.nebius.fake import TOKEN, FakeNebius
+from tests.providers.vm.rig import NO_BUCKET, Rig
+
+SPOT = {"infra": "nebius", "accelerators": "H100", "use_spot": True}
+ON_DEMAND = {"infra": "nebius", "cpus": 2}
+
+
+@contextmanager
+def serving_nebius(network=None):
+    with FakeNebius(network) as fake, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JOBSCTL_NEBIUS_LOOPBACK_PORT", str(fake.port))
+        patch.setenv("NEBIUS_IAM_TOKEN", TOKEN)
+        yield fake
+
+
+NEBIUS = Rig("nebius", serving_nebius, SPOT, NO_BUCKET)
+nebius, paper_nebius, nebius_site, account = NEBIUS.fixtures()

@@ -1,0 +1,29 @@
+import os
+import subprocess
+
+import pytest
+
+from jobsctl.providers.ssh import remote_call
+from tests.providers.vm.hosts import TOOLS
+
+PYTHON = TOOLS / "bin" / "python3.8"
+
+
+@pytest.mark.servers
+def test_a_host_needs_nothing_but_python_3_8(tmp_path):
+    if not PYTHON.exists():
+        pytest.skip("Python 3.8 is not installed: run .ci/install-stores")
+
+    def call(function, *arguments):
+        program = remote_call.ask(function, arguments)
+        variables = {"PATH": os.defpath, "HOME": tmp_path, "SSH_CONNECTION": "them 1 us 22"}
+        command = [PYTHON, *remote_call.COMMAND.split()[1:]]
+        return remote_call.answer(subprocess.check_output(command, input=program, env=variables))
+
+    assert call("survey", "~")["address"] == "us"
+    (node := tmp_path / "node").mkdir()
+    assert (call("look", str(node)), call("remove", str(node)), node.exists()) == (
+        False,
+        None,
+        False,
+    )

@@ -1,1 +1,0 @@
-from tests.ssh.rig import lab, lab_site  # noqa: F401
