@@ -16,13 +16,13 @@ from pathlib import Path
 from jobsctl.machines import Machine, Offer
 from jobsctl.protocol import messages
 from jobsctl.protocol.messages import (
-    Ending,
+    AttemptSpec,
+    EndReason,
     Heartbeat,
     Hello,
-    Orders,
     Output,
-    Report,
     Stage,
+    StatusReport,
     Welcome,
 )
 from jobsctl.providers.base import Condition, MachineState, Provider, SocketStream
@@ -114,20 +114,22 @@ class Nodes:
                             writer.write(
                                 messages.encode(Welcome(messages.VERSION, "first", "node"))
                             )
-                        case Orders():
+                        case AttemptSpec():
                             await self._work(message, writer)
             except (EOFError, OSError):
                 pass
 
     async def _work(self, orders, writer):
-        writer.write(messages.encode(Report(orders.attempt, Stage.RUN)))
+        writer.write(messages.encode(StatusReport(orders.attempt, Stage.RUN)))
         with (self._directory / "orders").open("ab") as tally:
             tally.write(b".")
         if orders.run.startswith("print"):
             for offset in range(0, int(orders.run.split()[1]), len(LOG_CHUNK)):
                 writer.write(messages.encode(Output(orders.attempt, offset, LOG_CHUNK)))
                 await writer.drain()
-            writer.write(messages.encode(Report(orders.attempt, Stage.RUN, Ending.EXITED, 0)))
+            writer.write(
+                messages.encode(StatusReport(orders.attempt, Stage.RUN, EndReason.EXITED, 0))
+            )
 
 
 if __name__ == "__main__":

@@ -13,11 +13,11 @@ from pathlib import Path
 import psutil
 
 from jobsctl import JobSpec, Status
-from jobsctl.controller.secret_box import Vault
+from jobsctl.controller.secret_box import SecretBox
 from jobsctl.home import socket_address
 from jobsctl.protocol import messages
 from jobsctl.providers.common.host_processes import MARKER
-from tests.harness import open_site
+from tests.harness import open_installation
 
 LINES = 40
 # The lock shows an overlap. The marker is the job's own record of having finished.
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def measure(arguments: argparse.Namespace) -> dict:
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
-        async with open_site(Path(scratch)) as site:
+        async with open_installation(Path(scratch)) as site:
             havoc = Havoc(site, random.Random(arguments.seed))
             jobs = []
             # A batch or two is always under way, so that every kill finds jobs in every state.
@@ -87,7 +87,9 @@ class Havoc:
 
     def _cut_link(self, node: Path) -> None:
         """An agent drops its link for a newer one, which then hangs up."""
-        token = Vault(self._site.home.key).derive(f"agent of {node.name.rpartition('-')[0]}").hex()
+        token = (
+            SecretBox(self._site.home.key).derive(f"agent of {node.name.rpartition('-')[0]}").hex()
+        )
         with socket.socket(socket.AF_UNIX) as link, socket_address(node / "agent.sock") as address:
             link.settimeout(5)
             link.connect(address)

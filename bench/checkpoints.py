@@ -20,7 +20,7 @@ from unittest import mock
 
 import tests.conftest  # noqa: F401 (it points every cloud's SDK at loopback)
 from jobsctl import Status
-from tests.harness import open_site
+from tests.harness import open_installation
 from tests.storage.servers import Minio, tool
 from tests.trainers import rig
 from tests.trainers.rig import EndedEarlyError, Training, Write, while_running
@@ -75,7 +75,8 @@ async def measure(arguments: argparse.Namespace) -> dict:
         minio = stack.enter_context(Minio(scratch / "data").running())
         stack.enter_context(mock.patch.dict(os.environ, minio.variables))
         sites = {
-            name: await stack.enter_async_context(open_site(scratch / name)) for name in STORES
+            name: await stack.enter_async_context(open_installation(scratch / name))
+            for name in STORES
         }
         sites["MinIO"].configure({"jobs": {"bucket": minio.create("checkpoints")}})
 

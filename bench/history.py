@@ -8,7 +8,7 @@ import time
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
-from tests.harness import open_site
+from tests.harness import open_installation
 from tests.server.browser import open_page
 
 FEW = 100
@@ -42,7 +42,7 @@ async def measure(arguments: argparse.Namespace) -> dict:
         sites = {}
         for size in sizes:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            sites[size] = await stack.enter_async_context(open_site(scratch))
+            sites[size] = await stack.enter_async_context(open_installation(scratch))
             await _fill(sites[size], size)
             stack.callback(_forget, sites[size])
         # In turns, so that the machine's other work weighs on both alike.

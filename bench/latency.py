@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.harness import REPOSITORY, open_site
+from tests.harness import REPOSITORY, open_installation
 from tests.providers.kubernetes.cluster import IMAGE, VARIABLE, open_cluster
 
 FIRST_COMMAND = ["bash", "-c", "echo $EPOCHREALTIME"]
@@ -79,7 +79,7 @@ class _Kubernetes:
 
 
 async def _medians(scratch: Path, platform: _Local | _Kubernetes, count: int) -> dict[str, float]:
-    async with open_site(scratch) as site:
+    async with open_installation(scratch) as site:
         site.configure(platform.config)
         site.cli("controller", "start")
         rounds = [await _round(site, platform) for _ in range(count)]

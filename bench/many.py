@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from tests.controller.pools.pooled import apply, pooled, submit, until_workers
-from tests.harness import open_site
+from tests.harness import open_installation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 async def measure(arguments: argparse.Namespace) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
-        async with open_site(Path(scratch)) as site, pooled(site):
+        async with open_installation(Path(scratch)) as site, pooled(site):
             site.cli("controller", "start")
             return {
                 "one worker": await _handovers(site, arguments.handovers),

@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 import tests.conftest  # noqa: F401 - keeps the AWS SDK away from real accounts
-from jobsctl.controller.nodes.gc import SWEEP_SECONDS
+from jobsctl.controller.nodes.gc import GC_SECONDS
 from jobsctl.controller.scheduling.ranking import rank
 from jobsctl.providers.common.catalog_csv import Row, Shape, write_csv
 from jobsctl.providers.registry import Providers
@@ -68,7 +68,7 @@ async def _watch(aws, account, count: int) -> dict:
     sweep = await calls(provider.machines(machines[0].region))
     return {
         "instances": len(machines),
-        "calls a minute": sweep * 60 // SWEEP_SECONDS,
+        "calls a minute": sweep * 60 // GC_SECONDS,
         "calls to inspect all": await calls(asyncio.gather(*map(provider.inspect, machines))),
         "calls to terminate all": await calls(asyncio.gather(*map(provider.terminate, machines))),
     }

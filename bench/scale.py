@@ -14,7 +14,7 @@ from pathlib import Path
 import jobsctl
 from bench import _fleet
 from jobsctl.client import daemon
-from tests.harness import REPOSITORY, Site, until
+from tests.harness import REPOSITORY, Installation, until
 from tests.plugins import write_distribution
 
 CLIENTS = 64
@@ -38,7 +38,7 @@ async def measure(arguments: argparse.Namespace) -> dict:
         async with jobsctl.connect(directory / "home") as client:
             try:
                 await until((directory / "nodes").exists)
-                return await Scale(Site(directory, client), nodes).run(arguments.jobs)
+                return await Scale(Installation(directory, client), nodes).run(arguments.jobs)
             finally:
                 daemon.stop(client.api.home)
                 nodes.kill()
@@ -46,7 +46,7 @@ async def measure(arguments: argparse.Namespace) -> dict:
 
 
 class Scale:
-    def __init__(self, site: Site, nodes: subprocess.Popen) -> None:
+    def __init__(self, site: Installation, nodes: subprocess.Popen) -> None:
         self._site = site
         self._nodes = nodes
         self._jobs = 0

@@ -7,7 +7,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
-from jobsctl.sim.faults.scenario import Verdict, run_trial
+from jobsctl.sim.faults.scenario import Verdict, run_scenario
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ async def measure(arguments: argparse.Namespace) -> dict:
 
 
 def _run_and_report(seed: int, in_full: bool = False) -> Verdict:
-    verdict = run_trial(seed)
+    verdict = run_scenario(seed)
     lines = [f"seed {seed}: {each.promise}: {each.detail}" for each in verdict.violations]
     for line in [*verdict.history, *lines] if in_full else lines:
         print(line, file=sys.stderr)

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.harness import open_site
+from tests.harness import open_installation
 from tests.storage.servers import Minio, tool
 
 MIB = 2**20
@@ -117,7 +117,7 @@ async def _from_the_command(minio: Minio, source: Path, directory: Path) -> dict
 @asynccontextmanager
 async def _installation(bucket: str, source: Path, directory: Path):
     """Its controller is up and has signed in, but has never seen the files."""
-    async with open_site(directory) as site:
+    async with open_installation(directory) as site:
         site.configure({"jobs": {"bucket": bucket}})
         here = {"infra": "local"}
         await site.settled(await site.submit("true", resources=here))

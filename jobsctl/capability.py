@@ -46,28 +46,32 @@ _CLOUD_SECTIONS = {
 
 
 @dataclass(frozen=True)
-class Gap:
+class Unsupported:
     message: str
     blocks: bool
 
 
-def job_gaps(spec: JobSpec) -> Iterator[Gap]:
+def job_gaps(spec: JobSpec) -> Iterator[Unsupported]:
     """Those that no choice of place can close."""
     for task in spec.tasks:
         if (strategy := strategy_name(task)) not in strategy_names():
-            yield Gap(f"there is no strategy {strategy}, only {', '.join(strategy_names())}", True)
+            yield Unsupported(
+                f"there is no strategy {strategy}, only {', '.join(strategy_names())}", True
+            )
         for key in sorted(_keys_of(task) & _NOWHERE.keys()):
-            yield Gap(f"`{key}` is not supported: {_NOWHERE[key]}", True)
-        yield from (Gap(remark, False) for remark in _remarks_on(task, strategy))
+            yield Unsupported(f"`{key}` is not supported: {_NOWHERE[key]}", True)
+        yield from (Unsupported(remark, False) for remark in _remarks_on(task, strategy))
     if spec.termination_delay is not None and not spec.primary_tasks:
-        yield Gap("`termination_delay` has no effect without `primary_tasks`", False)
+        yield Unsupported("`termination_delay` has no effect without `primary_tasks`", False)
 
 
 def cloud_gaps(
     task: TaskSpec, candidate: Candidate, cloud: str, kind: type[Provider] | None
-) -> Iterator[Gap]:
+) -> Iterator[Unsupported]:
     if kind is None:
-        yield Gap(f"jobsctl has no provider {cloud}, only {', '.join(provider_names())}", True)
+        yield Unsupported(
+            f"jobsctl has no provider {cloud}, only {', '.join(provider_names())}", True
+        )
         return
     for key in sorted(_asked_of_provider(task, candidate) - kind.honours):
         if _cloud_of(key) in (None, cloud):
@@ -116,16 +120,20 @@ def _remarks_on(task: TaskSpec, strategy: str) -> Iterator[str]:
         yield "a task with no `run` succeeds at once, without even its `setup`"
 
 
-def _bucket_gaps(task: TaskSpec) -> list[Gap]:
+def _bucket_gaps(task: TaskSpec) -> list[Unsupported]:
     try:
-        return [Gap(remark, False) for mount in bucket_mounts(task) for remark in mount.remarks]
+        return [
+            Unsupported(remark, False) for mount in bucket_mounts(task) for remark in mount.remarks
+        ]
     except InvalidInputError as error:  # a variable's value may yet put it right
-        return [] if "$" in str(task.file_mounts) else [Gap(str(error), True)]
+        return [] if "$" in str(task.file_mounts) else [Unsupported(str(error), True)]
 
 
-def _gap(key: str, where: str) -> Gap:
+def _gap(key: str, where: str) -> Unsupported:
     blocks = key in _ESSENTIAL
-    return Gap(f"`{key}` {'is not supported' if blocks else 'has no effect'} {where}", blocks)
+    return Unsupported(
+        f"`{key}` {'is not supported' if blocks else 'has no effect'} {where}", blocks
+    )
 
 
 def _keys_of(task: TaskSpec) -> frozenset[str]:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 # The event loop's clock stands still while a laptop sleeps, so long waits look at the time again.
@@ -17,10 +16,3 @@ class Clock:
     async def sleep_until(self, moment: float) -> None:
         while (left := moment - self.now()) > 0:
             await asyncio.sleep(min(max(left, 0.001), _LONGEST_NAP))
-
-
-async def is_set_within(event: asyncio.Event, seconds: float | None) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()

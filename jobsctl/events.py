@@ -1,18 +1,24 @@
 """Everything that can happen to a job. The stored events are its history."""
 
 from dataclasses import dataclass
-from typing import dataclass_transform
+from typing import ClassVar, dataclass_transform
 
 from jobsctl.machines import Cause, Launch, Machine, Offer, Refusal
-from jobsctl.protocol.messages import Ending, Report, Stage
+from jobsctl.protocol.messages import EndReason, Stage, StatusReport
 from jobsctl.status import Status
 
 
 @dataclass_transform(frozen_default=True)
 class Event:
-    """Each subclass is a frozen dataclass, and reads as a sentence."""
+    """Something that happened to a job. Each subclass is a frozen dataclass.
 
-    def __init_subclass__(cls) -> None:
+    Its `kind` is its name in the database and in the API, and never changes.
+    """
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str = "") -> None:
+        cls.kind = kind
         dataclass(frozen=True)(cls)
 
 
@@ -27,14 +33,14 @@ class NodeEvent(TaskEvent):
 # From users
 
 
-class JobSubmitted(Event):
+class JobSubmitted(Event, kind="JobSubmitted"):
     user: str
 
     def __str__(self) -> str:
         return f"Submitted by {self.user}"
 
 
-class CancelRequested(Event):
+class CancelRequested(Event, kind="CancelRequested"):
     reason: str = "cancelled on request"
 
     def __str__(self) -> str:
@@ -44,12 +50,12 @@ class CancelRequested(Event):
 # From other jobs
 
 
-class TurnCame(Event):
+class Admitted(Event, kind="TurnCame"):
     def __str__(self) -> str:
         return "Its turn in the sweep has come"
 
 
-class DependenciesMet(Event):
+class DependenciesMet(Event, kind="DependenciesMet"):
     def __str__(self) -> str:
         return "The jobs that it depends on have succeeded"
 
@@ -61,29 +67,29 @@ class TimerEvent(TaskEvent):
     pass
 
 
-class SchedulingTimedOut(TimerEvent):
+class SchedulingTimedOut(TimerEvent, kind="SchedulingTimedOut"):
     def __str__(self) -> str:
         return "No machines were found in time"
 
 
-class LimitReached(TimerEvent):
+class LimitReached(TimerEvent, kind="LimitReached"):
     limit: str
 
     def __str__(self) -> str:
         return f"The limit {self.limit} is reached"
 
 
-class DeadlineMissed(TimerEvent):
+class DeadlineMissed(TimerEvent, kind="DeadlineMissed"):
     def __str__(self) -> str:
         return "The deadline has passed"
 
 
-class TerminationDelayEnded(TimerEvent):
+class TerminationDelayEnded(TimerEvent, kind="TerminationDelayEnded"):
     def __str__(self) -> str:
         return "The primary tasks are done"
 
 
-class KeepingEnded(TimerEvent):
+class DebugHoldExpired(TimerEvent, kind="KeepingEnded"):
     def __str__(self) -> str:
         return "The time for debugging is over"
 
@@ -91,14 +97,14 @@ class KeepingEnded(TimerEvent):
 # From the search for machines
 
 
-class RestartScheduled(TaskEvent):
+class RestartScheduled(TaskEvent, kind="RestartScheduled"):
     delay: float
 
     def __str__(self) -> str:
         return f"Restarting in {self.delay:g} s" if self.delay else "Restarting at once"
 
 
-class CapacityAwaited(TaskEvent):
+class Unschedulable(TaskEvent, kind="CapacityAwaited"):
     reason: str
     refusals: tuple[Refusal, ...]
     next_try: float | None
@@ -107,26 +113,26 @@ class CapacityAwaited(TaskEvent):
         return f"Waiting: {self.reason}"
 
 
-class PlaceRuledOut(TaskEvent):
+class PlaceRuledOut(TaskEvent, kind="PlaceRuledOut"):
     refusal: Refusal
 
     def __str__(self) -> str:
         return f"{self.refusal.offer.place} is ruled out: {self.refusal.reason}"
 
 
-class ZoneGivenUp(TaskEvent):
+class ReplacementTimedOut(TaskEvent, kind="ZoneGivenUp"):
     def __str__(self) -> str:
         return "No replacement beside the remaining nodes: moving them all"
 
 
-class LaunchPlanned(TaskEvent):
+class LaunchPlanned(TaskEvent, kind="LaunchPlanned"):
     launch: Launch
 
     def __str__(self) -> str:
         return f"Asking {self.launch.offer.place} for {self.launch.count} node(s)"
 
 
-class LaunchDelayed(TaskEvent):
+class LaunchDelayed(TaskEvent, kind="LaunchDelayed"):
     reason: str
     next_try: float
 
@@ -134,7 +140,7 @@ class LaunchDelayed(TaskEvent):
         return f"The launch will be repeated: {self.reason}"
 
 
-class Launched(TaskEvent):
+class Launched(TaskEvent, kind="Launched"):
     key: str
     machines: tuple[Machine, ...]
 
@@ -142,7 +148,7 @@ class Launched(TaskEvent):
         return "Launched " + ", ".join(machine.id for machine in self.machines)
 
 
-class LaunchRefused(TaskEvent):
+class LaunchRefused(TaskEvent, kind="LaunchRefused"):
     key: str
     refusal: Refusal
 
@@ -150,7 +156,7 @@ class LaunchRefused(TaskEvent):
         return f"Refused by {self.refusal.offer.place}: {self.refusal.reason}"
 
 
-class TaskAbandoned(TaskEvent):
+class TaskAbandoned(TaskEvent, kind="TaskAbandoned"):
     status: Status
     reason: str
 
@@ -161,7 +167,7 @@ class TaskAbandoned(TaskEvent):
 # From nodes and their providers
 
 
-class NodeConnected(NodeEvent):
+class NodeConnected(NodeEvent, kind="NodeConnected"):
     address: str
     incarnation: str
 
@@ -169,7 +175,7 @@ class NodeConnected(NodeEvent):
         return f"{self.node} is connected"
 
 
-class NodeDelayed(NodeEvent):
+class NodeNotReady(NodeEvent, kind="NodeDelayed"):
     """It is booting, unreachable, or hard to remove."""
 
     reason: str
@@ -178,19 +184,19 @@ class NodeDelayed(NodeEvent):
         return f"{self.node} {self.reason}"
 
 
-class NodeReported(NodeEvent):
-    report: Report
+class NodeReported(NodeEvent, kind="NodeReported"):
+    report: StatusReport
 
     def __str__(self) -> str:
-        if self.report.ending:
-            return f"{self.node}: {describe_ending(self.report)}"
+        if self.report.end_reason:
+            return f"{self.node}: {describe_end(self.report)}"
         if self.report.run_ended:
             return f"{self.node} keeps its background processes until `run` ends on every node"
         doing = {Stage.FILES: "fetching files", Stage.READY: "ready to run"}
         return f"{self.node} is {doing.get(self.report.stage, f'in `{self.report.stage.value}`')}"
 
 
-class NodeNoticed(NodeEvent):
+class PreemptionNoticed(NodeEvent, kind="NodeNoticed"):
     """Its machine will soon be taken."""
 
     reason: str
@@ -200,7 +206,7 @@ class NodeNoticed(NodeEvent):
         return f"{self.node} has {self.seconds:g} s left: {self.reason}"
 
 
-class NodeAtRisk(NodeEvent):
+class NodeAtRisk(NodeEvent, kind="NodeAtRisk"):
     offer: Offer
     reason: str
 
@@ -208,7 +214,7 @@ class NodeAtRisk(NodeEvent):
         return f"{self.node} is at risk: {self.reason}"
 
 
-class CheckpointSaved(TaskEvent):
+class CheckpointSaved(TaskEvent, kind="CheckpointSaved"):
     """A generation is whole in the store."""
 
     attempt: int
@@ -219,7 +225,7 @@ class CheckpointSaved(TaskEvent):
         return f"Checkpoint {self.generation} is saved"
 
 
-class NodeLost(NodeEvent):
+class NodeLost(NodeEvent, kind="NodeLost"):
     reason: str
     stopped: bool = True  # false if it was given up while its processes may be alive
     jobs_fault: bool = False  # as when it ran out of memory
@@ -229,12 +235,12 @@ class NodeLost(NodeEvent):
         return f"{self.node} is lost: {self.reason}"
 
 
-class NodeOverdue(NodeEvent):
+class GracePeriodExceeded(NodeEvent, kind="NodeOverdue"):
     def __str__(self) -> str:
         return f"{self.node} did not stop in time"
 
 
-class NodeRemoved(NodeEvent):
+class NodeRemoved(NodeEvent, kind="NodeRemoved"):
     def __str__(self) -> str:
         return f"{self.node} is removed"
 
@@ -242,7 +248,7 @@ class NodeRemoved(NodeEvent):
 # From the state machine itself
 
 
-class AttemptStarted(TaskEvent):
+class AttemptStarted(TaskEvent, kind="AttemptStarted"):
     attempt: int
     offer: Offer
     num_nodes: int
@@ -251,7 +257,7 @@ class AttemptStarted(TaskEvent):
         return f"Attempt {self.attempt} started on {self.offer.place}"
 
 
-class AttemptRunning(TaskEvent):
+class AttemptRunning(TaskEvent, kind="AttemptRunning"):
     attempt: int
     restored: int | None = None  # the checkpoint that it began with: 0 for none, None if unknown
 
@@ -260,7 +266,7 @@ class AttemptRunning(TaskEvent):
         return f"Attempt {self.attempt} is running{start}"
 
 
-class AttemptEnded(TaskEvent):
+class AttemptEnded(TaskEvent, kind="AttemptEnded"):
     attempt: int
     cause: Cause
     reason: str
@@ -269,18 +275,18 @@ class AttemptEnded(TaskEvent):
         return f"Attempt {self.attempt} ended: {self.reason}"
 
 
-class StatusChanged(Event):
+class StatusChanged(Event, kind="StatusChanged"):
     status: Status
 
     def __str__(self) -> str:
         return f"The job is {self.status}"
 
 
-def describe_ending(report: Report) -> str:
-    if report.ending is Ending.STALLED:
+def describe_end(report: StatusReport) -> str:
+    if report.end_reason is EndReason.STALLED:
         return "no output within job.stall_timeout"
-    if report.ending and report.ending is not Ending.EXITED:
-        return f"`{report.stage.value}` was {report.ending.value}"
+    if report.end_reason and report.end_reason is not EndReason.EXITED:
+        return f"`{report.stage.value}` was {report.end_reason.value}"
     if report.stage is Stage.FILES:
         return f"the files could not be put in place: {report.detail}"
     exited = f"`{report.stage.value}` exited with code {report.exit_code}"

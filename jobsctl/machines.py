@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
-OfferPool = tuple[str, str, str | None, str | None, bool]
+CapacityPool = tuple[str, str, str | None, str | None, bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +19,7 @@ class Offer:
     on_demand_price: float | None = None  # of the same machine, if this one is spot
 
     @property
-    def pool(self) -> OfferPool:
+    def capacity_pool(self) -> CapacityPool:
         """The machines that run out, and are taken back, together."""
         return self.cloud, self.region, self.zone, self.instance_type, self.spot
 

@@ -185,6 +185,14 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Totals:
+    statuses: dict[str, int]  # of unfinished jobs
+    machines: int
+    dollars_per_hour: float
+    on_demand_per_hour: float
+
+
+@dataclass(frozen=True)
 class LogChunk:
     task: int
     attempt: int

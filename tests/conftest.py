@@ -4,7 +4,7 @@ import pytest
 
 from jobsctl.client import daemon
 from jobsctl.home import Home
-from tests.harness import open_site
+from tests.harness import open_installation
 
 pytest.register_assert_rewrite("jobsctl.providers.contract", "jobsctl.providers.job_contract")
 
@@ -35,7 +35,7 @@ os.environ.update(
 @pytest.fixture
 async def site(tmp_path):
     """An installation of its own, whose controller starts when it is first needed."""
-    async with open_site(tmp_path) as site:
+    async with open_installation(tmp_path) as site:
         yield site
 
 
@@ -49,7 +49,7 @@ def shared_home(tmp_path_factory):
 @pytest.fixture
 async def shared(tmp_path, shared_home):
     """Like `site`, but quicker: its controller has served other tests, and will serve more."""
-    async with open_site(tmp_path, shared_home, keep_controller=True) as site:
+    async with open_installation(tmp_path, shared_home, keep_controller=True) as site:
         yield site
 
 

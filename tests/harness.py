@@ -39,7 +39,7 @@ def is_alive(pid):
         return False
 
 
-class Site:
+class Installation:
     """`path` is the shell's directory. Jobs on this machine can write to it as $SCRATCH."""
 
     def __init__(self, path, client):
@@ -142,11 +142,11 @@ class Site:
 
 
 @asynccontextmanager
-async def open_site(path, home=None, keep_controller=False):
+async def open_installation(path, home=None, keep_controller=False):
     """On leaving, every job is cancelled and the controller is stopped."""
     home = Home(home or path / "home")
     async with jobsctl.connect(home.path) as client:
-        site = Site(path, client)
+        site = Installation(path, client)
         try:
             yield site
         finally:

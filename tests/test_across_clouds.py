@@ -3,7 +3,7 @@
 import pytest
 
 from jobsctl.status import Status
-from tests.harness import open_site
+from tests.harness import open_installation
 from tests.providers.aws.rig import client, serving_aws
 from tests.providers.azure.rig import serving_azure
 from tests.providers.gcp.rig import serving_gcp
@@ -37,7 +37,7 @@ def clouds():
     ):
         client(aws, "s3").create_bucket(Bucket="files")
         for cloud in (azure, gcp, nebius):
-            cloud.services[aws.port] = aws.port
+            cloud.components[aws.port] = aws.port
         yield aws, azure, gcp, nebius
 
 
@@ -47,7 +47,7 @@ async def test_a_job_takes_the_cheapest_cloud_and_carries_its_checkpoint_on(clou
     # An hour of spot then costs 1 cent on GCP, 1.5 on Nebius, 2 on AWS and 2.5 on Azure.
     gcp.market.spot["us-central1"] = 0.1
     nebius.prices["gpu-h100-sxm_1gpu-16vcpu-200gb"] = 0.06
-    async with open_site(tmp_path) as site:
+    async with open_installation(tmp_path) as site:
         site.configure({"jobs": {"bucket": "s3://files"}})
         job = await site.submit(SCRIPT, resources={"use_spot": True, "any_of": ANY_OF})
 

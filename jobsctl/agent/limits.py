@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import time
 
-from jobsctl.protocol.messages import Orders
+from jobsctl.protocol.messages import AttemptSpec
 
 
 class Limits:
-    def __init__(self, orders: Orders) -> None:
-        self._stall_seconds = orders.stall_seconds
+    def __init__(self, spec: AttemptSpec) -> None:
+        self._stall_seconds = spec.stall_seconds
         self._heard_at = time.monotonic()
         self._size = 0
-        self.renew(orders)
+        self.renew(spec)
 
     @property
     def are_set(self) -> bool:
         return bool(self.name or self._stall_seconds)
 
-    def renew(self, orders: Orders) -> None:
-        self.name = orders.limit
-        self._ends_at = time.monotonic() + orders.limit_seconds
+    def renew(self, spec: AttemptSpec) -> None:
+        self.name = spec.limit
+        self._ends_at = time.monotonic() + spec.limit_seconds
 
     def is_reached(self) -> bool:
         return self.name is not None and time.monotonic() >= self._ends_at

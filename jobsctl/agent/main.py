@@ -13,13 +13,14 @@ from contextlib import suppress
 from typing import NoReturn
 
 from jobsctl.agent.node import Node
-from jobsctl.agent.options import LOCK, PID, SOCKET, SWEPT, Options
+from jobsctl.agent.options import Options
 from jobsctl.agent.process import supervisor
 from jobsctl.agent.session import Session
 from jobsctl.agent.workspace.namespace import make_private
 from jobsctl.agent.workspace.paths import Workspace
 from jobsctl.protocol import channels
-from jobsctl.protocol.messages import Notice
+from jobsctl.protocol.messages import PreemptionNotice
+from jobsctl.protocol.node_layout import LOCK, PID, REAPED, SOCKET
 
 
 def main() -> None:
@@ -48,7 +49,7 @@ def take_over_directory(options: Options) -> socket.socket:
     os.makedirs(options.directory, mode=0o700, exist_ok=True)
     os.chdir(options.directory)
     fcntl.flock(os.open(LOCK, os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    for leftover in (PID, SWEPT):
+    for leftover in (PID, REAPED):
         with suppress(FileNotFoundError):
             os.remove(leftover)
     if options.private_paths:
@@ -71,7 +72,7 @@ def _serve(listener: socket.socket, node: Node) -> NoReturn:
         with node.changed:
             supervisor.leave(exit_code)
 
-    notice = Notice("the machine is shutting down", node.options.notice_seconds)
+    notice = PreemptionNotice("the machine is shutting down", node.options.notice_seconds)
     signal.signal(signal.SIGTERM, lambda *_: node.take_word(notice))
     signal.signal(signal.SIGHUP, lambda *_: leave(1))
     threading.Thread(target=accept, daemon=True).start()

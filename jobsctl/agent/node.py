@@ -11,12 +11,19 @@ from dataclasses import replace
 from typing import Any, Callable, Iterator
 
 from jobsctl.agent.attempt import Attempt
-from jobsctl.agent.options import UNREPORTED, Options
+from jobsctl.agent.options import Options
 from jobsctl.agent.pool import slots
 from jobsctl.agent.preemption import Watcher
 from jobsctl.agent.workspace.paths import Workspace
 from jobsctl.agent.workspace.reuse import Machine
-from jobsctl.protocol.messages import Goal, Hint, Notice, Orders, Stage
+from jobsctl.protocol.messages import (
+    AttemptSpec,
+    DesiredState,
+    PreemptionNotice,
+    RebalanceHint,
+    Stage,
+)
+from jobsctl.protocol.node_layout import UNREPORTED
 
 _SELF_CHECK_SECONDS = 5
 _WORKSPACE_SECONDS = 2
@@ -29,10 +36,10 @@ class Node:
         self.incarnation = os.urandom(8).hex()
         self.changed = threading.Condition()
         self.attempt: Attempt | None = None
-        self.notice: Notice | None = None
+        self.notice: PreemptionNotice | None = None
         self.controller: socket.socket | None = None
         self.capabilities: list[str] = []  # the controller's
-        self.hint: Hint | None = None
+        self.hint: RebalanceHint | None = None
         self._taken_at = float("inf")  # when a notice runs out
         self._machine = Machine(options, workspace)
         self._open_shells = 0
@@ -61,23 +68,25 @@ class Node:
                 self.controller = None
             self.changed.notify_all()
 
-    def obey(self, orders: Orders) -> None:
+    def obey(self, spec: AttemptSpec) -> None:
         with self.changed:
             current = self.attempt
-            if current and current.number == orders.attempt:
-                current.obey(orders)
-            elif not current or (current.number < orders.attempt and current.report.ending):
+            if current and current.number == spec.attempt:
+                current.obey(spec)
+            elif not current or (current.number < spec.attempt and current.report.end_reason):
                 if current:
                     current.discard()
                 self.attempt = Attempt(
-                    orders,
+                    spec,
                     self._machine,
                     self.changed,
                     self._look_for_notice,
                     lambda: self.controller is not None,
                     self.capabilities,
                 )
-                self.attempt.obey(replace(orders, goal=Goal.INTERRUPT) if self.notice else orders)
+                self.attempt.obey(
+                    replace(spec, desired=DesiredState.INTERRUPT) if self.notice else spec
+                )
                 self.attempt.start()
 
     @contextmanager
@@ -86,31 +95,31 @@ class Node:
 
         def has_workspace() -> bool:
             report = self.attempt and self.attempt.report
-            return bool(report and (report.ending or report.stage is not Stage.FILES))
+            return bool(report and (report.end_reason or report.stage is not Stage.FILES))
 
         with self.changed:
             self.changed.wait_for(has_workspace, _WORKSPACE_SECONDS)
             if not self.attempt:
                 raise OSError("there is no job here yet")
-            orders = self.attempt.orders
-            self._open_shells += orders.shells_are_activity
+            spec = self.attempt.spec
+            self._open_shells += spec.shells_are_activity
         try:
-            variables = {**orders.run_variables, **orders.secrets}
+            variables = {**spec.run_variables, **spec.secrets}
             yield {"environment": dict(os.environ), "variables": variables}
         finally:
             with self.changed:
-                self._open_shells -= orders.shells_are_activity
+                self._open_shells -= spec.shells_are_activity
                 self.changed.notify_all()
 
-    def take_word(self, word: Notice | Hint) -> None:
+    def take_word(self, word: PreemptionNotice | RebalanceHint) -> None:
         with self.changed:
-            if isinstance(word, Hint):
+            if isinstance(word, RebalanceHint):
                 self.hint = self.hint or word
             else:
                 self.notice = self.notice or word
                 self._taken_at = min(self._taken_at, time.monotonic() + word.seconds)
                 if self.attempt:
-                    self.attempt.pursue(Goal.INTERRUPT, word.seconds)
+                    self.attempt.pursue(DesiredState.INTERRUPT, word.seconds)
             self.changed.notify_all()
 
     def wait_until_needless(self) -> int:
@@ -142,9 +151,9 @@ class Node:
         return max(self.options.idle_seconds, _FIRST_DIAL_SECONDS * self.options.is_slot)
 
     def _is_working(self) -> bool:
-        if not self.attempt or self.attempt.report.ending:
+        if not self.attempt or self.attempt.report.end_reason:
             return False
-        if self.attempt.is_serving_pool and not self.attempt.ending:
+        if self.attempt.is_serving_pool and not self.attempt.end_reason:
             return slots.any_at_work()
         if self.attempt.waits_for_controller:
             return bool(self.notice) and time.monotonic() < self._taken_at

@@ -1,34 +1,12 @@
-"""What a provider and its agent share: a directory, and options. Those are public: no secrets."""
+"""The options that a provider starts an agent with. Anyone may read them: they hold no secret."""
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import json
-import os
-from contextlib import suppress
 from dataclasses import dataclass, field
 
-# Files in the agent's directory.
-SOCKET = "agent.sock"
-LOCK = "agent.lock"  # held for as long as the agent or its keeper lives
-PID = "agent.pid"
-REPORT = "report.json"
-SWEPT = "swept"  # written last, once no process of the job is left
-UNREPORTED = "unreported"  # the agent has left, and its result is nowhere but on this disk
-MOUNTED = "buckets"  # for each, its cache and a link named `place`
-HOSTS = "hosts"  # the names of a group's nodes
-PRIVATE_HOSTS = "etc-hosts"  # scripts may see it as /etc/hosts
-SLOTS = "slots"  # on a pool's worker, holds a directory for each
-# Links to what the node has outside its directory.
-JOB_DIRECTORY = "job-directory"
-TEMPORARY_DIRECTORY = "tmp"
-PRIVATE_HOME = "home"
-PRIVATE_MOUNTS = "mounts"
-
-
-def output_file(attempt: int) -> str:
-    return f"output-{attempt}.log"
+from jobsctl.protocol.node_layout import REPORT
 
 
 def fingerprint(token: str) -> str:
@@ -62,12 +40,3 @@ class Options:
 
     def to_argument(self) -> str:
         return json.dumps(vars(self))
-
-
-def is_alive(directory: str | os.PathLike[str]) -> bool:
-    with suppress(FileNotFoundError), open(f"{directory}/{LOCK}") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False

@@ -8,16 +8,18 @@ import time
 from contextlib import suppress
 from typing import Callable, Union
 
-from jobsctl.protocol.messages import Hint, Notice
+from jobsctl.protocol.messages import PreemptionNotice, RebalanceHint
 
 POLL_SECONDS = 1
 _GCP_NOTICE_SECONDS = 120  # as our provider asks for
 
-Word = Union[Notice, Hint, None]
+Word = Union[PreemptionNotice, RebalanceHint, None]
 
 
 class Watcher:
-    def __init__(self, source: str, url: str, on_word: Callable[[Notice | Hint], None]) -> None:
+    def __init__(
+        self, source: str, url: str, on_word: Callable[[PreemptionNotice | RebalanceHint], None]
+    ) -> None:
         self._ask = _SOURCES[source]
         self._url = url
         self._on_word = on_word
@@ -40,16 +42,18 @@ def _ask_ec2(url: str) -> Word:
     answer = _request(url, "GET", "/latest/meta-data/spot/instance-action", token)
     if answer:
         moment = calendar.timegm(time.strptime(json.loads(answer)["time"], "%Y-%m-%dT%H:%M:%SZ"))
-        return Notice("EC2 is taking the spot instance back", max(0, moment - time.time()))
+        return PreemptionNotice(
+            "EC2 is taking the spot instance back", max(0, moment - time.time())
+        )
     if _request(url, "GET", "/latest/meta-data/events/recommendations/rebalance", token):
-        return Hint("EC2 recommends moving off this spot pool")
+        return RebalanceHint("EC2 recommends moving off this spot pool")
     return None
 
 
 def _ask_gcp(url: str) -> Word:
     path = "/computeMetadata/v1/instance/preempted"
     if (_request(url, "GET", path, {"Metadata-Flavor": "Google"}) or "").strip() == "TRUE":
-        return Notice("GCP is taking the spot VM back", _GCP_NOTICE_SECONDS)
+        return PreemptionNotice("GCP is taking the spot VM back", _GCP_NOTICE_SECONDS)
     return None
 
 
@@ -62,7 +66,9 @@ def _ask_azure(url: str) -> Word:
         if event["EventType"] in ("Preempt", "Terminate", "Reboot", "Redeploy"):
             begins = event["NotBefore"]  # empty once it has begun
             seconds = parsedate_to_datetime(begins).timestamp() - time.time() if begins else 0
-            return Notice(f"Azure has scheduled the event {event['EventType']}", max(0, seconds))
+            return PreemptionNotice(
+                f"Azure has scheduled the event {event['EventType']}", max(0, seconds)
+            )
     return None
 
 

@@ -6,7 +6,7 @@ import itertools
 import threading
 from typing import Callable
 
-from jobsctl.protocol.messages import Content, Request
+from jobsctl.protocol.messages import Request, Response
 
 GiveUp = Callable[[], object]
 
@@ -20,7 +20,7 @@ class Exchange:
         self.pending: dict[int, Request] = {}
         self.is_connected = is_connected
         self._changed = changed
-        self._answers: dict[int, Content] = {}
+        self._answers: dict[int, Response] = {}
         self._ids = itertools.count()
 
     def ask(self, make: Callable[[int], Request], give_up: GiveUp) -> bytes:
@@ -38,7 +38,7 @@ class Exchange:
             raise OSError(answer.error)
         return answer.payload
 
-    def deliver(self, answer: Content) -> None:
+    def deliver(self, answer: Response) -> None:
         with self._changed:
             if self.pending.pop(answer.id, None):
                 self._answers[answer.id] = answer

@@ -12,21 +12,21 @@ from jobsctl.agent.node import Node
 from jobsctl.agent.options import fingerprint
 from jobsctl.protocol import channels, messages
 from jobsctl.protocol.messages import (
-    Content,
-    Ending,
+    Ack,
+    AttemptSpec,
+    CheckpointPart,
+    CommitResult,
+    EndReason,
     Heartbeat,
     Hello,
-    Hint,
     Message,
-    Notice,
-    Orders,
     Output,
-    Part,
+    PreemptionNotice,
+    PrepareCheckpoint,
     ProtocolError,
-    Receipt,
-    Report,
-    Survey,
-    Verdict,
+    RebalanceHint,
+    Response,
+    StatusReport,
     Welcome,
 )
 
@@ -41,11 +41,12 @@ class Session:
         # What this connection has been told of the attempt that its orders name.
         self._attempt: Attempt | None = None
         self._offset = 0
-        self._report: Report | None = None
+        self._report: StatusReport | None = None
         self._last_request = -1
-        self._part: Part | None = None
-        self._notice: Notice | None = None
-        self._hint: Hint | None = None
+        self._part: CheckpointPart | None = None
+        self._earlier_part: CheckpointPart | None = None  # on offer before this connection
+        self._notice: PreemptionNotice | None = None
+        self._hint: RebalanceHint | None = None
 
     def serve(self) -> None:
         with self._connection, self._incoming, suppress(OSError, EOFError, ProtocolError):
@@ -83,17 +84,20 @@ class Session:
             channels.relay(self._connection, self._incoming, channel, opening)
 
     def _handle(self, message: Message) -> None:
-        if isinstance(message, Orders):
+        if isinstance(message, AttemptSpec):
             with self._node.changed:
                 self._node.obey(message)
                 attempt = self._node.attempt
                 if attempt and attempt is not self._attempt and attempt.number == message.attempt:
                     self._attempt, self._offset = attempt, message.output_offset
                     self._report, self._part, self._last_request = None, None, -1
+                    self._earlier_part = attempt.parts.on_offer
                     self._node.changed.notify_all()
-        elif isinstance(message, (Content, Survey, Verdict, Receipt)) and self._attempt:
+        elif (
+            isinstance(message, (Response, PrepareCheckpoint, CommitResult, Ack)) and self._attempt
+        ):
             self._attempt.hear(message)
-        elif isinstance(message, Notice):
+        elif isinstance(message, PreemptionNotice):
             self._node.take_word(message)
 
     def _push(self) -> None:
@@ -119,10 +123,10 @@ class Session:
     def _take_news_of(self, attempt: Attempt) -> Message | None:
         parts = attempt.parts
         if parts.on_offer is not self._part:
-            is_first, self._part = self._part is None, parts.on_offer
-            return parts.send(again=is_first)
+            self._part = parts.on_offer
+            return parts.send(again=self._part is self._earlier_part)
         caught_up = self._offset >= attempt.spool.size
-        if attempt.report != self._report and (caught_up or not attempt.report.ending):
+        if attempt.report != self._report and (caught_up or not attempt.report.end_reason):
             self._report = attempt.report
             return self._report
         for request in attempt.exchange.pending.values():
@@ -138,9 +142,9 @@ class Session:
     def _owes_a_result(self) -> bool:
         """An exit that came before a notice must be heard first, or the job would run again."""
         attempt = self._node.attempt
-        if not attempt or attempt.ending not in (Ending.EXITED, Ending.OVER_LIMIT):
+        if not attempt or attempt.end_reason not in (EndReason.EXITED, EndReason.OVER_LIMIT):
             return False
-        return not (self._report and self._report.ending)
+        return not (self._report and self._report.end_reason)
 
     def _receive(self) -> Message:
         header, payload = messages.decode_lengths(self._read(messages.LENGTHS.size))

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 Note = TypeVar("Note", bound=Hashable)
 
 
-class Listener(Generic[Note]):
+class Subscription(Generic[Note]):
     def __init__(self) -> None:
         self.notes: set[Note] = set()
         self.rung = asyncio.Event()
@@ -21,18 +21,18 @@ class Listener(Generic[Note]):
         return notes
 
 
-class Bell(Generic[Note]):
+class Broadcaster(Generic[Note]):
     def __init__(self) -> None:
-        self._listeners: dict[Hashable, list[Listener[Note]]] = {}
+        self._listeners: dict[Hashable, list[Subscription[Note]]] = {}
 
-    def ring(self, topic: Hashable, note: Note) -> None:
+    def publish(self, topic: Hashable, note: Note) -> None:
         for listener in self._listeners.get(topic, ()):
             listener.notes.add(note)
             listener.rung.set()
 
     @contextmanager
-    def listen(self, topic: Hashable) -> Iterator[Listener[Note]]:
-        listener = Listener[Note]()
+    def listen(self, topic: Hashable) -> Iterator[Subscription[Note]]:
+        listener = Subscription[Note]()
         self._listeners.setdefault(topic, []).append(listener)
         try:
             yield listener

@@ -9,25 +9,25 @@ from functools import lru_cache
 from pathlib import Path
 
 from jobsctl.clock import Clock
-from jobsctl.controller.admission.enabled_providers import Clouds
-from jobsctl.controller.components import Services
-from jobsctl.controller.data.job_files import Files
+from jobsctl.controller.admission.enabled_providers import EnabledProviders
+from jobsctl.controller.components import Components
+from jobsctl.controller.data.job_files import JobFiles
 from jobsctl.controller.logs.job_logs import Logs
-from jobsctl.controller.nodes.exec import Shells
-from jobsctl.controller.nodes.gc import SWEEP_SECONDS, OrphanSweep
-from jobsctl.controller.nodes.monitor import Links
-from jobsctl.controller.pools.index import Roster
+from jobsctl.controller.nodes.exec import ExecSessions
+from jobsctl.controller.nodes.gc import GC_SECONDS, MachineGC
+from jobsctl.controller.nodes.monitor import NodeMonitors
+from jobsctl.controller.pools.index import PoolIndex
 from jobsctl.controller.pools.manager import Pools
 from jobsctl.controller.pools.provider import PoolProvider
-from jobsctl.controller.reconcile.executor import Performer
-from jobsctl.controller.reconcile.reconciler import Runner
-from jobsctl.controller.reconcile.registry import Ledger
+from jobsctl.controller.reconcile.executor import Executor
+from jobsctl.controller.reconcile.reconciler import Reconciler
+from jobsctl.controller.reconcile.registry import JobRegistry
 from jobsctl.controller.scheduling.observer import learn
-from jobsctl.controller.scheduling.queue import Waitlist
-from jobsctl.controller.scheduling.sweep_throttle import Sweeps
-from jobsctl.controller.scheduling.unavailable_zones import Memory
-from jobsctl.controller.scheduling.usage import Holdings
-from jobsctl.controller.secret_box import Vault
+from jobsctl.controller.scheduling.queue import CapacityQueue
+from jobsctl.controller.scheduling.sweep_throttle import SweepThrottle
+from jobsctl.controller.scheduling.unavailable_zones import UnavailableZones
+from jobsctl.controller.scheduling.usage import UsageTracker
+from jobsctl.controller.secret_box import SecretBox
 from jobsctl.controller.service import Controller
 from jobsctl.errors import InvalidInputError
 from jobsctl.home import Home
@@ -37,8 +37,8 @@ from jobsctl.providers.registry import ProviderFactory, Providers
 from jobsctl.spec import Config, read_config
 from jobsctl.spec.job.pool_rules import POOL
 from jobsctl.state.database import Database
-from jobsctl.state.jobs import JobStore
-from jobsctl.state.pools import PoolStore
+from jobsctl.state.jobs import JobRepository
+from jobsctl.state.pools import PoolRepository
 from jobsctl.state.settings import setting
 from jobsctl.storage.registry import Buckets
 
@@ -50,7 +50,7 @@ async def open_controller(
     home: Home,
     *,
     clock: Clock | None = None,
-    sweep_seconds: float = SWEEP_SECONDS,
+    gc_seconds: float = GC_SECONDS,
     extra_providers: Mapping[str, ProviderFactory] | None = None,
     buckets: Buckets | None = None,
 ) -> AsyncIterator[Controller]:
@@ -61,67 +61,81 @@ async def open_controller(
         stack.push_async_callback(database.close)
         installation = await setting(database, "installation", secrets.token_hex(5))
         config = _config_reader(home.config)
-        vault, links, waitlist = Vault(home.key), Links(), Waitlist(clock)
+        secret_box, links, capacity_queue = (
+            SecretBox(home.key),
+            NodeMonitors(),
+            CapacityQueue(clock),
+        )
         logs = Logs(home.logs, config)
 
-        ledger = Ledger(JobStore(database), clock)
-        await ledger.load()
-        stack.push_async_callback(ledger.close)
+        registry = JobRegistry(JobRepository(database), clock)
+        await registry.load()
+        stack.push_async_callback(registry.close)
 
         async def job_secrets(job_id: int, task: int) -> dict[str, str]:
-            request = (await ledger.get(job_id)).request
+            request = (await registry.get(job_id)).request
             has_any = request.spec.tasks[task].secrets
-            sealed = await ledger.store.sealed_secrets(request.id) if has_any else None
-            return vault.unseal(sealed)[task] if sealed else {}
+            sealed = await registry.store.sealed_secrets(request.id) if has_any else None
+            return secret_box.unseal(sealed)[task] if sealed else {}
 
         context = Context(
             installation=installation,
             home=home,
             clock=clock,
             config=config,
-            secret=vault.derive,
+            secret=secret_box.derive,
             job_secrets=job_secrets,
             machine_changed=links.machine_changed,
-            capacity_freed=waitlist.capacity_freed,
+            capacity_freed=capacity_queue.capacity_freed,
         )
-        roster = Roster(context, await PoolStore(database).all())
-        slots = PoolProvider(context, roster, lambda: services)
+        pool_index = PoolIndex(context, await PoolRepository(database).all())
+        slots = PoolProvider(context, pool_index, lambda: components)
         providers = Providers(context, {POOL: lambda _: slots, **(extra_providers or {})})
         stack.push_async_callback(providers.close)
 
         buckets = buckets or Buckets(home.bucket, installation)
-        files = Files(home, buckets, database, installation, clock, vault, ledger, logs)
-        holdings = Holdings(config, waitlist.capacity_freed)
-        services = Services(
-            clock, ledger, providers, Memory(clock), holdings, waitlist, files, logs, vault
+        files = JobFiles(home, buckets, database, installation, clock, secret_box, registry, logs)
+        holdings = UsageTracker(config, capacity_queue.capacity_freed)
+        components = Components(
+            clock,
+            registry,
+            providers,
+            UnavailableZones(clock),
+            holdings,
+            capacity_queue,
+            files,
+            logs,
+            secret_box,
         )
 
-        shells = Shells(providers)
-        pools = Pools(services, PoolStore(database), roster, shells)
+        shells = ExecSessions(providers)
+        pools = Pools(components, PoolRepository(database), pool_index, shells)
 
-        runner = Runner(ledger, Performer(services, links, shells).perform)
+        runner = Reconciler(registry, Executor(components, links, shells).perform)
         stack.push_async_callback(runner.close)
 
-        sweeps = Sweeps(ledger)
+        sweeps = SweepThrottle(registry)
 
         def follow_up(step: Step) -> None:
             if not step.job.request.pool:  # what befalls a slot says nothing of any market
-                learn(services, step)
+                learn(components, step)
             pools.observe(step)
             sweeps.observe(step.job)
             runner.reconcile(step.job)
             if step.job.status.is_final:
                 logs.job_ended(step.job.id)
 
-        ledger.observers += [follow_up, files.observe]
-        for job in ledger.active.values():
+        registry.observers += [follow_up, files.observe]
+        for job in registry.active.values():
             follow_up(Step(job, clock.now(), []))
 
-        for part in (OrphanSweep(services, links, sweep_seconds), files, sweeps, pools):
+        for part in (MachineGC(components, links, gc_seconds), files, sweeps, pools):
             task = asyncio.create_task(part.run())
             stack.push_async_callback(asyncio.wait, [task])
             stack.callback(task.cancel)
-        yield Controller(services, links, await Clouds.load(database, providers), pools, shells)
+        yield Controller(
+            components, links, await EnabledProviders.load(database, providers), pools, shells
+        )
 
 
 def _config_reader(path: Path) -> Callable[[], Config]:

@@ -3,24 +3,24 @@
 from dataclasses import dataclass
 
 from jobsctl.clock import Clock
-from jobsctl.controller.data.job_files import Files
+from jobsctl.controller.data.job_files import JobFiles
 from jobsctl.controller.logs.job_logs import Logs
-from jobsctl.controller.reconcile.registry import Ledger
-from jobsctl.controller.scheduling.queue import Waitlist
-from jobsctl.controller.scheduling.unavailable_zones import Memory
-from jobsctl.controller.scheduling.usage import Holdings
-from jobsctl.controller.secret_box import Vault
+from jobsctl.controller.reconcile.registry import JobRegistry
+from jobsctl.controller.scheduling.queue import CapacityQueue
+from jobsctl.controller.scheduling.unavailable_zones import UnavailableZones
+from jobsctl.controller.scheduling.usage import UsageTracker
+from jobsctl.controller.secret_box import SecretBox
 from jobsctl.providers.registry import Providers
 
 
 @dataclass(frozen=True)
-class Services:
+class Components:
     clock: Clock
-    ledger: Ledger
+    registry: JobRegistry
     providers: Providers
-    memory: Memory
-    holdings: Holdings
-    waitlist: Waitlist
-    files: Files
+    memory: UnavailableZones
+    holdings: UsageTracker
+    capacity_queue: CapacityQueue
+    files: JobFiles
     logs: Logs
-    vault: Vault
+    secret_box: SecretBox

@@ -17,7 +17,7 @@ _NONCE_BYTES = 12
 Secrets = list[dict[str, str]]  # for each task
 
 
-class Vault:
+class SecretBox:
     def __init__(self, path: Path) -> None:
         if not path.exists():
             _create_key(path)

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from jobsctl.accounts import local_user
 from jobsctl.clock import Clock
 from jobsctl.controller.scheduling.ranking import Ranking, rank
-from jobsctl.controller.secret_box import Vault
+from jobsctl.controller.secret_box import SecretBox
 from jobsctl.deploy.bundle import script
 from jobsctl.deploy.installer import ControllerGuest
 from jobsctl.errors import InvalidInputError, JobsctlError
@@ -24,7 +24,7 @@ from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.providers.base import Context, LaunchRequest
 from jobsctl.providers.errors import ProviderError, RefusedError, describe
 from jobsctl.providers.registry import Providers
-from jobsctl.providers.vm.instances import Sighting
+from jobsctl.providers.vm.instances import InstanceStatus
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.spec import Config, TaskSpec
 
@@ -37,18 +37,18 @@ _LISTED_SECONDS = 600
 async def open_hosting(home: Home, config: Config) -> AsyncIterator["Hosting"]:
     home.create()
     (own := Home(home.path / "vm")).create()
-    vault = Vault(own.key)
+    secret_box = SecretBox(own.key)
 
     async def no_secrets(job_id: int, task: int) -> dict[str, str]:
         return {}
 
-    installation = vault.derive("installation").hex()[:10]
+    installation = secret_box.derive("installation").hex()[:10]
     context = Context(
         installation,
         own,
         Clock(),
         lambda: config,
-        vault.derive,
+        secret_box.derive,
         no_secrets,
         lambda name: None,
         lambda: None,
@@ -92,9 +92,9 @@ class Hosting:
                 say(f"{offer.place} refuses: {describe(error)}")
         raise JobsctlError("No machine could be had. Try another region with --infra.")
 
-    async def machines(self) -> Sequence[Sighting]:
+    async def machines(self) -> Sequence[InstanceStatus]:
         """Whatever any launch has left."""
-        found: list[Sighting] = []
+        found: list[InstanceStatus] = []
         for launch in self._launches():
             provider = await self._provider(launch.offer.cloud)
             for listed in await provider.fleet.made_by(launch):

@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from jobsctl.lifecycle.model import Bill, Job, Node, Task
+from jobsctl.lifecycle.model import Cost, Job, Node, Task
 
 BUDGET = "job.budget"
 _HOUR = 3600
 
 
-def bill_at(task: Task, now: float) -> Bill:
-    return _with_nodes(task.bill, task.nodes.values(), now)
+def cost_at(task: Task, now: float) -> Cost:
+    return _with_nodes(task.cost, task.nodes.values(), now)
 
 
 def stop_billing(task: Task, node: Node, now: float) -> None:
-    task.bill = _with_nodes(task.bill, [node], now)
+    task.cost = _with_nodes(task.cost, [node], now)
     node.billed_since = None
 
 
@@ -38,7 +38,7 @@ def budget_seconds(job: Job, task: Task, now: float) -> float | None:
     """How long its budget lasts on the machines that it has, unless for ever."""
     if not (budget := job.spec_of(task).job.budget):
         return None
-    if (left := budget - bill_at(task, now).dollars) <= 0:
+    if (left := budget - cost_at(task, now).dollars) <= 0:
         return 0
     billed = (node for node in task.nodes.values() if node.billed_since is not None)
     rate = sum(node.offer.price or 0 for node in billed) / _HOUR
@@ -68,13 +68,13 @@ def end_work(task: Task, attempt: int, now: float) -> None:
 def save_work(task: Task, attempt: int, now: float) -> None:
     progress = task.progress
     if progress.attempt == attempt:
-        work = unsaved_work(task, now)
+        assignment = unsaved_work(task, now)
         task.progress = replace(
             progress,
-            saved=progress.saved + work,
+            saved=progress.saved + assignment,
             has_saved=True,
-            longest_unsaved=max(progress.longest_unsaved, work),
-            unsaved_from=progress.unsaved_from + work,
+            longest_unsaved=max(progress.longest_unsaved, assignment),
+            unsaved_from=progress.unsaved_from + assignment,
         )
 
 
@@ -83,13 +83,13 @@ def unsaved_work(task: Task, now: float) -> float:
     return max(0, (now if until is None else min(now, until)) - task.progress.unsaved_from)
 
 
-def _with_nodes(bill: Bill, nodes: Iterable[Node], now: float) -> Bill:
+def _with_nodes(cost: Cost, nodes: Iterable[Node], now: float) -> Cost:
     for node in nodes:
         if node.billed_since is not None:
             offer, hours = node.offer, max(0, now - node.billed_since) / _HOUR
-            bill = Bill(
-                bill.dollars + (offer.price or 0) * hours,
-                bill.on_demand + (offer.on_demand_price or offer.price or 0) * hours,
-                bill.complete and offer.price is not None,
+            cost = Cost(
+                cost.dollars + (offer.price or 0) * hours,
+                cost.on_demand + (offer.on_demand_price or offer.price or 0) * hours,
+                cost.complete and offer.price is not None,
             )
-    return bill
+    return cost

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from jobsctl.events import AttemptEnded, AttemptStarted
 from jobsctl.lifecycle import accounting
-from jobsctl.lifecycle.model import Attempt, Fate, Node, Task, Work
+from jobsctl.lifecycle.model import Assignment, Attempt, Node, NodePhase, Task
 from jobsctl.lifecycle.step import Step
 from jobsctl.machines import Cause
-from jobsctl.protocol.messages import Goal
+from jobsctl.protocol.messages import DesiredState
 
 STOP_GRACE = 30.0
 SAVE_GRACE = 120.0
 
 
 def start_if_ready(step: Step, task: Task, nodes: list[Node]) -> Attempt | None:
-    addresses = tuple(node.address for node in nodes if node.address and not node.work)
+    addresses = tuple(node.address for node in nodes if node.address and not node.assignment)
     if len(addresses) < step.job.spec_of(task).num_nodes:
         return None
     task.attempts += 1
@@ -24,23 +24,31 @@ def start_if_ready(step: Step, task: Task, nodes: list[Node]) -> Attempt | None:
     task.refusals, task.asked, task.wait = (), (), None
     task.place = task.place if task.attempt else offer.place
     for node in nodes:
-        node.work = Work(task.attempts, Goal.PREPARE)
+        node.assignment = Assignment(task.attempts, DesiredState.PREPARE)
     step.job.started_at = step.job.started_at or step.now
     step.events.append(AttemptStarted(task.index, task.attempts, offer, len(nodes)))
     return Attempt(task.attempts, offer, step.now, addresses)
 
 
-def halt(step: Step, task: Task, attempt: Attempt, goal: Goal, grace: float) -> None:
+def halt(step: Step, task: Task, attempt: Attempt, desired: DesiredState, grace: float) -> None:
     for node in task.nodes.values():
-        if node.work and node.work.attempt == attempt.number and node.work.stop_by is None:
-            node.work = replace(node.work, goal=goal, stop_by=step.now + grace)
+        if (
+            node.assignment
+            and node.assignment.attempt == attempt.number
+            and node.assignment.stop_by is None
+        ):
+            node.assignment = replace(node.assignment, desired=desired, stop_by=step.now + grace)
 
 
 def stop_all(step: Step, task: Task) -> None:
     """Also those of an earlier attempt, which may have been given longer."""
     for node in task.nodes.values():
-        if (work := node.work) and (work.stop_by or math.inf) > step.now + STOP_GRACE:
-            node.work = replace(work, goal=Goal.STOP, stop_by=step.now + STOP_GRACE)
+        if (assignment := node.assignment) and (
+            assignment.stop_by or math.inf
+        ) > step.now + STOP_GRACE:
+            node.assignment = replace(
+                assignment, desired=DesiredState.STOP, stop_by=step.now + STOP_GRACE
+            )
 
 
 def end(step: Step, task: Task, attempt: Attempt, cause: Cause, reason: str) -> None:
@@ -55,4 +63,4 @@ def end(step: Step, task: Task, attempt: Attempt, cause: Cause, reason: str) -> 
 
 def dismiss(nodes: Iterable[Node]) -> None:
     for node in nodes:
-        node.fate = Fate.LEAVING
+        node.phase = NodePhase.DRAINING

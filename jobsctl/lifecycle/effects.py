@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from jobsctl.events import TimerEvent
 from jobsctl.lifecycle import groups, migration, timers
-from jobsctl.lifecycle.model import Fate, Job, Node, Task
+from jobsctl.lifecycle.model import Job, Node, NodePhase, Task
 from jobsctl.machines import Launch, Machine, Offer, Refusal, RefusalKind, Setback
-from jobsctl.protocol.messages import Goal
+from jobsctl.protocol.messages import DesiredState
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class AskStrategy(TaskEffect):
 
 
 @dataclass(frozen=True, slots=True)
-class Place(TaskEffect):
+class Schedule(TaskEffect):
     launch_number: int
     count: int
     not_before: float
@@ -52,15 +52,15 @@ class StartMachines(TaskEffect):
 
 
 @dataclass(frozen=True, slots=True)
-class Attend(TaskEffect):
+class MonitorNode(TaskEffect):
     machine: Machine
 
 
 @dataclass(frozen=True, slots=True)
-class Instruct(TaskEffect):
+class SyncSpec(TaskEffect):
     node: str
     attempt: int
-    goal: Goal
+    desired: DesiredState
     hosts: tuple[tuple[str, str], ...]
     peers_done: bool
 
@@ -101,19 +101,21 @@ def _for_machines_wanted(job: Job, task: Task) -> Iterator[Effect]:
         if task.setback and task.is_between_attempts:
             yield AskStrategy(task.index, task.setback)
     elif count := job.missing_nodes(task):
-        beside = next((node.offer for node in task.crew), None)
-        yield Place(task.index, number, count, task.not_before, beside, ruled_out)
+        beside = next((node.offer for node in task.active_nodes), None)
+        yield Schedule(task.index, number, count, task.not_before, beside, ruled_out)
     elif migration.may_begin(task):
-        yield Place(task.index, number, job.spec_of(task).num_nodes, 0, None, ruled_out, True)
+        yield Schedule(task.index, number, job.spec_of(task).num_nodes, 0, None, ruled_out, True)
 
 
 def _for_node(task: Task, node: Node, hosts: tuple[tuple[str, str], ...]) -> Iterator[Effect]:
-    if node.fate is Fate.REMOVING:
+    if node.phase is NodePhase.TERMINATING:
         yield Terminate(task.index, node.machine)
         return
-    yield Attend(task.index, node.machine)
-    if work := node.work:
-        peers_done = work.run_ended and task.has_run_ended_everywhere(work.attempt)
-        yield Instruct(task.index, node.machine.name, work.attempt, work.goal, hosts, peers_done)
-        if work.stop_by is not None:
-            yield AwaitStop(task.index, node.machine.name, work.stop_by)
+    yield MonitorNode(task.index, node.machine)
+    if assignment := node.assignment:
+        peers_done = assignment.run_ended and task.has_run_ended_everywhere(assignment.attempt)
+        yield SyncSpec(
+            task.index, node.machine.name, assignment.attempt, assignment.desired, hosts, peers_done
+        )
+        if assignment.stop_by is not None:
+            yield AwaitStop(task.index, node.machine.name, assignment.stop_by)

@@ -26,7 +26,7 @@ def hosts(job: Job) -> tuple[tuple[str, str], ...]:
     return tuple(
         (f"{job.name_of(task)}-{node.rank}.{job.name}", node.address)
         for task in job.tasks
-        for node in task.crew
+        for node in task.active_nodes
         if node.address
     )
 

@@ -1,6 +1,7 @@
 """The state machine's entry, and the rules that span a job's tasks."""
 
 from jobsctl.events import (
+    Admitted,
     CancelRequested,
     CheckpointSaved,
     DependenciesMet,
@@ -10,10 +11,9 @@ from jobsctl.events import (
     StatusChanged,
     TaskEvent,
     TimerEvent,
-    TurnCame,
 )
 from jobsctl.lifecycle import accounting, attempts, groups, nodes, provisioning, timers
-from jobsctl.lifecycle.model import Identity, Job, Outcome, Request, Task
+from jobsctl.lifecycle.model import Job, JobIdentity, Outcome, Request, Task
 from jobsctl.lifecycle.step import Step
 from jobsctl.status import Status
 
@@ -21,7 +21,7 @@ from jobsctl.status import Status
 def submit(
     job_id: int,
     request: Request,
-    identity: Identity,
+    identity: JobIdentity,
     retry_of: int | None = None,
     retry_from: tuple[int, int] | None = None,
 ) -> Step:
@@ -50,7 +50,7 @@ def _apply(step: Step, event: Event) -> None:
             job.outcome = job.outcome or Outcome(Status.CANCELLED, event.reason)
             for task in job.tasks:
                 task.keep_until = None
-        case TurnCame():
+        case Admitted():
             job.awaits_turn = False
         case DependenciesMet():
             job.awaits_jobs = False
@@ -113,5 +113,5 @@ def _status(job: Job) -> Status:
         return next((status for status in by_urgency if status in statuses), Status.PENDING)
     if job.outcome.status is Status.CANCELLED:
         return Status.CANCELLING if job.holds_machines else Status.CANCELLED
-    working = any(node.work for task in job.tasks for node in task.nodes.values())
+    working = any(node.assignment for task in job.tasks for node in task.nodes.values())
     return job.status if working else job.outcome.status

@@ -1,11 +1,15 @@
-"""A job's state. All of it is stored with every change, and nothing else decides what happens."""
+"""A job's state. All of it is stored with every change, and nothing else decides what happens.
+
+A field is stored under its `alias` if it has one, and else under its name. So to rename a field,
+give it its stored name as an alias.
+"""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
-from jobsctl.machines import Launch, Machine, Offer, OfferPool, Refusal, Setback
-from jobsctl.protocol.messages import Goal, Report, Stage
+from jobsctl.machines import CapacityPool, Launch, Machine, Offer, Refusal, Setback
+from jobsctl.protocol.messages import DesiredState, Stage, StatusReport
 from jobsctl.spec import JobSpec, TaskSpec
 from jobsctl.status import Status
 
@@ -43,7 +47,7 @@ class Request:
 
 
 @dataclass(frozen=True, slots=True)
-class Identity:
+class JobIdentity:
     """How a job is known to its scripts. A retry takes over the one of the job that it repeats."""
 
     job_id: int
@@ -60,22 +64,22 @@ class Outcome:
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class Assignment:
     """Held by a node from its orders until there is proof that their processes are gone."""
 
     attempt: int
-    goal: Goal
+    desired: DesiredState = field(metadata={"alias": "goal"})
     stage: Stage = Stage.FILES
     silent: bool = False
     stop_by: float | None = None
     run_ended: bool = False  # but its background processes live on for the other ranks
 
 
-class Fate(StrEnum):
-    KEPT = "kept"
+class NodePhase(StrEnum):
+    ACTIVE = "kept"
     STANDBY = "standby"  # getting ready to take over from the running attempt
-    LEAVING = "leaving"  # to be removed once its work has ended
-    REMOVING = "removing"
+    DRAINING = "leaving"  # to be removed once its work has ended
+    TERMINATING = "removing"
 
 
 @dataclass(slots=True)
@@ -84,14 +88,14 @@ class Node:
     offer: Offer
     rank: int
     billed_since: float | None  # None once it has stopped
-    fate: Fate = Fate.KEPT
+    phase: NodePhase = field(default=NodePhase.ACTIVE, metadata={"alias": "fate"})
     address: str | None = None  # known once its agent has answered
     incarnation: str | None = None
-    work: Work | None = None
+    assignment: Assignment | None = field(default=None, metadata={"alias": "work"})
     failures: int = 0
     is_spent: bool = False  # `setup` has run on it, and another attempt cannot build on that
     at_risk: bool = False  # so that it is told only once
-    trouble: str | None = None
+    status_message: str | None = field(default=None, metadata={"alias": "trouble"})
 
 
 @dataclass(slots=True)
@@ -100,7 +104,7 @@ class Attempt:
     offer: Offer
     started_at: float
     addresses: tuple[str, ...]
-    results: dict[int, Report] = field(default_factory=dict)  # by rank, in order of arrival
+    results: dict[int, StatusReport] = field(default_factory=dict)  # by rank, in order of arrival
     loss: str | None = None  # of a node whose rank had already ended
     stalled: bool = False
 
@@ -112,7 +116,7 @@ class Wait:
 
 
 @dataclass(frozen=True, slots=True)
-class Bill:
+class Cost:
     dollars: float = 0
     on_demand: float = 0  # what the same hours would have cost
     complete: bool = True  # false if a price was unknown
@@ -162,11 +166,11 @@ class Task:
     setback: Setback | None = None
     not_before: float | None = 0  # None until the strategy has answered the setback
     refusals: tuple[Refusal, ...] = ()  # since the last attempt began
-    asked: tuple[OfferPool, ...] = ()  # in this round of its offers
+    asked: tuple[CapacityPool, ...] = ()  # in this round of its offers
     wait: Wait | None = None
     place: str | None = None  # of the latest attempt
     running_seconds: float = 0  # of the attempts that have ended
-    bill: Bill = Bill()  # for the machines that have stopped
+    cost: Cost = field(default=Cost(), metadata={"alias": "bill"})  # of machines that have stopped
     progress: Progress = Progress()
     may_move: bool = True
     keep_until: float | None = None  # for debugging, after a failure
@@ -174,9 +178,9 @@ class Task:
     rollback: Rollback | None = None
 
     @property
-    def crew(self) -> list[Node]:
+    def active_nodes(self) -> list[Node]:
         """The nodes of the current attempt or the next, by rank."""
-        return self.nodes_with(Fate.KEPT)
+        return self.nodes_with(NodePhase.ACTIVE)
 
     @property
     def is_between_attempts(self) -> bool:
@@ -193,15 +197,15 @@ class Task:
         # After a refusal it stays PENDING, rather than flapping with every further try.
         refused = {refusal.offer.place for refusal in self.refusals}
         is_first_try = self.launch and not refused
-        is_promising = any(node.offer.place not in refused for node in self.crew)
+        is_promising = any(node.offer.place not in refused for node in self.active_nodes)
         return Status.STARTING if is_first_try or is_promising else Status.PENDING
 
-    def nodes_with(self, fate: Fate) -> list[Node]:
-        return sorted([n for n in self.nodes.values() if n.fate is fate], key=lambda n: n.rank)
+    def nodes_with(self, phase: NodePhase) -> list[Node]:
+        return sorted([n for n in self.nodes.values() if n.phase is phase], key=lambda n: n.rank)
 
     def has_run_ended_everywhere(self, attempt: int) -> bool:
-        work = (node.work for node in self.nodes.values() if node.work)
-        return all(each.run_ended for each in work if each.attempt == attempt)
+        assignment = (node.assignment for node in self.nodes.values() if node.assignment)
+        return all(each.run_ended for each in assignment if each.attempt == attempt)
 
     def attempt_numbered(self, number: int) -> Attempt | None:
         return next((a for a in (self.attempt, self.successor) if a and a.number == number), None)
@@ -219,7 +223,7 @@ class Task:
 class Job:
     id: int
     request: Request = field(compare=False, repr=False)
-    identity: Identity
+    identity: JobIdentity
     tasks: list[Task]
     retry_of: int | None = None  # the ended job whose checkpoint it starts from
     retry_from: tuple[int, int] | None = None  # a task, and its checkpoint if not the latest
@@ -262,7 +266,7 @@ class Job:
         """How many machines the task should be looking for now."""
         if not task.is_between_attempts or task.launch or task.not_before is None:
             return 0
-        return self.spec_of(task).num_nodes - len(task.crew)
+        return self.spec_of(task).num_nodes - len(task.active_nodes)
 
     def copy(self) -> "Job":
         return replace(self, tasks=[task.copy() for task in self.tasks])

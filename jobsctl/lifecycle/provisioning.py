@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from jobsctl.events import (
-    CapacityAwaited,
     LaunchDelayed,
     Launched,
     LaunchPlanned,
     LaunchRefused,
     PlaceRuledOut,
+    ReplacementTimedOut,
     RestartScheduled,
     TaskAbandoned,
     TaskEvent,
-    ZoneGivenUp,
+    Unschedulable,
 )
 from jobsctl.lifecycle import attempt_ops, attempts, migration
-from jobsctl.lifecycle.model import Fate, Job, Node, Outcome, Task, Wait
+from jobsctl.lifecycle.model import Job, Node, NodePhase, Outcome, Task, Wait
 from jobsctl.lifecycle.step import Step
 from jobsctl.machines import Launch, Refusal, RefusalKind
 
@@ -30,19 +30,19 @@ def apply(step: Step, task: Task, event: TaskEvent) -> None:
             task.not_before = step.now + event.delay
             if event.delay:
                 task.wait = Wait("backing off before the next attempt", task.not_before)
-                attempt_ops.dismiss(task.crew)
-        case CapacityAwaited() if missing:
+                attempt_ops.dismiss(task.active_nodes)
+        case Unschedulable() if missing:
             task.wait = Wait(event.reason, event.next_try)
             note_refusals(task, *event.refusals)
         case PlaceRuledOut() if missing or migration.may_begin(task):
             note_refusals(task, event.refusal)
-        case ZoneGivenUp() if missing:
-            attempt_ops.dismiss(task.crew)
+        case ReplacementTimedOut() if missing:
+            attempt_ops.dismiss(task.active_nodes)
         case LaunchPlanned() if _is_wanted(step.job, task, event.launch):
             task.progress = replace(task.progress, asked_at=step.now)
             task.launch, task.wait = event.launch, None
             task.launches += 1
-            pool = event.launch.offer.pool
+            pool = event.launch.offer.capacity_pool
             task.asked = (pool,) if pool in task.asked else (*task.asked, pool)
         case LaunchDelayed() if launch:
             task.wait = Wait(event.reason, event.next_try)
@@ -68,14 +68,22 @@ def note_refusals(task: Task, *refusals: Refusal) -> None:
 def _is_wanted(job: Job, task: Task, launch: Launch) -> bool:
     if task.attempt:
         return migration.may_begin(task) and launch.count == job.spec_of(task).num_nodes
-    joins_crew = all(node.offer.pool == launch.offer.pool for node in task.crew)
+    joins_crew = all(
+        node.offer.capacity_pool == launch.offer.capacity_pool for node in task.active_nodes
+    )
     return joins_crew and launch.count == job.missing_nodes(task)
 
 
 def _enrol(step: Step, task: Task, launch: Launch, event: Launched) -> None:
-    fate = Fate.LEAVING if task.outcome else Fate.STANDBY if task.attempt else Fate.KEPT
-    taken = {node.rank for node in task.crew} if fate is Fate.KEPT else set()
+    phase = (
+        NodePhase.DRAINING
+        if task.outcome
+        else NodePhase.STANDBY
+        if task.attempt
+        else NodePhase.ACTIVE
+    )
+    taken = {node.rank for node in task.active_nodes} if phase is NodePhase.ACTIVE else set()
     free = (rank for rank in range(step.job.spec_of(task).num_nodes) if rank not in taken)
     for machine, rank in zip(event.machines, free, strict=False):
-        task.nodes[machine.name] = Node(machine, launch.offer, rank, step.now, fate)
+        task.nodes[machine.name] = Node(machine, launch.offer, rank, step.now, phase)
     task.launch = task.wait = None

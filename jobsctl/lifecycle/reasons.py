@@ -1,7 +1,7 @@
 """Says why a job waits, or why it ended as it did."""
 
 from jobsctl.lifecycle import groups, migration
-from jobsctl.lifecycle.model import Fate, Job, Task
+from jobsctl.lifecycle.model import Job, NodePhase, Task
 from jobsctl.protocol.messages import Stage
 
 
@@ -29,12 +29,12 @@ def task_reason(job: Job, task: Task) -> str | None:
         return "getting cheaper or safer machines ready"
     if task.wait:
         return task.wait.reason
-    for node in task.crew:
-        if node.trouble:
-            return f"rank {node.rank} {node.trouble}"
+    for node in task.active_nodes:
+        if node.status_message:
+            return f"rank {node.rank} {node.status_message}"
     if task.launch:
         return f"launching on {task.launch.offer.place}"
-    if job.missing_nodes(task) or not task.crew:
+    if job.missing_nodes(task) or not task.active_nodes:
         return "looking for machines"
     if task.attempt and not groups.is_assembled(job):
         return "waiting for the group's other tasks"
@@ -42,28 +42,28 @@ def task_reason(job: Job, task: Task) -> str | None:
 
 
 def _progress(task: Task) -> str | None:
-    if not all(node.address for node in task.crew):
+    if not all(node.address for node in task.active_nodes):
         return "waiting for the machines to boot"
-    work = [node.work for node in task.nodes.values() if node.work]
-    stages = {w.stage for w in work if w.stop_by is None}
+    assignment = [node.assignment for node in task.nodes.values() if node.assignment]
+    stages = {w.stage for w in assignment if w.stop_by is None}
     if Stage.FILES in stages:
         return "fetching the files"
     if Stage.SETUP in stages:
         return "running `setup`"
-    if any(w.stop_by is not None for w in work):
-        return f"waiting for attempt {min(w.attempt for w in work)} to stop"
+    if any(w.stop_by is not None for w in assignment):
+        return f"waiting for attempt {min(w.attempt for w in assignment)} to stop"
     return None if task.attempt else "about to restart"
 
 
 def _cleanup(task: Task) -> str | None:
-    if task.keep_until is not None and task.crew:
+    if task.keep_until is not None and task.active_nodes:
         return "its machines are kept for `jobsctl exec`"
     if task.launch:
         detail = f" ({task.wait.reason})" if task.wait else ""
         return f"waiting for the answer to a launch, to undo it{detail}"
     for node in task.nodes.values():
-        if node.trouble:
-            return f"clean-up pending: {node.machine.id} {node.trouble}"
-        if node.work or node.fate is Fate.LEAVING:
+        if node.status_message:
+            return f"clean-up pending: {node.machine.id} {node.status_message}"
+        if node.assignment or node.phase is NodePhase.DRAINING:
             return "waiting for the job's processes to stop"
     return None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from jobsctl.events import (
     DeadlineMissed,
-    KeepingEnded,
+    DebugHoldExpired,
     LimitReached,
     SchedulingTimedOut,
     TerminationDelayEnded,
@@ -19,7 +19,7 @@ from jobsctl.status import Status
 def due(job: Job, task: Task) -> Iterator[tuple[float, TimerEvent]]:
     """Each event that will happen unless the state changes first, and when."""
     if task.keep_until is not None:
-        yield task.keep_until, KeepingEnded(task.index)
+        yield task.keep_until, DebugHoldExpired(task.index)
     if task.outcome or task.begun_at is None:
         return
     if not task.attempts and (timeout := job.spec_of(task).job.wait_for_scheduling_timeout):
@@ -41,7 +41,7 @@ def apply(step: Step, task: Task, event: TimerEvent) -> None:
     if event not in (pending for _, pending in due(step.job, task)):
         return
     match event:
-        case KeepingEnded():
+        case DebugHoldExpired():
             task.keep_until = None
         case DeadlineMissed():
             task.missed_deadline = True

@@ -1,1 +1,1 @@
-"""What the controller and the agent both read and write. It needs only Python 3.8 and its library."""
+"""The formats that the controller and the agent share. Standard library only, Python 3.8."""

@@ -15,7 +15,7 @@ from enum import IntEnum
 from io import BufferedIOBase
 from typing import Any
 
-from jobsctl.agent.options import SLOTS, SOCKET
+from jobsctl.protocol.node_layout import SLOTS, SOCKET
 
 EXEC_CHANNEL = "exec.sock"
 SLOT_SERVER_CHANNEL = "slots.sock"

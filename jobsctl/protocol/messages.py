@@ -1,7 +1,8 @@
 """What a controller and an agent say to each other, over any byte stream.
 
-Each side states where it stands instead of what changed: the controller its `Orders`, the agent
-its `Report`. Both are repeated on every new connection, so a lost message needs no repair.
+Each side states where it stands instead of what changed: the controller its `AttemptSpec`, the
+agent its `StatusReport`. Both are repeated on every new connection, so a lost message needs no
+repair. Released agents know the names in `_KINDS` and each field's `alias`, so those never change.
 
 A frame is two lengths, a JSON header with the message's fields, and a payload of raw bytes.
 """
@@ -10,9 +11,9 @@ from __future__ import annotations
 
 import json
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import Enum
-from typing import Any, NamedTuple, Union, get_args
+from typing import Any, NamedTuple, Union
 
 VERSION = 1
 HEARTBEAT_SECONDS = 20
@@ -22,14 +23,14 @@ MAX_PAYLOAD = 256 << 20
 
 # What a side can do beyond the first release. Each names its own in the greeting, and neither
 # relies on one that the other has not named.
-CHECKPOINT_DIR = "checkpoint_dir"  # `Orders.checkpoint_dir`
-PEERS_DONE = "peers_done"  # `Report.run_ended`, and its answer `Orders.peers_done`
+CHECKPOINT_DIR = "checkpoint_dir"  # `AttemptSpec.checkpoint_dir`
+PEERS_DONE = "peers_done"  # `StatusReport.run_ended` and `AttemptSpec.peers_done`
 CAPABILITIES = [CHECKPOINT_DIR, PEERS_DONE]
 
 GENERATIONS_KEPT = 3
 SUCCESS, FAILURE = "success", "failure"
-# What a node leaves in the store, each as one frame: a `Part` in its checkpoint folder, and in its
-# log folder a `Report` and numbered segments of `Output`.
+# What a node leaves in the store, each as one frame: a `CheckpointPart` in its checkpoint folder,
+# and in its log folder a `StatusReport` and numbered segments of `Output`.
 LAST_PART = "part"
 RESULT = "result"
 LOG_SEGMENTS = 32
@@ -40,7 +41,7 @@ class ProtocolError(Exception):
     pass
 
 
-class Goal(str, Enum):
+class DesiredState(str, Enum):
     PREPARE = "prepare"  # files and `setup`, then wait
     RUN = "run"
     INTERRUPT = "interrupt"  # as on a notice: hooks, then the job's own signal
@@ -55,7 +56,7 @@ class Stage(str, Enum):
     RUN = "run"
 
 
-class Ending(str, Enum):
+class EndReason(str, Enum):
     EXITED = "exited"  # of its own accord
     INTERRUPTED = "interrupted"
     STOPPED = "stopped"
@@ -77,7 +78,7 @@ class Welcome:
     version: int
     incarnation: str  # differs after a restart of the agent, which has then lost its attempt
     address: str
-    wants_receipts: bool = False
+    wants_acks: bool = field(default=False, metadata={"alias": "wants_receipts"})
     capabilities: list[str] = field(default_factory=list)
 
 
@@ -90,9 +91,9 @@ class Restorable(NamedTuple):
 
 
 @dataclass
-class Orders:
+class AttemptSpec:
     attempt: int
-    goal: Goal
+    desired: DesiredState = field(metadata={"alias": "goal"})
     output_offset: int  # how much of this attempt's output the controller has
     grace: float  # seconds from a stop or an interruption to SIGKILL
     trees: list[tuple[str, str]]  # destination and manifest
@@ -117,7 +118,8 @@ class Orders:
     checkpoints: list[str] = field(default_factory=list)  # with Goal.RUN: manifests, newest first
     restorable: list[Restorable] = field(default_factory=list)  # one for each of `checkpoints`
     rolled_back_from: int | None = None  # a newer checkpoint that is passed over
-    asks: bool = False  # the job has been seen to ask for its checkpoints
+    rolled_back_patterns: list[str] = field(default_factory=list)  # of the paths that it changed
+    explicit: bool = field(default=False, metadata={"alias": "asks"})  # the job calls `save()`
     checkpoint_folder: str = ""  # the beginnings of the keys that this node may write
     log_folder: str = ""
     signed: bool = False  # the store is a bucket, to be reached by signed URLs
@@ -131,18 +133,18 @@ class Orders:
 
 
 @dataclass(frozen=True)
-class Report:
+class StatusReport:
     """With an `ending`, it follows the attempt's last output, and none of its processes is left."""
 
     attempt: int
     stage: Stage
-    ending: Ending | None = None
+    end_reason: EndReason | None = field(default=None, metadata={"alias": "ending"})
     exit_code: int | None = None
     detail: str | None = None
     output_size: int = 0
     silent: bool = False  # for longer than `stall_seconds`
     at: float | None = None  # when it ended, by the node's clock
-    run_ended: bool = False  # but what it left running goes on, until `Orders.peers_done`
+    run_ended: bool = False  # but what it left running goes on, until `AttemptSpec.peers_done`
     is_reusable: bool = False  # the node is as `setup` left it, or can be made so
     restored: int | None = None  # the number of the checkpoint that `run` began with
     fallback: int | None = None  # set if `run` ended soon after that, and stored no newer one
@@ -150,7 +152,7 @@ class Report:
 
 
 @dataclass
-class Notice:
+class PreemptionNotice:
     """The machine is about to go. A controller sends one as a drill."""
 
     reason: str
@@ -158,7 +160,7 @@ class Notice:
 
 
 @dataclass
-class Hint:
+class RebalanceHint:
     """The machine is at risk, with no deadline. It stops nothing."""
 
     reason: str
@@ -196,7 +198,7 @@ class Sign:
 
 
 @dataclass
-class Content:
+class Response:
     """The answer to a request."""
 
     id: int
@@ -205,13 +207,14 @@ class Content:
 
 
 @dataclass
-class Part:
+class CheckpointPart:
     """A node's checkpoint directory, whose packs are stored. A generation is one of each rank's."""
 
     attempt: int
     serial: int  # counts the states that this node has stored
-    survey: int  # the one that it answers; with 0, it calls for one
-    asked: bool  # by the job
+    # The `PrepareCheckpoint` that it answers. With 0, it asks for one.
+    prepare_id: int = field(metadata={"alias": "survey"})
+    explicit: bool = field(metadata={"alias": "asked"})  # the job called `save()`
     exit: str | None  # set in a node's last part, which answers every survey from then on
     fresh: list[str]  # the paths that are not as restored; agents of the first release use it
     payload: bytes  # a manifest, or nothing if the node cannot take part
@@ -225,15 +228,15 @@ class Part:
 
 
 @dataclass
-class Survey:
+class PrepareCheckpoint:
     """Asks each node of an attempt for its part."""
 
     number: int
-    asked: bool  # as it is now, settled or not
+    explicit: bool = field(metadata={"alias": "asked"})  # as it is now, quiet or not
 
 
 @dataclass
-class Verdict:
+class CommitResult:
     serial: int
     refusal: str | None  # or else the part is in a generation
     is_passing: bool = False  # the refusal is no failure, and a later call may work
@@ -242,7 +245,7 @@ class Verdict:
 
 
 @dataclass
-class Receipt:
+class Ack:
     """The controller has this on its disk."""
 
     attempt: int
@@ -256,11 +259,33 @@ class Heartbeat:
 
 
 Request = Union[Fetch, Put, Sign]
-_Checkpointing = Union[Part, Survey, Verdict]
-_News = Union[Report, Notice, Hint, Output, Heartbeat]
-Message = Union[Hello, Welcome, Orders, Receipt, Content, Request, _News, _Checkpointing]
-_KINDS: dict[str, type[Message]] = {kind.__name__: kind for kind in get_args(Message)}
-_ENUM_FIELDS = {"goal": Goal, "stage": Stage, "ending": Ending}
+_Checkpointing = Union[CheckpointPart, PrepareCheckpoint, CommitResult]
+_News = Union[StatusReport, PreemptionNotice, RebalanceHint, Output, Heartbeat]
+Message = Union[Hello, Welcome, AttemptSpec, Ack, Response, Request, _News, _Checkpointing]
+_KINDS: dict[str, type[Message]] = {
+    "Hello": Hello,
+    "Welcome": Welcome,
+    "Orders": AttemptSpec,
+    "Report": StatusReport,
+    "Notice": PreemptionNotice,
+    "Hint": RebalanceHint,
+    "Output": Output,
+    "Fetch": Fetch,
+    "Put": Put,
+    "Sign": Sign,
+    "Content": Response,
+    "Part": CheckpointPart,
+    "Survey": PrepareCheckpoint,
+    "Verdict": CommitResult,
+    "Receipt": Ack,
+    "Heartbeat": Heartbeat,
+}
+_KIND_OF = {message_type: kind for kind, message_type in _KINDS.items()}
+_ENUM_FIELDS = {"desired": DesiredState, "stage": Stage, "end_reason": EndReason}
+_WIRE_NAMES = {
+    kind: {each.name: each.metadata.get("alias", each.name) for each in fields(kind)}
+    for kind in _KIND_OF
+}
 
 
 def describe_rollback(checkpoint: int) -> str:
@@ -274,8 +299,9 @@ def encode(message: Message) -> bytes:
 
 
 def encode_header(message: Message) -> bytes:
-    fields = {name: value for name, value in vars(message).items() if name != "payload"}
-    return json.dumps({"kind": type(message).__name__, **fields}).encode()
+    names = _WIRE_NAMES[type(message)]
+    values = {names[name]: value for name, value in vars(message).items() if name != "payload"}
+    return json.dumps({"kind": _KIND_OF[type(message)], **values}).encode()
 
 
 def decode_lengths(prefix: bytes) -> tuple[int, int]:
@@ -295,10 +321,10 @@ def decode(header: bytes, payload: bytes = b"") -> Message:
     try:
         sent = {**json.loads(header), "payload": payload}
         kind = _KINDS[sent["kind"]]
-        fields = {name: sent[name] for name in kind.__dataclass_fields__ if name in sent}
+        values = {name: sent[key] for name, key in _WIRE_NAMES[kind].items() if key in sent}
         for name, enum in _ENUM_FIELDS.items():
-            if fields.get(name) is not None:
-                fields[name] = enum(fields[name])
-        return kind(**fields)
+            if values.get(name) is not None:
+                values[name] = enum(values[name])
+        return kind(**values)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise ProtocolError(f"a frame is malformed ({type(error).__name__})") from None

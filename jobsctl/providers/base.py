@@ -12,7 +12,7 @@ from jobsctl.clock import Clock
 from jobsctl.home import Home
 from jobsctl.machines import Launch, Machine, Offer, RefusalKind, machine_names
 from jobsctl.protocol import messages
-from jobsctl.protocol.messages import Message, Output, Report
+from jobsctl.protocol.messages import Message, Output, StatusReport
 from jobsctl.providers.message_validation import checked
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
@@ -108,7 +108,7 @@ class Provider(ABC):
     # Users are told of any other that they set.
     honours: ClassVar[frozenset[str]] = frozenset()
     # The environment variables that choose the account or cluster.
-    chosen_by: ClassVar[tuple[str, ...]] = ()
+    credential_env_vars: ClassVar[tuple[str, ...]] = ()
     # Its machines are billed and come and go, so their jobs need a bucket to leave results in.
     needs_bucket: ClassVar[bool] = False
     # How often a booting machine is dialled.
@@ -170,7 +170,7 @@ class Provider(ABC):
 
     async def remains(
         self, machine: Machine, attempt: int, offset: int
-    ) -> AsyncIterator[Output | Report]:
+    ) -> AsyncIterator[Output | StatusReport]:
         """What a gone machine's agent left behind: output from `offset`, then its last report."""
         return
         yield

@@ -8,14 +8,16 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from importlib.util import MAGIC_NUMBER
 
-_MAIN = "from jobsctl_agent.main import main\nmain()\n"
+_MAIN = "from jobsctl.agent.main import main\nmain()\n"
 _UNCHECKED_BYTECODE = MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # the header, as in PEP 552
 
 
 @cache
 def agent_zip(*, compiled: bool = False, deflated: bool = True) -> bytes:
     """Run it as `python3 -I -S agent.zip OPTIONS`. Compiled, it starts sooner on this Python."""
-    sources = {"__main__.py": _MAIN.encode(), **_modules(files("jobsctl.agent"), "jobsctl_agent")}
+    sources = {"__main__.py": _MAIN.encode(), "jobsctl/__init__.py": b""}
+    for package in ("agent", "protocol"):
+        sources |= _modules(files("jobsctl") / package, f"jobsctl/{package}")
     method = zipfile.ZIP_DEFLATED if deflated else zipfile.ZIP_STORED
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:

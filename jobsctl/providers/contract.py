@@ -31,7 +31,7 @@ _PATIENCE = 600
 
 
 @dataclass
-class Bench:
+class ProviderHarness:
     """Opens providers as controllers would, and removes what they leave."""
 
     cloud: str
@@ -108,21 +108,27 @@ class MachineContract:
         return {"resources": {"infra": self.cloud}}
 
     @pytest_asyncio.fixture
-    async def bench(self, job_fields: dict[str, Any], tmp_path: Path) -> AsyncIterator[Bench]:
+    async def bench(
+        self, job_fields: dict[str, Any], tmp_path: Path
+    ) -> AsyncIterator[ProviderHarness]:
         (task,) = JobSpec(run="true", secrets={"TOKEN": _SECRET}, **job_fields).tasks
-        async with Bench(self.cloud, task, tmp_path) as bench:
+        async with ProviderHarness(self.cloud, task, tmp_path) as bench:
             yield bench
 
-    async def test_check_finds_it_working(self, bench: Bench) -> None:
+    async def test_check_finds_it_working(self, bench: ProviderHarness) -> None:
         findings = await (await bench.provider()).check(bench.task.config)
         assert any(finding.works for finding in findings), findings
 
-    async def test_what_cannot_be_served_is_refused_with_a_reason(self, bench: Bench) -> None:
+    async def test_what_cannot_be_served_is_refused_with_a_reason(
+        self, bench: ProviderHarness
+    ) -> None:
         candidate = bench.task.candidates[0].model_copy(update={"region": "no-such-region"})
         with pytest.raises(PermanentError, match=r"\w"):
             await (await bench.provider()).offers(bench.task, candidate)
 
-    async def test_preparing_starts_nothing_and_stores_no_secret(self, bench: Bench) -> None:
+    async def test_preparing_starts_nothing_and_stores_no_secret(
+        self, bench: ProviderHarness
+    ) -> None:
         provider = await bench.provider()
         launch = await bench.plan(provider)
         assert _SECRET not in launch.request
@@ -130,7 +136,7 @@ class MachineContract:
         assert not await provider.machines(launch.offer.region)
 
     async def test_a_launch_repeated_after_a_restart_gives_the_same_machines(
-        self, bench: Bench
+        self, bench: ProviderHarness
     ) -> None:
         provider = await bench.provider()
         launch = await bench.plan(provider, count=2)
@@ -146,7 +152,7 @@ class MachineContract:
 
         await _eventually(listed_once_each)
 
-    async def test_the_agent_answers_its_own_controller_alone(self, bench: Bench) -> None:
+    async def test_the_agent_answers_its_own_controller_alone(self, bench: ProviderHarness) -> None:
         provider, machine = await bench.one_machine()
         restarted = await bench.provider(provider.context.installation)
         first, again = await _greet(provider, machine), await _greet(restarted, machine)
@@ -155,18 +161,22 @@ class MachineContract:
         with pytest.raises((EOFError, OSError)):
             await _greet(provider, machine, token="wrong")
 
-    async def test_another_installation_does_not_see_our_machines(self, bench: Bench) -> None:
+    async def test_another_installation_does_not_see_our_machines(
+        self, bench: ProviderHarness
+    ) -> None:
         _, machine = await bench.one_machine()
         assert not await (await bench.provider()).machines(machine.region)
 
-    async def test_terminate_leaves_nothing_and_can_be_repeated(self, bench: Bench) -> None:
+    async def test_terminate_leaves_nothing_and_can_be_repeated(
+        self, bench: ProviderHarness
+    ) -> None:
         provider, machine = await bench.one_machine()
         await provider.terminate(machine)
         await provider.terminate(machine)
         assert (await provider.inspect(machine)).condition is Condition.GONE
         assert not await provider.machines(machine.region)
 
-    async def test_a_new_machine_is_never_taken_for_lost(self, bench: Bench) -> None:
+    async def test_a_new_machine_is_never_taken_for_lost(self, bench: ProviderHarness) -> None:
         provider = await bench.provider()
         (machine,) = await bench.launch(provider, await bench.plan(provider))
         restarted = await bench.provider(provider.context.installation)
@@ -174,7 +184,7 @@ class MachineContract:
             state = await asked.inspect(machine)
             assert state.condition in (Condition.BOOTING, Condition.RUNNING), state
 
-    async def test_a_preempted_machine_is_found_gone(self, bench: Bench) -> None:
+    async def test_a_preempted_machine_is_found_gone(self, bench: ProviderHarness) -> None:
         provider, machine = await bench.one_machine()
         await provider.preempt(machine)
 

@@ -14,7 +14,8 @@ _LARGEST_NUMBER = 2**53
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[list[Any]]:
-    return TypeAdapter(list[kind], config=ConfigDict(allow_inf_nan=False))  # type: ignore[valid-type]
+    config = ConfigDict(allow_inf_nan=False, populate_by_name=True)
+    return TypeAdapter(list[kind], config=config)  # type: ignore[valid-type]
 
 
 def checked(message: M) -> M:

@@ -68,7 +68,7 @@ class Deadline(Strategy):
         if plan.time_to_wait > _AMPLE_SLACK and (best := spot[0].price):
             spot = [o for o in spot if o.price and o.price <= _ABOUT_THE_SAME_PRICE * best]
         if setback := situation.setback:
-            spot.sort(key=lambda offer: offer.pool == setback.offer.pool)
+            spot.sort(key=lambda offer: offer.capacity_pool == setback.offer.capacity_pool)
         if plan.time_to_wait > 0:
             return spot
         return spot + on_demand if plan.can_risk_spot else on_demand + spot

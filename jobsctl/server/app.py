@@ -10,16 +10,16 @@ from pydantic import ValidationError
 
 from jobsctl.controller.background.notifications import Notifier
 from jobsctl.controller.background.retention import Retention
-from jobsctl.controller.background.spend import Meter
+from jobsctl.controller.background.spend import SpendRecorder
 from jobsctl.controller.service import Controller
-from jobsctl.controller.views.stats import Overview
+from jobsctl.controller.views.stats import Stats
 from jobsctl.errors import JobsctlError
-from jobsctl.server.auth.authentication import Callers
+from jobsctl.server.auth.authentication import Authenticator
 from jobsctl.server.auth.authorization import Authorization
-from jobsctl.server.auth.submission_checks import Gate
+from jobsctl.server.auth.submission_checks import SubmissionChecks
 from jobsctl.server.http.version_check import VersionCheck
 from jobsctl.server.idle_shutdown import Idleness
-from jobsctl.server.listeners import Sites
+from jobsctl.server.listeners import Listeners
 from jobsctl.server.log_setup import log_status
 from jobsctl.server.routes import dashboard, exec, jobs, pools, staging, system, tokens
 from jobsctl.server.routes.metrics import Metrics
@@ -40,13 +40,16 @@ _HEADERS = {
 }
 
 
-def make_app(controller: Controller, sites: Sites, idleness: Idleness) -> web.Application:
-    services, ledger = controller.services, controller.services.ledger
-    callers, gate = Callers(Tokens(ledger.store.database, services.clock)), Gate(controller)
-    overview, meter, notifier = Overview(ledger), Meter(services), Notifier(services)
-    metrics, retention = Metrics(sites.home, overview, notifier), Retention(services)
+def make_app(controller: Controller, sites: Listeners, idleness: Idleness) -> web.Application:
+    components, registry = controller.components, controller.components.registry
+    callers, gate = (
+        Authenticator(Tokens(registry.store.database, components.clock)),
+        SubmissionChecks(controller),
+    )
+    overview, meter, notifier = Stats(registry), SpendRecorder(components), Notifier(components)
+    metrics, retention = Metrics(sites.home, overview, notifier), Retention(components)
     observers = (overview, meter, notifier, metrics, idleness)
-    ledger.observers += [log_status, *(part.observe for part in observers)]
+    registry.observers += [log_status, *(part.observe for part in observers)]
 
     async def chores(app: web.Application) -> AsyncIterator[None]:
         tasks = [asyncio.create_task(part.run()) for part in (meter, notifier, retention)]
@@ -58,7 +61,7 @@ def make_app(controller: Controller, sites: Sites, idleness: Idleness) -> web.Ap
     app = web.Application(
         middlewares=[
             _errors_as_json,
-            Authorization(callers, ledger).enforce,
+            Authorization(callers, registry).enforce,
             VersionCheck(is_replaceable=sites.listener is None).enforce,
             idleness.notice,
             gate.guard_uploads,
@@ -69,7 +72,7 @@ def make_app(controller: Controller, sites: Sites, idleness: Idleness) -> web.Ap
     app.on_response_prepare.append(_add_headers)
     app.add_routes(jobs.routes(controller, gate, retention))
     app.add_routes(system.routes(controller, sites, metrics))
-    app.add_routes(staging.routes(services.files))
+    app.add_routes(staging.routes(components.files))
     app.add_routes(pools.routes(controller, gate))
     app.add_routes(exec.routes(controller))
     app.add_routes(tokens.routes(callers))

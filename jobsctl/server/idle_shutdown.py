@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from jobsctl.controller.components import Services
+from jobsctl.controller.components import Components
 from jobsctl.lifecycle.step import Step
 
 # What monitors ask for all day.
@@ -15,7 +15,7 @@ _NOT_USE = ("/healthz", "/metrics")
 
 @dataclass
 class Idleness:
-    services: Services
+    components: Components
     _busy_at: float = 0
 
     def observe(self, step: Step) -> None:
@@ -24,12 +24,12 @@ class Idleness:
     @web.middleware
     async def notice(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path not in _NOT_USE:
-            self._busy_at = self.services.clock.now()
+            self._busy_at = self.components.clock.now()
         return await handler(request)
 
     async def wait(self, seconds: float) -> None:
         left = seconds
         while left > 0:
             await asyncio.sleep(left)
-            now = self.services.clock.now()
-            left = seconds if self.services.ledger.active else self._busy_at + seconds - now
+            now = self.components.clock.now()
+            left = seconds if self.components.registry.active else self._busy_at + seconds - now

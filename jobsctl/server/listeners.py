@@ -17,7 +17,7 @@ _BACKLOG = 1024
 
 
 @dataclass
-class Sites:
+class Listeners:
     home: Home
     listener: Listener | None
     url: str | None = None  # of the listener, once it is open

@@ -12,7 +12,7 @@ from jobsctl.controller.app import open_controller
 from jobsctl.home import Home
 from jobsctl.server.app import make_app
 from jobsctl.server.idle_shutdown import Idleness
-from jobsctl.server.listeners import Sites
+from jobsctl.server.listeners import Listeners
 from jobsctl.server.log_setup import start_logging
 from jobsctl.server.tls import Listener
 
@@ -34,8 +34,8 @@ async def _serve(home: Home, listener: Listener | None, idle_seconds: float | No
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with open_controller(home) as controller, aclosing(Sites(home, listener)) as sites:
-        idleness = Idleness(controller.services)
+    async with open_controller(home) as controller, aclosing(Listeners(home, listener)) as sites:
+        idleness = Idleness(controller.components)
         await sites.open(make_app(controller, sites, idleness))
         endings = [stop.wait(), _die_with(home)]
         if idle_seconds:

@@ -6,7 +6,7 @@ from functools import partial
 
 from jobsctl.clock import Clock
 from jobsctl.controller.app import open_controller
-from jobsctl.controller.nodes.gc import SWEEP_SECONDS
+from jobsctl.controller.nodes.gc import GC_SECONDS
 from jobsctl.controller.service import Controller
 from jobsctl.home import Home
 from jobsctl.sim.cloud.instances import CLOUD
@@ -16,18 +16,18 @@ from jobsctl.sim.cloud.store import MemoryBuckets
 
 @asynccontextmanager
 async def simulated_controller(
-    home: Home, network: Network, clock: Clock, sweep_seconds: float = SWEEP_SECONDS
+    home: Home, network: Network, clock: Clock, gc_seconds: float = GC_SECONDS
 ) -> AsyncIterator[Controller]:
     cloud = network.cloud
     provider = SimulatedProvider if cloud.terms.heartbeat else QuietProvider
     async with open_controller(
         home,
         clock=clock,
-        sweep_seconds=sweep_seconds,
+        gc_seconds=gc_seconds,
         extra_providers={CLOUD: partial(provider, network=network)},
         buckets=MemoryBuckets(cloud.bucket),
     ) as controller:
         # The host of a simulation does not lose power, so waiting for its disk shows nothing.
-        database = controller.services.ledger.store.database
+        database = controller.components.registry.store.database
         await database.read(lambda connection: connection.execute("PRAGMA synchronous = OFF"))
         yield controller

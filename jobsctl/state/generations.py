@@ -14,7 +14,7 @@ class Generation(NamedTuple):
     number: int  # 0 holds only logs, and is no checkpoint
     attempt: int  # that wrote or amended it last; 0 if that was the job that this one retries
     serials: str  # of its parts
-    asked: bool
+    explicit: bool
     manifest: str
     made_in: int = 0  # the attempt that wrote the checkpoint
     at: float = 0
@@ -24,7 +24,10 @@ class Generation(NamedTuple):
     patterns: str = "[]"  # as JSON
 
 
-_COLUMNS = ", ".join(Generation._fields)
+_COLUMNS = (  # in the order of `Generation`'s fields
+    "number, attempt, serials, asked, manifest, made_in, at, size, files, checkpoint_serials,"
+    " patterns"
+)
 
 
 class FolderRow(NamedTuple):

@@ -2,16 +2,15 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from sqlite3 import Connection
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import to_json
 
-from jobsctl.events import LaunchPlanned
+from jobsctl.events import Event, LaunchPlanned
 from jobsctl.lifecycle.model import Job, Request
 from jobsctl.lifecycle.step import Step
 from jobsctl.state.database import Database
@@ -20,6 +19,7 @@ from jobsctl.views import EventInfo, JobFilter
 # Built on first use, as they take megabytes.
 _request_schema = cache(lambda: TypeAdapter(Request))
 _job_schema = cache(lambda: TypeAdapter(Job))
+_event_schema: Callable[[type], TypeAdapter[Event]] = cache(TypeAdapter)
 _IDS = "(SELECT value FROM json_each(?))"
 _OF_REQUEST = "EXISTS (SELECT 1 FROM requests AS own WHERE own.id = request AND own.{})"
 _CONDITIONS = {
@@ -40,7 +40,7 @@ _EVENTS_PER_PAGE = 1000
 
 
 @dataclass
-class JobStore:
+class JobRepository:
     database: Database
 
     async def last_id(self) -> int:
@@ -178,18 +178,19 @@ class JobStore:
 
 
 def _state(job: Job) -> tuple[str, float | None, bool, str]:
-    state = _job_schema().dump_json(job, exclude={"request"}, exclude_defaults=True).decode()
-    return job.status, job.ended_at, job.is_settled, state
+    state = _job_schema().dump_json(job, exclude={"request"}, exclude_defaults=True, by_alias=True)
+    return job.status, job.ended_at, job.is_settled, state.decode()
+
+
+def _event_data(event: Event) -> str:
+    return _event_schema(type(event)).dump_json(event, by_alias=True).decode()
 
 
 def _add_events(connection: Connection, steps: list[Step]) -> None:
     events = [(step, event) for step in steps for event in step.events]
     connection.executemany(
         "INSERT INTO events (job, at, kind, message, data) VALUES (?, ?, ?, ?, ?)",
-        (
-            (step.job.id, step.now, type(e).__name__, str(e), to_json(e).decode())
-            for step, e in events
-        ),
+        ((step.job.id, step.now, e.kind, str(e), _event_data(e)) for step, e in events),
     )
     for _, event in events:
         if isinstance(event, LaunchPlanned):

@@ -11,7 +11,7 @@ from jobsctl.state.database import Database
 
 
 @dataclass(frozen=True)
-class Pool:
+class PoolRecord:
     name: str
     request: Request  # each worker gets a copy
     min_workers: int
@@ -26,21 +26,21 @@ class Pool:
         return self.request.spec.tasks[0]
 
 
-_schema = cache(lambda: TypeAdapter(Pool))
+_schema = cache(lambda: TypeAdapter(PoolRecord))
 
 
 @dataclass
-class PoolStore:
+class PoolRepository:
     database: Database
 
-    async def all(self) -> list[Pool]:
+    async def all(self) -> list[PoolRecord]:
         query = "SELECT body, sealed_secrets FROM pools"
         rows = await self.database.read(lambda db: db.execute(query).fetchall())
         return [
             replace(_schema().validate_json(body), sealed_secrets=sealed) for body, sealed in rows
         ]
 
-    async def save(self, pool: Pool) -> None:
+    async def save(self, pool: PoolRecord) -> None:
         body = _schema().dump_json(pool, exclude={"sealed_secrets"}).decode()
         row = (pool.name, pool.request.plans[0].run_id, body, pool.sealed_secrets)
         await self.database.write(lambda db: db.execute("REPLACE INTO pools VALUES (?,?,?,?)", row))

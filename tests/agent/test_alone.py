@@ -7,10 +7,11 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from jobsctl.agent.options import PID, REPORT, SOCKET, UNREPORTED, Options, fingerprint
+from jobsctl.agent.options import Options, fingerprint
 from jobsctl.home import socket_address
 from jobsctl.protocol import messages
-from jobsctl.protocol.messages import Goal, Hello, Orders, Receipt, Report, Stage
+from jobsctl.protocol.messages import Ack, AttemptSpec, DesiredState, Hello, Stage, StatusReport
+from jobsctl.protocol.node_layout import PID, REPORT, SOCKET, UNREPORTED
 from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.local.node import LocalNode
 from tests.harness import until
@@ -40,7 +41,7 @@ def ordered(node, run, **fields):
         while True:
             header, payload = messages.decode_lengths(link.read(messages.LENGTHS.size))
             message = messages.decode(link.read(header), link.read(payload))
-            if isinstance(message, Report):
+            if isinstance(message, StatusReport):
                 yield message
 
     def send(message):
@@ -50,7 +51,11 @@ def ordered(node, run, **fields):
         with socket_address(node.directory / SOCKET) as address:
             connection.connect(address)
         send(Hello(messages.VERSION, "token"))
-        send(Orders(1, Goal.RUN, 0, 5, [], None, run, {}, {}, {}, idle_seconds=0.2, **fields))
+        send(
+            AttemptSpec(
+                1, DesiredState.RUN, 0, 5, [], None, run, {}, {}, {}, idle_seconds=0.2, **fields
+            )
+        )
         yield send, reports()
 
 
@@ -62,8 +67,8 @@ async def last_report(node):
 async def test_an_idle_agent_runs_its_hooks_and_leaves(node, tmp_path):
     hooks = [(f"touch {tmp_path}/{event}", [event], 60) for event in ("down", "stop")]
     with ordered(node, "exit 3", hooks=hooks) as (send, reports):
-        next(report for report in reports if report.ending)
-        send(Receipt(1, 0, with_result=True))
+        next(report for report in reports if report.end_reason)
+        send(Ack(1, 0, with_result=True))
     assert (await last_report(node)).exit_code == 3
     assert [(tmp_path / event).exists() for event in ("down", "stop")] == [True, False]
     assert not (node.directory / UNREPORTED).exists()

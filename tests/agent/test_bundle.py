@@ -15,7 +15,9 @@ def test_the_agent_fits_in_a_pods_variable():
 
 def test_a_compiled_agent_is_not_compiled_again(tmp_path):
     (tmp_path / "agent.zip").write_bytes(agent_zip(compiled=True))
-    code = "import jobsctl_agent.main as main; print(main.__file__)"
+    code = "import jobsctl.agent.main as main; print(main.__file__)"
     command = [sys.executable, "-S", "-c", code]
-    where = subprocess.check_output(command, env={"PYTHONPATH": tmp_path / "agent.zip"}, text=True)
+    where = subprocess.check_output(
+        command, cwd=tmp_path, env={"PYTHONPATH": tmp_path / "agent.zip"}, text=True
+    )
     assert where.endswith("main.pyc\n")

@@ -1,7 +1,7 @@
 import pytest
 
 from jobsctl.agent.preemption import Watcher
-from jobsctl.protocol.messages import Hint, Notice
+from jobsctl.protocol.messages import PreemptionNotice, RebalanceHint
 
 ACTION = "/latest/meta-data/spot/instance-action"
 REBALANCE = "/latest/meta-data/events/recommendations/rebalance"
@@ -12,8 +12,8 @@ TERMINATE = b'{"action": "terminate", "time": "2020-01-01T00:00:00Z"}'
     ("pages", "kinds"),
     [
         ({}, []),
-        ({REBALANCE: b"{}"}, [Hint]),
-        ({REBALANCE: b"{}", ACTION: TERMINATE}, [Notice]),
+        ({REBALANCE: b"{}"}, [RebalanceHint]),
+        ({REBALANCE: b"{}", ACTION: TERMINATE}, [PreemptionNotice]),
         ({ACTION: b"<html>"}, []),
     ],
 )

@@ -1,16 +1,24 @@
 import pytest
 
 from jobsctl.protocol import messages
-from jobsctl.protocol.messages import Ending, Output, Part, ProtocolError, Receipt, Report, Stage
+from jobsctl.protocol.messages import (
+    Ack,
+    CheckpointPart,
+    EndReason,
+    Output,
+    ProtocolError,
+    Stage,
+    StatusReport,
+)
 
 
 @pytest.mark.parametrize(
     "message",
     [
-        Report(2, Stage.RUN, Ending.EXITED, 3, "é"),
-        Receipt(1, 5, False),
+        StatusReport(2, Stage.RUN, EndReason.EXITED, 3, "é"),
+        Ack(1, 5, False),
         Output(1, 5, b"\0\xff"),
-        Part(1, 2, 0, True, None, ["a\udcff"], b"manifest"),
+        CheckpointPart(1, 2, 0, True, None, ["a\udcff"], b"manifest"),
     ],
 )
 def test_a_frame_comes_back_the_same(message):
@@ -18,7 +26,9 @@ def test_a_frame_comes_back_the_same(message):
 
 
 def test_a_newer_peers_fields_are_skipped():
-    assert messages.decode(b'{"kind": "Hint", "reason": "r", "new": 1}') == messages.Hint("r")
+    assert messages.decode(b'{"kind": "Hint", "reason": "r", "new": 1}') == messages.RebalanceHint(
+        "r"
+    )
 
 
 @pytest.mark.parametrize("header", [b"", b"[]", b'{"kind": "What"}', b'{"kind": "Report"}'])

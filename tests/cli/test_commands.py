@@ -9,7 +9,7 @@ import pytest
 
 from jobsctl import Status
 from tests.cli.terminal import heed_sigint, on_terminal
-from tests.harness import REPOSITORY, open_site, until
+from tests.harness import REPOSITORY, open_installation, until
 
 BAD_INPUT = {
     "missing file": (None, ["missing.yaml"], "missing.yaml"),
@@ -249,6 +249,6 @@ async def test_completion_knows_commands_and_flags(site):
 
 
 async def test_a_home_too_deep_for_a_socket_path_works(tmp_path):
-    async with open_site(tmp_path, tmp_path / ("deep " * 30)) as site:
+    async with open_installation(tmp_path, tmp_path / ("deep " * 30)) as site:
         assert site.cli("submit", "-y", "--", "echo hi").stdout.endswith("hi\n")
         assert site.home.path.stat().st_mode & 0o777 == 0o700

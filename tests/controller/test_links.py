@@ -43,11 +43,11 @@ class Distant(LocalProvider):
 async def test_a_node_is_given_up_only_once_a_peer_has_long_been_reachable(tmp_path):
     async with open_controller(Home(tmp_path), extra_providers={"local": Distant}) as controller:
         spec = JobSpec(run="sleep 600", config={"jobs": {"unreachable_timeout": PATIENCE}})
-        ids = await controller.intake.submit(Submission(spec=spec, variants=[{}, {}]))
-        jobs = controller.services.ledger.active
+        ids = await controller.submitter.submit(Submission(spec=spec, variants=[{}, {}]))
+        jobs = controller.components.registry.active
         try:
             await until(lambda: all(jobs[job_id].tasks[0].progress.attempt for job_id in ids))
-            provider = await controller.services.providers.get("local")
+            provider = await controller.components.providers.get("local")
             provider.cut_off(1, 2)  # as when a VPN drops
             await asyncio.sleep(2 * PATIENCE)
             assert "unreachable" in (await controller.show(1)).reason

@@ -1,6 +1,6 @@
 import pytest
 
-from jobsctl.controller.nodes.attempt_spec import write_orders
+from jobsctl.controller.nodes.attempt_spec import build_attempt_spec
 from tests.lifecycle.driver import Driver
 
 
@@ -18,6 +18,9 @@ from tests.lifecycle.driver import Driver
 def test_keeping_a_failed_machine_only_ever_puts_off_its_autostop(autostop, kept, seconds):
     world = Driver(resources={"autostop": autostop}, job={"keep_on_failure": kept})
     world.start()
-    (node,) = world.task.crew
+    (node,) = world.task.active_nodes
     facts = {"cloud_name": "Cloud", "secrets": {}, "output_offset": 0, "now": world.now}
-    assert write_orders(world.job, world.task, node, node.work, **facts).idle_seconds == seconds
+    assert (
+        build_attempt_spec(world.job, world.task, node, node.assignment, **facts).idle_seconds
+        == seconds
+    )

@@ -97,7 +97,7 @@ async def sit_out(home, trouble, nodes, is_explained):
     async with simulated_controller(home, network, clock, math.inf) as controller:
         resources = {"infra": CLOUD, "use_spot": True}
         spec = JobSpec(run=str(Program(work=10)), resources=resources, num_nodes=nodes)
-        await controller.intake.submit(Submission(spec=spec))
+        await controller.submitter.submit(Submission(spec=spec))
         await asyncio.sleep(DROUGHT / 3)
         told = [event async for event in controller.events(1)]
         await asyncio.sleep(DROUGHT / 2)
@@ -124,7 +124,7 @@ def test_a_permanent_refusal_of_spot_leaves_on_demand_in_the_same_region(tmp_pat
         async with simulated_controller(Home(tmp_path), network, clock, math.inf) as controller:
             resources = {"infra": CLOUD, "any_of": [{"use_spot": True}, {"use_spot": False}]}
             spec = JobSpec(run=str(Program(work=10)), resources=resources)
-            await controller.intake.submit(Submission(spec=spec))
+            await controller.submitter.submit(Submission(spec=spec))
             return [job.status async for job in controller.watch(1)][-1]
 
     assert Kernel().run(run()) is Status.SUCCEEDED

@@ -2,10 +2,10 @@
 
 from jobsctl import events
 from jobsctl.lifecycle import job as lifecycle
-from jobsctl.lifecycle.effects import AskStrategy, Place, Terminate, Timer, pending
-from jobsctl.lifecycle.model import Identity, Request, TaskPlan
+from jobsctl.lifecycle.effects import AskStrategy, Schedule, Terminate, Timer, pending
+from jobsctl.lifecycle.model import JobIdentity, Request, TaskPlan
 from jobsctl.machines import Launch, Machine, Offer
-from jobsctl.protocol.messages import Ending, Report, Stage
+from jobsctl.protocol.messages import EndReason, Stage, StatusReport
 from jobsctl.spec import JobSpec
 
 HERE = Offer("cloud", "east", "east-a", "small", spot=True, price=1.0, on_demand_price=4.0)
@@ -18,7 +18,7 @@ class Driver:
         plans = tuple(TaskPlan(((0, "cloud"),)) for _ in spec.tasks)
         self.now = 1000.0
         request = Request(1, spec, plans, "user", "", self.now)
-        self.job = lifecycle.submit(1, request, Identity(1, self.now)).job
+        self.job = lifecycle.submit(1, request, JobIdentity(1, self.now)).job
 
     @property
     def task(self):
@@ -37,7 +37,7 @@ class Driver:
         """Answer the strategy's question and the search, and return the new nodes' names."""
         for ask in self.pending(AskStrategy):
             self.send(events.RestartScheduled(ask.task, 0))
-        (place,) = [effect for effect in self.pending(Place) if effect.task == task]
+        (place,) = [effect for effect in self.pending(Schedule) if effect.task == task]
         launch = Launch(f"t{task}-{place.launch_number}", offer, place.count, "")
         assert self.send(events.LaunchPlanned(task, launch))
         machines = tuple(Machine(name, name, "cloud", offer.region) for name in launch.names)
@@ -49,7 +49,7 @@ class Driver:
     def start(self, offer=HERE, task=0):
         """Take an attempt as far as `run`, and return its nodes' names by rank."""
         self.launch(offer, task)
-        names = [node.machine.name for node in self.job.tasks[task].crew]
+        names = [node.machine.name for node in self.job.tasks[task].active_nodes]
         for stage in (Stage.READY, Stage.RUN):
             for name in names:
                 self.report(name, stage)
@@ -57,13 +57,15 @@ class Driver:
 
     def report(self, name, stage=Stage.RUN, ending=None, code=None, attempt=None, **more):
         task = next(task for task in self.job.tasks if name in task.nodes)
-        report = Report(attempt or task.nodes[name].work.attempt, stage, ending, code, **more)
+        report = StatusReport(
+            attempt or task.nodes[name].assignment.attempt, stage, ending, code, **more
+        )
         return self.send(events.NodeReported(task.index, name, report))
 
     def exit(self, name, code, **more):
-        return self.report(name, ending=Ending.EXITED, code=code, **more)
+        return self.report(name, ending=EndReason.EXITED, code=code, **more)
 
-    def stopped(self, name, ending=Ending.STOPPED):
+    def stopped(self, name, ending=EndReason.STOPPED):
         return self.report(name, ending=ending, code=143)
 
     def lose(self, name, task=0, **more):
@@ -79,5 +81,9 @@ class Driver:
             if timer.at <= self.now:
                 self.send(timer.event)
 
-    def goal_of(self, name):
-        return next(task for task in self.job.tasks if name in task.nodes).nodes[name].work.goal
+    def desired_of(self, name):
+        return (
+            next(task for task in self.job.tasks if name in task.nodes)
+            .nodes[name]
+            .assignment.desired
+        )

@@ -1,10 +1,10 @@
 import pytest
 
 from jobsctl import Status, events
-from jobsctl.lifecycle.effects import Place, StartMachines, Terminate
+from jobsctl.lifecycle.effects import Schedule, StartMachines, Terminate
 from jobsctl.lifecycle.reasons import job_reason
 from jobsctl.machines import Launch, Machine, Refusal, RefusalKind
-from jobsctl.protocol.messages import Ending, Goal, Stage
+from jobsctl.protocol.messages import DesiredState, EndReason, Stage
 from tests.lifecycle.driver import HERE, THERE, Driver
 
 
@@ -27,9 +27,9 @@ def test_run_waits_for_setup_on_every_rank():
     world = Driver(num_nodes=2)
     head, worker = world.launch()
     world.report(head, Stage.READY)
-    assert world.goal_of(head) is Goal.PREPARE
+    assert world.desired_of(head) is DesiredState.PREPARE
     world.report(worker, Stage.READY)
-    assert world.goal_of(head) is world.goal_of(worker) is Goal.RUN
+    assert world.desired_of(head) is world.desired_of(worker) is DesiredState.RUN
 
 
 def test_an_exit_from_an_earlier_attempt_changes_nothing():
@@ -115,26 +115,29 @@ def test_with_no_replacement_in_the_zone_all_nodes_move():
     world.lose(head)
     world.stopped(worker)
     world.send(events.RestartScheduled(0, 0))
-    assert world.pending(Place)[0].beside == HERE
-    world.send(events.ZoneGivenUp(0))
-    assert [(place.count, place.beside) for place in world.pending(Place)] == [(2, None)]
+    assert world.pending(Schedule)[0].beside == HERE
+    world.send(events.ReplacementTimedOut(0))
+    assert [(place.count, place.beside) for place in world.pending(Schedule)] == [(2, None)]
 
 
 def test_after_a_notice_setup_overlaps_but_run_does_not():
     world = Driver()
     (old,) = world.start()
-    world.send(events.NodeNoticed(0, old, "going", 120))
+    world.send(events.PreemptionNoticed(0, old, "going", 120))
     (new,) = world.launch(THERE)
     world.report(new, Stage.READY)
-    assert (world.goal_of(old), world.goal_of(new)) == (Goal.INTERRUPT, Goal.PREPARE)
-    world.report(old, ending=Ending.INTERRUPTED, code=0)
-    assert (world.job.status, world.goal_of(new)) == (Status.RUNNING, Goal.RUN)
+    assert (world.desired_of(old), world.desired_of(new)) == (
+        DesiredState.INTERRUPT,
+        DesiredState.PREPARE,
+    )
+    world.report(old, ending=EndReason.INTERRUPTED, code=0)
+    assert (world.job.status, world.desired_of(new)) == (Status.RUNNING, DesiredState.RUN)
 
 
 def test_an_exit_0_that_came_before_the_node_knew_of_its_notice_is_a_success():
     world = Driver()
     (node,) = world.start()
-    world.send(events.NodeNoticed(0, node, "the provider says so", 120))
+    world.send(events.PreemptionNoticed(0, node, "the provider says so", 120))
     world.exit(node, 0)
     assert (world.job.status, world.task.recoveries) == (Status.SUCCEEDED, 0)
 
@@ -142,10 +145,10 @@ def test_an_exit_0_that_came_before_the_node_knew_of_its_notice_is_a_success():
 def test_the_peers_of_a_noticed_node_save_too_and_are_kept():
     world = Driver(num_nodes=2)
     head, worker = world.start()
-    world.send(events.NodeNoticed(0, worker, "going", 120))
-    assert world.goal_of(head) is Goal.INTERRUPT
-    world.stopped(head, Ending.INTERRUPTED)
-    assert [node.machine.name for node in world.task.crew] == [head]
+    world.send(events.PreemptionNoticed(0, worker, "going", 120))
+    assert world.desired_of(head) is DesiredState.INTERRUPT
+    world.stopped(head, EndReason.INTERRUPTED)
+    assert [node.machine.name for node in world.task.active_nodes] == [head]
 
 
 def test_a_node_that_is_given_up_blocks_run_until_it_is_removed():
@@ -153,9 +156,9 @@ def test_a_node_that_is_given_up_blocks_run_until_it_is_removed():
     (old,) = world.start()
     world.lose(old, stopped=False)
     (new,) = world.launch(THERE)
-    assert world.goal_of(new) is Goal.PREPARE
+    assert world.desired_of(new) is DesiredState.PREPARE
     world.remove_leavers()
-    assert world.goal_of(new) is Goal.RUN
+    assert world.desired_of(new) is DesiredState.RUN
 
 
 def test_a_rebooted_machine_is_a_loss():
@@ -204,16 +207,22 @@ def test_an_exit_after_a_cancel_is_no_success():
 def test_a_task_is_moved_only_once_it_has_saved_and_its_new_machine_is_ready():
     world = Driver()
     (old,) = world.start()
-    assert not world.pending(Place)
+    assert not world.pending(Schedule)
     world.now += 600
     world.send(events.CheckpointSaved(0, 1, 1))
     assert world.task.progress.saved == 600
     (new,) = world.launch(THERE)
-    assert (world.goal_of(old), world.goal_of(new)) == (Goal.RUN, Goal.PREPARE)
+    assert (world.desired_of(old), world.desired_of(new)) == (
+        DesiredState.RUN,
+        DesiredState.PREPARE,
+    )
     world.report(new, Stage.READY)
-    assert (world.goal_of(old), world.goal_of(new)) == (Goal.SAVE, Goal.PREPARE)
+    assert (world.desired_of(old), world.desired_of(new)) == (
+        DesiredState.SAVE,
+        DesiredState.PREPARE,
+    )
     world.stopped(old)
-    assert (world.goal_of(new), world.task.recoveries) == (Goal.RUN, 0)
+    assert (world.desired_of(new), world.task.recoveries) == (DesiredState.RUN, 0)
 
 
 def test_losing_the_standby_leaves_the_running_attempt_alone():
@@ -232,16 +241,16 @@ def test_a_move_does_not_return_to_where_its_machine_can_never_come_up():
     world.send(events.CheckpointSaved(0, 1, 1))
     (new,) = world.launch(THERE, connect=False)
     world.lose(new, refusal=(refusal := Refusal(THERE, RefusalKind.PERMANENT, "a bad image")))
-    assert [place.ruled_out for place in world.pending(Place)] == [(refusal,)]
+    assert [place.ruled_out for place in world.pending(Schedule)] == [(refusal,)]
 
 
 def test_silence_is_a_stall_only_if_every_rank_is_silent():
     world = Driver(num_nodes=2, job={"stall_timeout": "1m"})
     head, worker = world.start()
     world.report(worker, silent=True)
-    assert world.goal_of(worker) is Goal.RUN
+    assert world.desired_of(worker) is DesiredState.RUN
     world.report(head, silent=True)
     for name in (head, worker):
-        world.stopped(name, Ending.STOPPED)
+        world.stopped(name, EndReason.STOPPED)
     assert world.job.status is Status.FAILED
     assert "job.stall_timeout" in job_reason(world.job)

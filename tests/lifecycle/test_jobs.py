@@ -1,10 +1,10 @@
 import pytest
 
 from jobsctl import Status, events
-from jobsctl.lifecycle.accounting import bill_at, nearest_limit
+from jobsctl.lifecycle.accounting import cost_at, nearest_limit
 from jobsctl.lifecycle.effects import Terminate
 from jobsctl.lifecycle.reasons import job_reason
-from jobsctl.protocol.messages import Goal
+from jobsctl.protocol.messages import DesiredState
 from tests.lifecycle.driver import THERE, Driver
 
 HOUR = 3600
@@ -31,12 +31,12 @@ def test_a_group_starts_together_and_ends_a_delay_after_its_primary():
         tasks=TASKS,
     )
     (first,) = world.launch(task=0)
-    assert world.goal_of(first) is Goal.PREPARE
+    assert world.desired_of(first) is DesiredState.PREPARE
     (second,) = world.launch(task=1)
-    assert world.goal_of(first) is Goal.RUN
+    assert world.desired_of(first) is DesiredState.RUN
     world.exit(first, 0)
     world.pass_time(29)
-    assert world.goal_of(second) is Goal.RUN
+    assert world.desired_of(second) is DesiredState.RUN
     world.pass_time(1)
     world.stopped(second)
     assert world.job.status is Status.SUCCEEDED
@@ -58,7 +58,7 @@ def test_the_bill_runs_from_each_launch_to_each_loss():
     world.pass_time(HOUR)
     world.start(THERE)
     world.pass_time(HOUR)
-    bill = bill_at(world.task, world.now)
+    bill = cost_at(world.task, world.now)
     assert (bill.dollars, bill.on_demand) == (2 * 1 + 2, 2 * 4 + 2)
 
 

@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from jobsctl.controller.scheduling.strategy_runner import Consultation, StrategyError
+from jobsctl.controller.scheduling.strategy_runner import StrategyError, StrategyRunner
 from jobsctl.machines import Cause, Offer, Setback
 from jobsctl.recovery import Situation, Strategy
 from tests.harness import REPOSITORY
@@ -26,7 +26,7 @@ async def test_a_strategy_that_would_wait_for_ever_is_at_fault(monkeypatch):
     monkeypatch.setattr(Strategy, "delay", lambda self, situation: math.inf)
     world = Driver()
     with pytest.raises(StrategyError, match="inf seconds"):
-        await Consultation(world.job, world.task, world.now).delay()
+        await StrategyRunner(world.job, world.task, world.now).delay()
 
 
 async def test_a_users_strategy_is_found_by_its_entry_point(site, monkeypatch):

@@ -14,7 +14,7 @@ import jobsctl
 from jobsctl.client import daemon
 from jobsctl.client.login import Login, store_login
 from jobsctl.home import Home
-from tests.harness import COMMAND, Site, open_site, until
+from tests.harness import COMMAND, Installation, open_installation, until
 
 OPEN_TO_ALL = {"team": {"allow": ["local"]}}
 
@@ -62,7 +62,7 @@ class Team:
         token = (await self.token(user, role))["token"]
         store_login(home, Login(self.endpoint, token, self.fingerprint))
         client = await self._stack.enter_async_context(jobsctl.connect(home.path))
-        return Site(self.owner.path, client)
+        return Installation(self.owner.path, client)
 
     async def ask(self, method, path, token=None, **more):
         """The status and text of a bare HTTP request. Of a stream, only its status."""
@@ -81,7 +81,7 @@ class Team:
 async def open_team(path, home=None, **options):
     """With a `home`, its controller is started if need be, and left running."""
     async with (
-        open_site(path, home, keep_controller=bool(home)) as owner,
+        open_installation(path, home, keep_controller=bool(home)) as owner,
         AsyncExitStack() as stack,
     ):
         owner.configure(OPEN_TO_ALL)

@@ -10,7 +10,7 @@ import yaml
 import jobsctl
 from jobsctl.client.login import Login, store_login
 from jobsctl.home import Home
-from tests.harness import REPOSITORY, Site, until
+from tests.harness import REPOSITORY, Installation, until
 from tests.providers.kubernetes.cluster import IMAGE, documented_roles
 from tests.providers.kubernetes.fixtures import cluster  # noqa: F401
 from tests.providers.vm.relay import Relay
@@ -97,7 +97,7 @@ async def test_the_controllers_pod_is_deleted_mid_job(cluster, tmp_path):  # noq
             home, Login(f"https://127.0.0.1:{listener.getsockname()[1]}", token, fingerprint)
         )
         async with jobsctl.connect(home.path) as client:
-            alice = Site(tmp_path, client)
+            alice = Installation(tmp_path, client)
             script = "echo before; until [ -e /tmp/go ]; do sleep 0.1; done; echo after"
             job = await alice.submit(script, resources={"image_id": f"docker:{IMAGE}"})
             lines = job.logs()

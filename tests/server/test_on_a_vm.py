@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestServer
 
 import jobsctl
 from jobsctl.cli.hosting import PORT
-from tests.harness import Site, open_site, until
+from tests.harness import Installation, open_installation, until
 from tests.providers.aws.instance import METADATA_URL
 from tests.providers.aws.rig import SPOT, aws, client, ec2_site, paper_aws  # noqa: F401
 from tests.providers.azure.fake import SUBSCRIPTION
@@ -33,7 +33,7 @@ async def cloud(aws):  # noqa: F811
     app = web.Application()
     app.router.add_static("/", WHEELS, show_index=True)
     async with TestServer(app) as packages:
-        aws.services[packages.port] = packages.port
+        aws.components[packages.port] = packages.port
         environment = {
             "AWS_ENDPOINT_URL": aws.url,
             "AWS_EC2_METADATA_SERVICE_ENDPOINT": METADATA_URL,
@@ -49,7 +49,7 @@ async def cloud(aws):  # noqa: F811
 @pytest.mark.hosts
 @pytest.mark.timeout(600)
 async def test_up_runs_a_job_stops_when_idle_wakes_and_goes_down(cloud, tmp_path):
-    async with open_site(tmp_path) as laptop:
+    async with open_installation(tmp_path) as laptop:
         laptop.configure({"jobs": {"controller": {"autostop": 30, "resources": {"cpus": 2}}}})
         flags = ("--infra", "aws/us-east-1", "--identity", "controller")
         assert "pass -y" in (await cli(laptop, "controller", "up", *flags, check=2)).stderr
@@ -65,7 +65,7 @@ async def test_up_runs_a_job_stops_when_idle_wakes_and_goes_down(cloud, tmp_path
             # The hosts reach each other only by their private addresses.
             host.run("echo 'aws: {use_internal_ips: true}' >>/home/controller/.jobsctl/config.yaml")
             async with jobsctl.connect(laptop.home.path) as remote:
-                site = Site(tmp_path, remote)
+                site = Installation(tmp_path, remote)
                 job = await site.submit("echo on a node; sleep 600", resources=SPOT)
                 await site.until_logged(job, "on a node", seconds=120)
                 assert (
@@ -126,7 +126,7 @@ async def test_a_backup_moves_a_controller_with_its_vms_and_its_spend(aws, ec2_s
     ec2_site.stop_controller()
     shutil.rmtree(ec2_site.home.path)
 
-    async with open_site(tmp_path, tmp_path / "elsewhere") as moved:
+    async with open_installation(tmp_path, tmp_path / "elsewhere") as moved:
         await cli(moved, "controller", "restore", "backup.tar.gz")
         job = moved.client.job(job.id)
         assert (await job.info()).status == "RUNNING"

@@ -5,7 +5,7 @@ import pytest
 import jobsctl
 from jobsctl.protocol.manifest import digest_of
 from jobsctl.server.auth.authentication import ForbiddenError
-from jobsctl.server.auth.tenant_policy import Restrictions
+from jobsctl.server.auth.tenant_policy import TenantPolicy
 from jobsctl.spec import Config, TaskSpec
 from tests.server.team import OPEN_TO_ALL
 
@@ -13,7 +13,7 @@ PLAIN = {"spec": {"tasks": [{"run": "true"}]}}
 
 
 def check(task, **config):
-    restrictions = Restrictions(Config.model_validate(config), ["aws", "kubernetes"])
+    restrictions = TenantPolicy(Config.model_validate(config), ["aws", "kubernetes"])
     restrictions.check(spec := TaskSpec.model_validate({"run": "true", **task}))
     return restrictions.clouds_for(spec)
 

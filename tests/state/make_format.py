@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from jobsctl import JobSpec
-from tests.harness import Site, open_site
+from tests.harness import Installation, open_installation
 
 FORMATS = Path(__file__).with_name("formats")
 PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -20,7 +20,7 @@ PATH = "/usr/local/bin:/usr/bin:/bin"
 RESUMES = "cat greeting; cd $JOBSCTL_CHECKPOINT_DIR; cat note && exit; echo saved > note; exit 1"
 
 
-async def fill(site: Site) -> None:
+async def fill(site: Installation) -> None:
     (site.path / "greeting").write_text("hello\n")
     await (await site.client.submit(JobSpec(name="resumes", run=RESUMES, workdir="."))).wait()
     await (await site.client.submit_many(JobSpec(run="echo $N"), sweep={"N": [1, 2]})).wait()
@@ -33,7 +33,7 @@ async def fill(site: Site) -> None:
 async def main() -> None:
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch, contextlib.chdir(scratch):
         os.environ.update(PATH=PATH, LOGNAME="user")
-        async with open_site(Path(scratch)) as site:
+        async with open_installation(Path(scratch)) as site:
             await fill(site)
             site.stop_controller()
             with contextlib.closing(sqlite3.connect(site.home.database)) as database:

@@ -22,8 +22,8 @@ async def test_an_earlier_home_opens_and_its_jobs_go_on(archive, tmp_path):
     clock = Clock(lambda: time.time() - age)  # or its staged files would have expired
 
     async with open_controller(Home(tmp_path), clock=clock) as controller:
-        (retry,) = await controller.intake.retry([1], {}, None)
-        await until(lambda: not controller.services.ledger.active)
+        (retry,) = await controller.submitter.retry([1], {}, None)
+        await until(lambda: not controller.components.registry.active)
 
         async def output(job_id):
             return b"".join([chunk.data async for chunk in controller.logs(job_id)]).decode()

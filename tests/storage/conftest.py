@@ -21,7 +21,7 @@ from jobsctl.server.routes.staging import routes
 from jobsctl.state.database import Database
 from jobsctl.storage.bucket import Bucket, directory_store
 from jobsctl.storage.staging.selection import select_files
-from jobsctl.storage.staging.uploads import Depot
+from jobsctl.storage.staging.uploads import UploadStore
 from tests.storage import servers
 
 
@@ -46,14 +46,14 @@ class Staging:
         self.before_call = None
         self.store = Bucket(store or directory_store(self.bucket))
         self.database = Database(root / "state.db")
-        self.depot = Depot(self._open, self.database, "ours", lambda: self.now)
+        self.uploads = UploadStore(self._open, self.database, "ours", lambda: self.now)
 
     async def _open(self, _):
         return self.store
 
     async def __aenter__(self):
         app = web.Application(middlewares=[reply_with_errors], client_max_size=64 * 2**20)
-        app.add_routes(routes(SimpleNamespace(depot=self.depot, begin=self.depot.begin)))
+        app.add_routes(routes(SimpleNamespace(uploads=self.uploads, begin=self.uploads.begin)))
         self._runner = web.AppRunner(app)
         await self._runner.setup()
         self._sockets = tempfile.TemporaryDirectory()  # a socket's path must be short
@@ -95,7 +95,7 @@ class Staging:
         loop = asyncio.get_running_loop()
 
         def fetch(*request):
-            reading = self.depot.read(run_id, *request)
+            reading = self.uploads.read(run_id, *request)
             return asyncio.run_coroutine_threadsafe(reading, loop).result()
 
         def locate(destination):
@@ -103,7 +103,7 @@ class Staging:
                 return str(node / destination.lstrip("~/"))
             return str(node / "sky_workdir" / destination)
 
-        trees = [(tree.destination, tree.manifest) for tree in await self.depot.claim(run_id)]
+        trees = [(tree.destination, tree.manifest) for tree in await self.uploads.claim(run_id)]
         await asyncio.to_thread(unpack, trees, fetch, locate)
         return node / "sky_workdir"
 
@@ -111,7 +111,7 @@ class Staging:
         async def in_use():
             return run_ids
 
-        await self.depot.collect(in_use)
+        await self.uploads.collect(in_use)
 
     def objects(self, pattern="*"):
         return sorted(path for path in self.bucket.rglob(pattern) if path.is_file())

@@ -12,7 +12,7 @@ from jobsctl.controller.data.job_files import StoreChoice
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.providers.local.node import LocalNode
 from jobsctl.spec import TaskSpec
-from tests.harness import open_site, until
+from tests.harness import open_installation, until
 from tests.storage.servers import SECRET_KEY
 from tests.storage.test_checkpoints import SAVE, forget, outcome, preempt, resumed
 
@@ -116,7 +116,7 @@ async def test_installations_share_a_bucket_and_no_pack(site, minio, name, work,
         "workdir": str(work.write({"a": "same"}).path),
         "config": in_bucket(minio.create(name)),
     }
-    async with open_site(tmp_path, tmp_path / "other") as other:
+    async with open_installation(tmp_path, tmp_path / "other") as other:
         for each in (site, other):
             assert await outcome(each, await each.submit("cat a", **fields)) == (
                 "SUCCEEDED",
@@ -176,7 +176,7 @@ async def test_a_cloud_that_needs_a_bucket_gets_a_private_one_at_submission(site
     task, cloud, before = TaskSpec(run="true"), SimpleNamespace(needs_bucket=True), minio.buckets()
     site.home.create()
     async with open_controller(site.home) as controller:
-        files = controller.services.files
+        files = controller.components.files
         assert "set `jobs.bucket`" in (await files.choose_store(task, {"x": cloud})).unserved["x"]
         choice = await files.choose_store(task, {"aws": cloud})
         assert "will be created" in choice.remarks[0]

@@ -37,7 +37,7 @@ async def outcome(site, job):
 async def forget(site, job):
     site.stop_controller()
     async with open_controller(site.home) as controller:
-        await controller.services.files.forget(await controller.services.ledger.get(job.id))
+        await controller.components.files.forget(await controller.components.registry.get(job.id))
 
 
 def objects(site):

@@ -22,7 +22,7 @@ async def test_shared_packs_stay_until_their_last_run_goes(staging, work):
 
     assert work.describe(await staging.unpack(new)) == work.describe()
     with pytest.raises(InvalidInputError, match="expired"):
-        await staging.depot.claim(old)
+        await staging.uploads.claim(old)
     staging.now += LATER
     await staging.collect()
     assert list(staging.bucket.iterdir()) == []
@@ -50,7 +50,7 @@ async def test_a_deleted_bucket_is_not_created_again(staging, work):
 
 
 async def test_thousands_of_objects_all_go(staging):
-    run_id = await staging.depot.begin([("tmp-files", f"/{n}") for n in range(2500)])
+    run_id = await staging.uploads.begin([("tmp-files", f"/{n}") for n in range(2500)])
     keys = await staging.database.read(
         lambda db: db.execute("SELECT manifest FROM staged_trees").fetchall()
     )
@@ -69,10 +69,10 @@ async def test_a_claim_made_during_clean_up_holds(staging, work):
     staging.now += LATER
 
     async def in_use():
-        await staging.depot.claim(run_id)
+        await staging.uploads.claim(run_id)
         return []
 
-    await staging.depot.collect(in_use)
+    await staging.uploads.collect(in_use)
 
     assert (await staging.unpack(run_id) / "a").read_text() == "one"
 

@@ -86,7 +86,7 @@ def gcs(tmp_path, monkeypatch):
 async def files(site, gcs):
     site.home.create()
     async with open_controller(site.home) as controller:
-        yield controller.services.files
+        yield controller.components.files
 
 
 async def test_a_job_on_gcp_gets_a_private_bucket(files, gcs):

@@ -67,19 +67,19 @@ async def test_a_failure_that_is_not_the_checkpoints_is_not_rolled_back(site, th
     assert await starts(site, await saves_three(site, then, save)) == ("FAILED", ["3"])
 
 
-@pytest.mark.parametrize("nodes", [1, 2])
 @pytest.mark.parametrize(
-    ("load", "status", "found"),
+    ("nodes", "load", "status", "found"),
     [
-        ("cat moments", "SUCCEEDED", ["", "weights", ""]),
-        ("false", "FAILED", ["", "weights"]),
+        (1, "cat moments", "SUCCEEDED", ["", "weights", ""]),
+        (2, "cat $PWD/moments || { seq 30; false; }", "SUCCEEDED", ["", "weights", ""]),
+        (1, "echo flash_attn not found; cat /no/such/data", "FAILED", ["", "weights"]),
     ],
-    ids=["it lacks a file", "it fails for a reason of its own"],
+    ids=["it lacks a file", "two nodes lack a file", "it fails for a reason of its own"],
 )
 async def test_a_job_starts_over_only_if_its_first_checkpoint_was_half_written(
     site, nodes, load, status, found
 ):
-    script = f"""{ENTER}echo from $(ls)
+    script = f"""{ENTER}echo from $(ls | grep weights); date +%N >args.json
         if [ -e weights ]; then {load}; exit; fi
         [ $JOBSCTL_ATTEMPT = 3 ] || {{ echo 1 >weights; sleep 600; }}"""
     job = await site.submit(script, num_nodes=nodes)
@@ -87,6 +87,18 @@ async def test_a_job_starts_over_only_if_its_first_checkpoint_was_half_written(
     await preempt(site, job)
     assert await starts(site, job) == (status, found)
     assert (await job.info()).restarts_on_errors == 0
+
+
+async def test_the_first_checkpoint_stays_if_starting_over_fails_too(site):
+    script = f"""{ENTER}date +%N >args.json
+        [ $JOBSCTL_ATTEMPT = 1 ] && {{ echo 1 >model.pt; sleep 600; }}
+        cat dataset"""
+    job = await site.submit(script, resources={"job_recovery": {"max_restarts_on_errors": 2}})
+    await stored(job)
+    await preempt(site, job)
+    assert (await outcome(site, job))[0] == "FAILED"
+    assert [each.number for each in await job.checkpoints()] == [1]
+    assert (await downloaded(site, job) / "model.pt").read_text() == "1\n"
 
 
 async def test_checkpoints_are_listed_and_any_can_be_downloaded_or_retried(site):

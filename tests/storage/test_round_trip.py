@@ -53,7 +53,7 @@ async def test_mounts_land_in_the_layout_and_nest(staging, work, folder):
     run_id = await staging.upload(work.path, mounts)
     unpacked = await staging.unpack(run_id)
 
-    assert [(tree.destination, tree.manifest) for tree in await staging.depot.claim(run_id)] == [
+    assert [(tree.destination, tree.manifest) for tree in await staging.uploads.claim(run_id)] == [
         ("~/sky_workdir", f"job-{run_id}/workdir/manifest.json.gz"),
         ("/data", f"job-{run_id}/local-file-mounts/0/manifest.json.gz"),
         ("/data/in", f"job-{run_id}/local-file-mounts/1/manifest.json.gz"),
@@ -94,7 +94,7 @@ async def test_a_job_runs_its_files_as_they_were(staging, work):
 
 
 async def test_a_job_without_files(staging):
-    assert await staging.depot.claim(await staging.upload(None)) == ()
+    assert await staging.uploads.claim(await staging.upload(None)) == ()
 
 
 async def test_any_store_will_do(make_staging, tmp_path, work):

@@ -86,7 +86,7 @@ async def test_clean_up_leaves_no_object_and_creates_nothing(
     async with make_staging(tmp_path, await store_at(minio.create(name))) as staging:
         await staging.upload(work.write({"a": "content"}).path)
         count = 50
-        run_id = await staging.depot.begin([("tmp-files", f"/{n}") for n in range(count)])
+        run_id = await staging.uploads.begin([("tmp-files", f"/{n}") for n in range(count)])
         keys = (f"job-{run_id}/tmp-files/{n}/manifest.json.gz" for n in range(count))
         await for_each(lambda key: staging.store.put(key, b""), keys)
         if is_deleted:

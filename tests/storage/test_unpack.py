@@ -6,7 +6,6 @@ import os
 import pytest
 
 from jobsctl.errors import InvalidInputError, JobsctlError
-from jobsctl.protocol import manifest
 from jobsctl.protocol.manifest import MAX_PIECE, Manifest, UnpackError, unpack
 
 
@@ -57,7 +56,7 @@ def test_links_already_there_are_replaced_not_followed(work, folder):
 
 
 def test_a_long_manifest_comes_in_pieces(work, monkeypatch):
-    monkeypatch.setattr(manifest, "MAX_PIECE", 7)
+    monkeypatch.setattr("jobsctl.protocol.manifest.MAX_PIECE", 7)
 
     unpack_manifest(manifest(files=["a", "b"]), work.path)
 
@@ -86,7 +85,7 @@ async def test_a_rotten_pack_is_noticed_and_then_replaced(staging, work):
 
     with pytest.raises(UnpackError, match="sky_workdir/a' fails its checksum"):
         await staging.unpack(run_id)
-    await staging.depot.distrust(run_id)
+    await staging.uploads.distrust(run_id)
 
     assert (await staging.unpack(await staging.upload(work.path)) / "a").read_text() == "one"
 
@@ -106,16 +105,16 @@ async def test_a_node_reads_only_what_its_run_uses(staging, work, folder):
 
     for key in (*others, "../../state.db"):
         with pytest.raises(InvalidInputError, match="not among the files"):
-            await staging.depot.read(run_id, key, 0, None)
+            await staging.uploads.read(run_id, key, 0, None)
 
 
 async def test_a_node_reads_in_bounded_pieces(staging, work):
     run_id = await staging.upload(work.path)
-    (tree,) = await staging.depot.claim(run_id)
+    (tree,) = await staging.uploads.claim(run_id)
 
-    whole = await staging.depot.read(run_id, tree.manifest, 0, None)
+    whole = await staging.uploads.read(run_id, tree.manifest, 0, None)
 
     assert whole == (staging.bucket / tree.manifest).read_bytes()
     for start, length in ((-1, 1), (0, 0), (0, MAX_PIECE + 1), (2**64, 1)):
         with pytest.raises(InvalidInputError, match="Cannot serve"):
-            await staging.depot.read(run_id, tree.manifest, start, length)
+            await staging.uploads.read(run_id, tree.manifest, start, length)

@@ -197,7 +197,7 @@ async def test_a_lost_pack_is_sent_again(staging, work, damage):
 @pytest.mark.parametrize("pack", [b"", b"\xff" * 9, pack_of(b"one")[:-1], pack_of(b"two")])
 async def test_a_pack_damaged_on_its_way_is_refused(staging, pack):
     name = pack_name(content.digest for content in index_pack(pack_of(b"one")))
-    run_id = await staging.depot.begin([])
+    run_id = await staging.uploads.begin([])
 
     with pytest.raises(InvalidInputError, match=r"arrived damaged|Content-Length"):
         await staging.call("PUT", f"/v1/uploads/{run_id}/packs/{name}", data=[pack])
@@ -205,12 +205,12 @@ async def test_a_pack_damaged_on_its_way_is_refused(staging, pack):
 
 
 async def test_only_a_finished_upload_can_be_claimed(staging):
-    unfinished = await staging.depot.begin([("workdir", "~/sky_workdir")])
+    unfinished = await staging.uploads.begin([("workdir", "~/sky_workdir")])
 
     with pytest.raises(InvalidInputError, match="not finished"):
-        await staging.depot.claim(unfinished)
+        await staging.uploads.claim(unfinished)
     with pytest.raises(InvalidInputError, match="unknown"):
-        await staging.depot.claim("nonsense")
+        await staging.uploads.claim("nonsense")
 
 
 @pytest.mark.parametrize("position", [0, 1])

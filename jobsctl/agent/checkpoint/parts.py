@@ -21,7 +21,13 @@ from jobsctl.agent.storage.objects import Objects
 from jobsctl.agent.workspace.paths import empty
 from jobsctl.protocol import messages
 from jobsctl.protocol.manifest import Fetch, Manifest, UnpackError, native, unpack
-from jobsctl.protocol.messages import LAST_PART, Orders, Part, Restorable, Verdict
+from jobsctl.protocol.messages import (
+    LAST_PART,
+    AttemptSpec,
+    CheckpointPart,
+    CommitResult,
+    Restorable,
+)
 from jobsctl.protocol.origins import Origin, encode_origins
 
 MOST_ENTRIES = 1_000_000
@@ -32,19 +38,19 @@ class Parts:
     """The states that this node has stored, and the one that it offers."""
 
     def __init__(
-        self, root: str, orders: Orders, objects: Objects, changed: threading.Condition
+        self, root: str, spec: AttemptSpec, objects: Objects, changed: threading.Condition
     ) -> None:
         self.serial = 0  # counts the states that were stored
         self.checkpoint_serial = 0  # of the last one that was a new checkpoint
         self.restored: Restorable | None = None
         self.progress = Progress()
         self.unreadable: dict[str, str] = {}  # at the last try: by path, why
-        self.on_offer: Part | None = None
+        self.on_offer: CheckpointPart | None = None
         self.root = root
-        self._orders = orders
+        self._spec = spec
         self._objects = objects
         self._changed = changed
-        self._packer = Packer(root, orders.checkpoint_folder, objects)
+        self._packer = Packer(root, spec.checkpoint_folder, objects)
         self._manifest = Manifest([], [], [], [])
         self._restored: dict[str, object] | None = None  # the contents of the restored files
         self._initial: Listing = {}  # what the job found there, which is no work of its own
@@ -78,25 +84,26 @@ class Parts:
         with self._changed:
             others = (self._kept, self._packs_on_offer, self._packs_left, *self._sent.values())
             packs = set(self._manifest.packs).union(*others)
-        return {pack for pack in packs if pack.startswith(self._orders.checkpoint_folder)}
+        return {pack for pack in packs if pack.startswith(self._spec.checkpoint_folder)}
 
-    def restore(self, orders: Orders, fetch: Fetch, say: Callable[[str], None]) -> None:
+    def restore(self, spec: AttemptSpec, fetch: Fetch, say: Callable[[str], None]) -> None:
         """Restore the newest of the orders' checkpoints that is not damaged."""
         root = os.path.realpath(self.root)
-        self._is_behind = bool(orders.rolled_back_from)
-        for manifest, about in zip(orders.checkpoints, orders.restorable):
+        self._is_behind = bool(spec.rolled_back_from)
+        self.progress = Progress(spec.rolled_back_patterns)
+        for manifest, about in zip(spec.checkpoints, spec.restorable):
             empty(root)
             try:
                 (self._manifest,) = unpack([(root, manifest)], fetch, str)
             except UnpackError as error:
-                if manifest == orders.checkpoints[-1]:
+                if manifest == spec.checkpoints[-1]:
                     raise UnpackError(f"No checkpoint can be restored. {error}") from error
                 say(f"restoring the checkpoint before the last. {error}")
             else:
                 self._packer.learn(self._manifest, list_tree(root)[0])
                 self._restored, self.restored = self._packer.contents(), Restorable(*about)
                 self.progress = Progress(self.restored.patterns)
-                self._is_behind |= manifest != orders.checkpoints[0]
+                self._is_behind |= manifest != spec.checkpoints[0]
                 return
 
     def note_initial(self, listing: Listing) -> None:
@@ -156,17 +163,17 @@ class Parts:
         give_up: GiveUp | None = None,
         *,
         survey: int = 0,
-        asked: bool,
+        explicit: bool,
         exit: str | None = None,
         leave: bool = False,
     ) -> None:
         """With `leave`, the part also goes in the store, where it outlasts this machine."""
-        origins = b"" if self._orders.alone else self._origins()
-        part = Part(
-            self._orders.attempt,
+        origins = b"" if self._spec.alone else self._origins()
+        part = CheckpointPart(
+            self._spec.attempt,
             self.serial,
             survey,
-            asked,
+            explicit,
             exit,
             [],
             self._manifest.encode() + origins,
@@ -181,32 +188,32 @@ class Parts:
         self._put_on_offer(part, list(self._manifest.packs))
         if leave and self._objects.are_direct:
             self._packs_left.update(self._manifest.packs)  # a write that fails may have worked
-            key = self._orders.checkpoint_folder + LAST_PART
+            key = self._spec.checkpoint_folder + LAST_PART
             self._objects.write_bytes(key, messages.encode(part), give_up)
             self._packs_left = set(self._manifest.packs)
 
     def offer_nothing(self, survey: int = 0, failure: str | None = None) -> None:
         """Decline a survey or, without one, call for one."""
-        part = Part(self._orders.attempt, self.serial, survey, False, None, [], b"")
+        part = CheckpointPart(self._spec.attempt, self.serial, survey, False, None, [], b"")
         self._put_on_offer(replace(part, is_empty=True, failure=failure), [])
 
-    def send(self, again: bool) -> Part | None:
+    def send(self, again: bool) -> CheckpointPart | None:
         """On a new connection, an answer to a survey becomes a call for another."""
         part = self.on_offer
         if part and part.payload:
             self._sent[part.serial] = self._packs_on_offer
         if part and again:
-            return replace(part, survey=0, asked=part.asked and self._orders.alone)
+            return replace(part, prepare_id=0, explicit=part.explicit and self._spec.alone)
         return part
 
-    def note_verdict(self, verdict: Verdict) -> None:
+    def note_verdict(self, verdict: CommitResult) -> None:
         if not verdict.is_passing:
             self._judged_serial = verdict.serial
         if verdict.needed is not None:
             self._kept = set(verdict.needed)
             self._sent = {serial: p for serial, p in self._sent.items() if serial >= verdict.serial}
 
-    def _put_on_offer(self, part: Part, packs: list[str]) -> None:
+    def _put_on_offer(self, part: CheckpointPart, packs: list[str]) -> None:
         with self._changed:
             self.on_offer, self._packs_on_offer = part, packs
             self._changed.notify_all()

@@ -6,6 +6,7 @@ do not stand in the way of a rollback.
 
 from __future__ import annotations
 
+import re
 from typing import Collection, Iterable
 
 from jobsctl.agent.checkpoint import names
@@ -14,6 +15,7 @@ from jobsctl.agent.checkpoint.scan import Listing
 
 _MOST_PATTERNS = 32
 _SMALL_CHANGE = 2**20
+_SETTINGS = re.compile(r"(args|config|cfg|params|settings|options|env)\w*\.(json|ya?ml|toml|txt)$")
 
 
 class Progress:
@@ -68,7 +70,8 @@ class Progress:
 
     def _is_beside_checkpoint(self, patterns: set[str], size: int, is_ordinary: bool) -> bool:
         if self._is_starting:  # many scripts write their settings before they load a checkpoint
-            return size < _SMALL_CHANGE and patterns.isdisjoint(self.patterns)
+            state = {each for each in patterns if not _SETTINGS.search(names.name_of(each))}
+            return size < _SMALL_CHANGE and state.isdisjoint(self.patterns)
         if not patterns.isdisjoint(self._periodic):
             return False
         if not is_ordinary:

@@ -35,7 +35,14 @@ _TRAINING_STATE = re.compile(
 _OCCASIONAL = re.compile(
     r"best|final|ema|base|ref|config|args|eval|export|sample|tmp|metric|result"
 )
-_EXTRA = re.compile(r"best|eval|metric|result|report|sample|plot|export|\.(png|jpg|md|html)$")
+_EXTRA = re.compile(
+    r"best|eval|metric|result|report|sample|plot|export|score|predict|\.(png|jpg|md|html)$"
+)
+_REPORT = re.compile(r"\.(jsonl?|csv|tsv|txt)$")
+_NEEDED_TO_LOAD = re.compile(
+    r"state|config|args|param|index|meta|step|epoch|token|vocab|merges|rng|progress|info|manifest"
+    r"|done|complete|success"
+)
 _POINTER = re.compile(r"(latest|last)(\.txt|\.json|_[a-z_]+\.txt)?")  # names the newest checkpoint
 _FILE_STEP = re.compile(r"[-_=.](\d{2,})(?=\.)")
 
@@ -57,12 +64,15 @@ class _Numbered:
     def __init__(self, name: str) -> None:
         self.name = name
         self.paths: set[str] = set()
+        self.files: set[str] = set()  # but for its extras and reports
         self.holds_run = False  # it has numbered checkpoints inside, and is none itself
         self.kinds: Counter[str] = Counter()  # how many files of each pattern
 
     def add(self, path: str, name: str | None) -> None:
         self.paths.add(path)
         if name is not None and not _EXTRA.search(name):
+            if not _is_report(name):
+                self.files.add(path)
             self.holds_run |= names.step_directory(name) is not None
             kind = names.pattern_of(name)
             self.kinds[kind] = self.kinds[kind] + 1 if names.is_shard(name) else 1
@@ -134,7 +144,7 @@ class UnfinishedFinder:
                 self._left_out[series] = {s: known[s] for s in steps[-3:] if s not in before}
                 found = Unfinished(member.name, reason, frozenset(paths))
                 if member.kinds and earlier and TRAINER_LAST_FILE not in earlier[-1] - member.kinds:
-                    last = before[max(before)].paths if before else ()
+                    last = before[max(before)].files if before else ()
                     found = found._replace(timeout=_timeout(previous, last), is_certain=False)
                 yield found
 
@@ -153,6 +163,8 @@ def _what_is_missing(member: _Numbered, earlier: list[Counter[str]]) -> str | No
     if earlier:
         # Of two, only what both have: one may hold extras, as the first or the best does.
         missing = (earlier[0] & earlier[-1]) - kinds
+        if any(map(names.holds_tensors, kinds)):
+            missing = Counter({kind: 1 for kind in missing if not _is_report(kind)})
         if TRAINER_LAST_FILE in kinds:
             missing = Counter({kind: 1 for kind in missing if kind in kinds})  # another rank's
         elif sum(kinds.values()) >= max(sum(each.values()) for each in earlier):
@@ -194,6 +206,12 @@ def _step_of_file(name: str) -> _Step | None:
         return None
     number = None if names.is_shard(name) else _FILE_STEP.search(name)
     return step[1] if step else (int(number[1]),) if number else None
+
+
+def _is_report(name: str) -> bool:
+    """Whether it is text that tells of a checkpoint's weights, and is not loaded with them."""
+    is_state = _NEEDED_TO_LOAD.search(name) or _TRAINING_STATE.search(name) or names.is_shard(name)
+    return bool(_REPORT.search(name)) and not is_state
 
 
 def _is_training_state(name: str) -> bool:

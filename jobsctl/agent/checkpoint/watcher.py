@@ -15,7 +15,7 @@ from jobsctl.agent.checkpoint.tracker import Selection
 from jobsctl.agent.rpc import Exchange, GiveUp, UnansweredError
 from jobsctl.agent.storage.objects import Objects
 from jobsctl.protocol.manifest import OutageError
-from jobsctl.protocol.messages import FAILURE, SUCCESS, Orders, Survey, Verdict
+from jobsctl.protocol.messages import FAILURE, SUCCESS, AttemptSpec, CommitResult, PrepareCheckpoint
 
 _SCAN_SECONDS = 0.1
 _SCAN_SECONDS_IF_EMPTY = 0.25
@@ -40,17 +40,17 @@ class Watcher:
     def __init__(
         self,
         aliases: list[str],
-        orders: Orders,
+        spec: AttemptSpec,
         parts: Parts,
         exchange: Exchange,
         objects: Objects,
         changed: threading.Condition,
         say: Callable[[str], None],
     ) -> None:
-        self.selector = Selector(parts.root, aliases, parts, orders.alone, say)
+        self.selector = Selector(parts.root, aliases, parts, spec.alone, say)
         self._parts = parts
-        self._alone = orders.alone
-        self._is_explicit = orders.asks  # the job calls `save()`, so nothing else is stored
+        self._alone = spec.alone
+        self._is_explicit = spec.explicit  # the job calls `save()`, so nothing else is stored
         self._is_connected = exchange.is_connected
         self._stores_itself = objects.are_direct
         self._changed = changed
@@ -60,7 +60,7 @@ class Watcher:
         self._offered_serial = 0
         self._left_serial: int | None = None  # of the part that is left in the store
         self._has_uncommitted = False
-        self._survey: tuple[Survey, float] | None = None  # with when it came
+        self._survey: tuple[PrepareCheckpoint, float] | None = None  # with when it came
         self._answered = 0  # the last survey
         self._answered_at = 0.0
         self._has_declined = False
@@ -88,9 +88,9 @@ class Watcher:
             return self.selector.finished() is not None and self.selector.has_unfinished
         return self.selector.has_unfinished and not self._is_explicit
 
-    def hear(self, message: Survey | Verdict) -> None:
+    def hear(self, message: PrepareCheckpoint | CommitResult) -> None:
         with self._changed:
-            if isinstance(message, Survey):
+            if isinstance(message, PrepareCheckpoint):
                 self._survey = message, time.monotonic()
             else:
                 self._take_verdict(message)
@@ -103,21 +103,21 @@ class Watcher:
 
     def finish(self, *, succeeded: bool, was_cancelled: bool, give_up: GiveUp) -> None:
         """Store the last generation, once the job's processes are gone."""
-        asked = bool(markers(self._parts.root))
-        select = self.selector.everything if succeeded or asked else self.selector.last
-        if succeeded or asked or not (self._is_explicit and self._alone):
+        explicit = bool(markers(self._parts.root))
+        select = self.selector.everything if succeeded or explicit else self.selector.last
+        if succeeded or explicit or not (self._is_explicit and self._alone):
             selection = select()
             if was_cancelled and self.selector.changed_at > (self.selector.signalled_at or 0):
                 return  # nobody waits for what a job writes in answer to a cancel
-            self._store(selection, select, is_explicit=asked, give_up=give_up)
+            self._store(selection, select, is_explicit=explicit, give_up=give_up)
         if succeeded:
             self._parts.promote_if_behind()
         if not self._alone:
             self._parts.offer(
-                give_up, asked=asked, exit=SUCCESS if succeeded else FAILURE, leave=True
+                give_up, explicit=explicit, exit=SUCCESS if succeeded else FAILURE, leave=True
             )
         elif self._offered_serial != self._parts.serial:
-            self._parts.offer(give_up, asked=self._is_explicit or asked, leave=True)
+            self._parts.offer(give_up, explicit=self._is_explicit or explicit, leave=True)
         if succeeded:
             self._check_readable()
 
@@ -125,7 +125,7 @@ class Watcher:
         """Leave in the store what a `save()` has uploaded, as its machine is about to end."""
         if self._saves.waiting and self._saves.is_uploaded:
             self.stop()
-            self._parts.offer(lambda: True, asked=True, exit=FAILURE, leave=True)
+            self._parts.offer(lambda: True, explicit=True, exit=FAILURE, leave=True)
 
     def _watch(self) -> None:
         while not self._ended:
@@ -168,7 +168,7 @@ class Watcher:
             self._store(self.selector.everything(), self.selector.everything, is_explicit=True)
             self._parts.promote()
             self._saves.awaits_verdict = self._alone and not self.selector.unreadable
-            self._offer(asked=True, leave=self._alone)
+            self._offer(explicit=True, leave=self._alone)
             self._check_readable()
         except Exception as error:
             self._saves.needs_controller = isinstance(error, UnansweredError)
@@ -194,7 +194,7 @@ class Watcher:
         elif now - self._saves.since > _COMMIT_SECONDS:
             self._end_saves("the controller could not store it in time")
         elif not self._alone and now >= self._remind_at:
-            self._offer(asked=True)  # another node may have come or gone
+            self._offer(explicit=True)  # another node may have come or gone
 
     def _end_saves(self, failure: str | None) -> None:
         with self._changed:
@@ -209,7 +209,7 @@ class Watcher:
         if selection and self._is_due(selection) and (self._alone or not selection.is_mid_write):
             self._store(selection, self.selector.finished)
         if self._parts.serial != (self._offered_serial if self._alone else self._left_serial):
-            self._offer(asked=False, leave=True)
+            self._offer(explicit=False, leave=True)
             self._left_serial, self._has_uncommitted = self._parts.serial, bool(self._parts.serial)
 
     def _call_if_due(self) -> None:
@@ -234,7 +234,7 @@ class Watcher:
             s != last.get(path) for path, s in listing.items() if path not in selection.kinds
         )
 
-    def _answer(self, survey: Survey, came_at: float) -> None:
+    def _answer(self, survey: PrepareCheckpoint, came_at: float) -> None:
         if survey.number == self._answered and came_at < self._answered_at + _CROSSING_SECONDS:
             return  # another node's call had it sent again, and it has crossed the answer
         if survey.number != self._answered:
@@ -251,12 +251,12 @@ class Watcher:
         if self._has_declined:
             self._parts.offer_nothing(survey.number)
         else:
-            self._saves.awaits_verdict = survey.asked
-            self._offer(survey=survey.number, asked=bool(self._saves.waiting))
+            self._saves.awaits_verdict = survey.explicit
+            self._offer(survey=survey.number, explicit=bool(self._saves.waiting))
 
-    def _store_for(self, survey: Survey, came_at: float) -> bool:
+    def _store_for(self, survey: PrepareCheckpoint, came_at: float) -> bool:
         """Return whether this node has a state to answer with."""
-        if survey.asked:
+        if survey.explicit:
             self._is_explicit = True
             if not self._saves.waiting:
                 self._store(self.selector.everything(), self.selector.everything, is_explicit=True)
@@ -274,7 +274,7 @@ class Watcher:
         self._has_uncommitted = bool(self._parts.serial)
         return True
 
-    def _take_verdict(self, verdict: Verdict) -> None:
+    def _take_verdict(self, verdict: CommitResult) -> None:
         self._parts.note_verdict(verdict)
         if verdict.is_passing:
             if self._has_declined:  # the others wait for this node to call again
@@ -319,9 +319,9 @@ class Watcher:
         self._selected, self._trouble = selection.listing, None
         self.selector.note_stored()
 
-    def _offer(self, *, asked: bool, survey: int = 0, leave: bool = False) -> None:
+    def _offer(self, *, explicit: bool, survey: int = 0, leave: bool = False) -> None:
         self._remind_at = time.monotonic() + _REMIND_SECONDS  # first, as a verdict resets it
-        self._parts.offer(survey=survey, asked=asked, leave=leave)
+        self._parts.offer(survey=survey, explicit=explicit, leave=leave)
         self._offered_serial = self._parts.serial
 
     def _check_readable(self) -> None:

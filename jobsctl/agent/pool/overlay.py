@@ -8,10 +8,10 @@ import stat
 from contextlib import suppress
 from typing import Callable, Iterator
 
-from jobsctl.agent.options import TEMPORARY_DIRECTORY
 from jobsctl.agent.storage.mount_table import mount_table
 from jobsctl.agent.workspace import namespace
 from jobsctl.agent.workspace.paths import Workspace, empty
+from jobsctl.protocol.node_layout import TEMPORARY_DIRECTORY
 
 _LAYER = "layer"  # in the slot's directory: all that the job has written
 _LARGEST_COPY = 1 << 20

@@ -14,13 +14,14 @@ from contextlib import suppress
 from typing import Any, Callable, NoReturn
 
 from jobsctl.agent import main as agent
-from jobsctl.agent.options import PID, SLOTS, SWEPT, Options, is_alive
+from jobsctl.agent.options import Options
 from jobsctl.agent.pool import overlay, slots
 from jobsctl.agent.process import processes
 from jobsctl.agent.workspace.cleanup import remove_node
 from jobsctl.agent.workspace.paths import Workspace
 from jobsctl.protocol import messages
 from jobsctl.protocol.channels import Kind, frame, read_opening
+from jobsctl.protocol.node_layout import PID, REAPED, SLOTS, is_alive
 
 _LOOK_SECONDS = 0.1
 _KEEPER_SECONDS = 30
@@ -124,7 +125,7 @@ class _Server:
 
     def _make_sure_of_sweep(self, directory: str) -> None:
         """If an agent and its keeper were both killed, only the worker's end ends their job."""
-        if os.path.exists(f"{directory}/{PID}") and not os.path.exists(f"{directory}/{SWEPT}"):
+        if os.path.exists(f"{directory}/{PID}") and not os.path.exists(f"{directory}/{REAPED}"):
             print("jobsctl: a job's processes have got loose, so this worker ends", flush=True)
             processes.send([self._pid], signal.SIGKILL)
             raise OSError("its processes have got loose, and its worker is being replaced")

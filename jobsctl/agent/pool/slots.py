@@ -9,11 +9,11 @@ import time
 from contextlib import suppress
 from typing import Callable, Iterator
 
-from jobsctl.agent.options import REPORT, SLOTS, is_alive, output_file
 from jobsctl.agent.process.shell import STOP_MARKER
 from jobsctl.agent.storage.output import CHUNK
 from jobsctl.protocol import messages
-from jobsctl.protocol.messages import Notice, Output, Report
+from jobsctl.protocol.messages import Output, PreemptionNotice, StatusReport
+from jobsctl.protocol.node_layout import REPORT, SLOTS, is_alive, output_file
 
 _LOGGED_OUTPUT = 1 << 20
 _WORKER = "../.."  # its directory, from a slot's
@@ -23,14 +23,14 @@ _LOOK_SECONDS = 0.1
 class WorkerWatcher:
     """To a slot, its worker's being stopped for any reason is a notice."""
 
-    def __init__(self, on_notice: Callable[[Notice], None]) -> None:
+    def __init__(self, on_notice: Callable[[PreemptionNotice], None]) -> None:
         self._on_notice = on_notice
 
     def look(self) -> None:
         with suppress(OSError, ValueError), open(f"{_WORKER}/{STOP_MARKER}") as marker:
             seconds = max(0, float(marker.read()) - time.time())
             # The rest is for the worker to pass on the slot's last words.
-            self._on_notice(Notice("its worker is being stopped", 0.9 * seconds))
+            self._on_notice(PreemptionNotice("its worker is being stopped", 0.9 * seconds))
 
     def keep_looking(self) -> None:
         while True:
@@ -50,7 +50,7 @@ def any_at_work() -> bool:
     return any(is_alive(each) and not os.path.exists(f"{each}/{REPORT}") for each in directories())
 
 
-def remains(directory: str, attempt: int, offset: int) -> Iterator[Output | Report]:
+def remains(directory: str, attempt: int, offset: int) -> Iterator[Output | StatusReport]:
     """What the agent of a directory left there: output from `offset`, then its last report."""
     with suppress(FileNotFoundError, messages.ProtocolError):
         with open(f"{directory}/{output_file(attempt)}", "rb") as spool:
@@ -58,7 +58,7 @@ def remains(directory: str, attempt: int, offset: int) -> Iterator[Output | Repo
             while data := spool.read(CHUNK):
                 yield Output(attempt, spool.tell() - len(data), data)
         with open(f"{directory}/{REPORT}", "rb") as file:
-            if isinstance(report := messages.decode(file.read()), Report):
+            if isinstance(report := messages.decode(file.read()), StatusReport):
                 yield report
 
 
@@ -66,7 +66,7 @@ def log_prefix(name: str) -> bytes:
     return f"jobsctl: left by {name}: ".encode()
 
 
-def log_remains(report: Report, received: int) -> None:
+def log_remains(report: StatusReport, received: int) -> None:
     """Put a slot's unheard result in its worker's log, which outlasts the worker's machine."""
     offset = max(received, report.output_size - _LOGGED_OUTPUT)
     prefix = log_prefix(os.path.basename(os.getcwd()))

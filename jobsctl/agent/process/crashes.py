@@ -27,10 +27,10 @@ _REPORT = re.compile(
     % b"|".join(_PHRASES)
 )
 # How programs say that a file is not there, or ends too soon.
-_MISSING_DATA = re.compile(
-    rb"No such file|NotFound|not found|does ?n.t exist|(Can|Could) ?n.t find|[Mm]issing|"
-    rb"EOFError|[Uu]nexpected (EOF|end)|truncated|JSONDecodeError"
-)
+_MISSING_FILE = re.compile(r"No such file|NotFound|not found|does ?n.t exist|(Can|Could) ?n.t find")
+_RELATIVE_FILE = re.compile(r"\S+: [^/]\S*: No such file.*|.*No such file or directory: '[^/].*")
+_CUT_SHORT = re.compile(r"^[\w.]*(EOFError|JSONDecodeError)|data was truncated|nexpected (EOF|end)")
+_LAST_LINES = 3
 _TAIL_SIZE = 16384
 
 
@@ -48,8 +48,15 @@ class Crashes:
         if b": line " in output and (reports := _REPORT.findall(output)):
             self._signal = _PHRASES[reports[-1]]
 
-    def names_missing_data(self) -> bool:
-        return bool(_MISSING_DATA.search(self._tail))
+    def blames_checkpoint(self, directories: list[str]) -> bool:
+        """Whether the output says that a file is missing from one of these, or is cut short."""
+        lines = self._tail.decode(errors="replace").splitlines()
+        missing = filter(_MISSING_FILE.search, lines)
+        if any(f"{directory}/" in line for line in missing for directory in directories):
+            return True
+        # An error that names no directory counts only if it is what ended the script.
+        last = lines[-_LAST_LINES:]
+        return any(_RELATIVE_FILE.fullmatch(line) or _CUT_SHORT.search(line) for line in last)
 
     def describe(self, exit_code: int | None) -> str | None:
         own = (exit_code or 0) - SIGNALLED

@@ -7,14 +7,14 @@ import signal
 import time
 
 from jobsctl.agent.process import processes, shell
-from jobsctl.protocol.messages import Orders
+from jobsctl.protocol.messages import AttemptSpec
 
 
-def run_hooks(orders: Orders, event: str, output: int, seconds: float = float("inf")) -> None:
+def run_hooks(spec: AttemptSpec, event: str, output: int, seconds: float = float("inf")) -> None:
     """Run those of one event in turn, within `seconds` in all. None can stop what comes next."""
     deadline = time.monotonic() + seconds
-    variables = {**orders.run_variables, **orders.secrets}
-    for script, events, timeout in orders.hooks:
+    variables = {**spec.run_variables, **spec.secrets}
+    for script, events, timeout in spec.hooks:
         if event not in events:
             continue
         try:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import sys
 
-_PACKAGE = __name__.rpartition(".")[0]
 _ROOT = os.path.abspath(__file__).rsplit("/", __name__.count(".") + 1)[0]
 
 
 def command(module: str, *arguments: str) -> list[str]:
     """The command line that calls the module's `main` with these arguments."""
-    code = f"import sys; sys.path.insert(0, sys.argv[1]); from {_PACKAGE}.{module} import main"
+    code = f"import sys; sys.path.insert(0, sys.argv[1]); from jobsctl.agent.{module} import main"
     return [sys.executable, "-I", "-S", "-c", f"{code}; main(*sys.argv[2:])", _ROOT, *arguments]
 
 

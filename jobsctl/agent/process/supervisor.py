@@ -10,10 +10,10 @@ import threading
 from contextlib import suppress
 from typing import NoReturn
 
-from jobsctl.agent.options import MOUNTED, SWEPT
 from jobsctl.agent.process import processes, spawn
 from jobsctl.agent.storage.mount_table import detach_under
 from jobsctl.protocol import channels
+from jobsctl.protocol.node_layout import MOUNTED, REAPED
 
 
 def fork_agent() -> None:
@@ -39,14 +39,16 @@ def leave(exit_code: int) -> NoReturn:
             detach_under(os.readlink(f"{MOUNTED}/{name}/place"))
     if is_swept:
         with suppress(OSError):
-            open(SWEPT, "w").close()
+            open(REAPED, "w").close()
     os._exit(exit_code)
 
 
 def _open_shells(listener: socket.socket) -> None:
     while True:
         with suppress(OSError), listener.accept()[0] as connection:
-            spawn.spawn("terminal", stdin=connection.fileno(), stdout=sys.stderr.fileno())
+            spawn.spawn(
+                "process.exec_server", stdin=connection.fileno(), stdout=sys.stderr.fileno()
+            )
 
 
 def _follow_keeper(keeper_gone: int) -> None:

@@ -14,7 +14,7 @@ from jobsctl.agent.checkpoint.watcher import Watcher
 from jobsctl.agent.process import processes, shell, signal_targets
 from jobsctl.agent.process.hooks import run_hooks
 from jobsctl.agent.process.signal_targets import Member
-from jobsctl.protocol.messages import Orders
+from jobsctl.protocol.messages import AttemptSpec
 
 _POLL_SECONDS = 0.02
 _LONGEST_WAIT_FOR_QUIET = 2
@@ -37,11 +37,11 @@ class Job(Protocol):
 class Stopper:
     """Signals the job's processes in turn. Whatever is left at `kill_at` is killed."""
 
-    def __init__(self, orders: Orders, output: int, job: Job) -> None:
+    def __init__(self, spec: AttemptSpec, output: int, job: Job) -> None:
         self.is_gentle = False
-        self.signal = signal.Signals[orders.preemption_signal] if orders.preemption_signal else None
+        self.signal = signal.Signals[spec.preemption_signal] if spec.preemption_signal else None
         self._job = job
-        self._orders = orders
+        self._spec = spec
         self._output = output
         self._kill_at = float("inf")
         self._signalled: set[int] = set()
@@ -82,15 +82,15 @@ class Stopper:
     def _stop(self, hook_event: str | None) -> None:
         if hook_event:
             # Hooks get half of the time at most: the job must be left some to save in.
-            run_hooks(self._orders, hook_event, self._output, self._seconds_left() / 2)
+            run_hooks(self._spec, hook_event, self._output, self._seconds_left() / 2)
             # A job that has said how long it needs to save works on until it must.
-            lead = self._orders.preemption_lead
+            lead = self._spec.preemption_lead
             self._wait(lambda: not lead or self._seconds_left() <= lead or not self._members())
         if not self.is_gentle:
             with self._paused():
                 signal_targets.kill_services(self._members().values())
                 processes.signal_all(signal.SIGTERM, self._job.spared())
-        elif self.signal and self._orders.serves_pool:  # its slots look after their own jobs
+        elif self.signal and self._spec.serves_pool:  # its slots look after their own jobs
             processes.send(filter(None, [self._job.script_pid]), self.signal)
         elif self.signal:
             try:

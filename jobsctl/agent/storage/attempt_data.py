@@ -13,7 +13,7 @@ from jobsctl.agent.storage.objects import Objects
 from jobsctl.agent.storage.output import Spool
 from jobsctl.agent.workspace.paths import Workspace
 from jobsctl.protocol.manifest import OutageError, in_parallel, unpack
-from jobsctl.protocol.messages import Orders, Report, describe_rollback
+from jobsctl.protocol.messages import AttemptSpec, StatusReport, describe_rollback
 
 if TYPE_CHECKING:  # imported when needed, which for most jobs is never
     from jobsctl.agent.storage.final_state import Results
@@ -28,10 +28,10 @@ class CutShortError(Exception):
     pass
 
 
-class Belongings:
+class AttemptData:
     def __init__(
         self,
-        orders: Orders,
+        spec: AttemptSpec,
         workspace: Workspace,
         checkpoint_directory: str,
         spool: Spool,
@@ -39,21 +39,21 @@ class Belongings:
         changed: threading.Condition,
         is_ending: Callable[[], object],
     ) -> None:
-        self._orders = orders
+        self._spec = spec
         self._workspace = workspace
         self._spool = spool
         self._exchange = exchange
         self._is_ending = is_ending
-        self._objects = Objects(orders, exchange)
+        self._objects = Objects(spec, exchange)
         self._has_told_of_outage = False
         self._results: Results | None = None
         self._attachments: list[Attachment] = []
         self._changed = changed
-        self.parts = Parts(checkpoint_directory, orders, self._objects, changed)
+        self.parts = Parts(checkpoint_directory, spec, self._objects, changed)
 
     @property
     def has_mounts(self) -> bool:
-        return any(not fields["is_copy"] for fields in self._orders.mounts)
+        return any(not fields["is_copy"] for fields in self._spec.mounts)
 
     @property
     def is_store_direct(self) -> bool:
@@ -64,22 +64,22 @@ class Belongings:
         return bool(self._results and self._results.have_peers_gone_silent)
 
     def start_leaving_results(
-        self, report: Callable[[], Report], is_heard: Callable[[], bool]
+        self, report: Callable[[], StatusReport], is_heard: Callable[[], bool]
     ) -> None:
         from jobsctl.agent.storage.final_state import Results
 
-        results = Results(self._orders, self._exchange, self._objects, self._spool, self.parts)
+        results = Results(self._spec, self._exchange, self._objects, self._spool, self.parts)
         results.renew(self._is_ending)
         self._results = results
         threading.Thread(target=results.tend, args=(report, is_heard), daemon=True).start()
 
-    def leave_result(self, report: Report) -> bool:
+    def leave_result(self, report: StatusReport) -> bool:
         return bool(self._results and self._results.leave_once(report))
 
     def bring_in(self, *, mounts_only: bool) -> None:
         if not mounts_only:
-            unpack(self._orders.trees, self._fetch, self._workspace.locate)
-        for number, fields in enumerate(self._orders.mounts):
+            unpack(self._spec.trees, self._fetch, self._workspace.locate)
+        for number, fields in enumerate(self._spec.mounts):
             from jobsctl.agent.storage.mounts import Attachment, Mount
 
             if self._is_ending():
@@ -92,9 +92,9 @@ class Belongings:
             )
             self._attachments[-1].attach(self._spool.inlet)
 
-    def resume(self, order_to_run: Orders, aliases: list[str]) -> Watcher:
+    def resume(self, order_to_run: AttemptSpec, aliases: list[str]) -> Watcher:
         """Restore the checkpoint, and begin to watch its directory, which has those other paths."""
-        if order_to_run is not self._orders:  # an earlier attempt may have been writing until now
+        if order_to_run is not self._spec:  # an earlier attempt may have been writing until now
             in_parallel(lambda attachment: attachment.refresh(), self._attachments)
         say = self._spool.say
         self.parts.restore(order_to_run, self._fetch, say)
@@ -133,5 +133,5 @@ class Belongings:
         # At the first attempt, it is more likely that nodes have no way to the store at all.
         return self.outlast_outage(
             lambda: self._objects.read(key, start, length, self._is_ending),
-            lambda: self._is_ending() or self._orders.attempt == 1,
+            lambda: self._is_ending() or self._spec.attempt == 1,
         )

@@ -14,7 +14,14 @@ from jobsctl.agent.storage.objects import Objects
 from jobsctl.agent.storage.output import Spool
 from jobsctl.protocol import messages
 from jobsctl.protocol.manifest import OutageError
-from jobsctl.protocol.messages import LAST_PART, LOG_SEGMENTS, RESULT, Orders, Output, Report
+from jobsctl.protocol.messages import (
+    LAST_PART,
+    LOG_SEGMENTS,
+    RESULT,
+    AttemptSpec,
+    Output,
+    StatusReport,
+)
 
 _RENEW_SECONDS = 600
 _LOG_SECONDS = 30
@@ -25,9 +32,9 @@ _SEGMENT_SIZE = 8 * 2**20
 
 class Results:
     def __init__(
-        self, orders: Orders, exchange: Exchange, objects: Objects, spool: Spool, parts: Parts
+        self, spec: AttemptSpec, exchange: Exchange, objects: Objects, spool: Spool, parts: Parts
     ) -> None:
-        self._orders = orders
+        self._spec = spec
         self._exchange = exchange
         self._objects = objects
         self._spool = spool
@@ -44,20 +51,20 @@ class Results:
         self._leaving = threading.Lock()
 
     def renew(self, give_up: GiveUp | None = None) -> None:
-        orders = self._orders
+        spec = self._spec
         packs = range(len(self._parts.needed_packs) + _SPARE_PACKS)
-        keys = [f"{orders.checkpoint_folder}{name}" for name in (LAST_PART, *packs)]
-        keys += [f"{orders.log_folder}{name}" for name in (RESULT, *range(LOG_SEGMENTS))]
-        if orders.heartbeat_key:
-            keys.append(orders.heartbeat_key)
-            self._objects.sign("GET", [orders.heartbeat_key], give_up)
+        keys = [f"{spec.checkpoint_folder}{name}" for name in (LAST_PART, *packs)]
+        keys += [f"{spec.log_folder}{name}" for name in (RESULT, *range(LOG_SEGMENTS))]
+        if spec.heartbeat_key:
+            keys.append(spec.heartbeat_key)
+            self._objects.sign("GET", [spec.heartbeat_key], give_up)
         self._objects.sign("PUT", keys, give_up)
         self._signed_at = time.monotonic()
 
-    def tend(self, report: Callable[[], Report], is_heard: Callable[[], bool]) -> None:
+    def tend(self, report: Callable[[], StatusReport], is_heard: Callable[[], bool]) -> None:
         """Return once the result is with the controller or in the bucket."""
         while True:
-            ended = report().ending
+            ended = report().end_reason
             time.sleep(_RECEIPT_SECONDS)
             if is_heard() or (ended and self.leave_once(report())):
                 return
@@ -71,18 +78,18 @@ class Results:
                     self._exchange_heartbeats(report())
                     self._leave_output()
 
-    def leave_once(self, report: Report) -> bool:
+    def leave_once(self, report: StatusReport) -> bool:
         with suppress(OSError), self._leaving:
             if not self._has_left:
                 self._leave_output()
-                self._objects.write_bytes(self._orders.log_folder + RESULT, messages.encode(report))
+                self._objects.write_bytes(self._spec.log_folder + RESULT, messages.encode(report))
                 self._has_left = True
         return self._has_left
 
-    def _exchange_heartbeats(self, report: Report) -> None:
+    def _exchange_heartbeats(self, report: StatusReport) -> None:
         """With no controller, this is how a rank learns that no other needs its daemons."""
-        key, now = self._orders.heartbeat_key, time.monotonic()
-        if key and not (report.run_ended or report.ending):
+        key, now = self._spec.heartbeat_key, time.monotonic()
+        if key and not (report.run_ended or report.end_reason):
             self._objects.write_bytes(key, os.urandom(8))
             self._heartbeat_at = now
         elif key:
@@ -106,8 +113,8 @@ class Results:
             if is_last:  # the end matters more than the middle
                 self._segment_start = max(self._segment_start, size - _SEGMENT_SIZE)
             payload = spool.read(self._segment_start, _SEGMENT_SIZE)
-            output = Output(self._orders.attempt, self._segment_start, payload)
-            key = f"{self._orders.log_folder}{self._segment}"
+            output = Output(self._spec.attempt, self._segment_start, payload)
+            key = f"{self._spec.log_folder}{self._segment}"
             self._objects.write_bytes(key, messages.encode(output))
             self._left_up_to = self._segment_start + len(payload)
             if len(payload) == _SEGMENT_SIZE and not is_last:

@@ -9,10 +9,10 @@ import time
 from contextlib import suppress
 from typing import Callable, NamedTuple
 
-from jobsctl.agent.options import MOUNTED
 from jobsctl.agent.process import processes
 from jobsctl.agent.storage.mount_table import REMOTE, detach_under, is_bucket
 from jobsctl.agent.workspace.paths import empty
+from jobsctl.protocol.node_layout import MOUNTED
 
 _MOUNT_SECONDS = 60
 _UPLOAD_TRIES = 3

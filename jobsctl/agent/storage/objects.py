@@ -8,7 +8,7 @@ import time
 from typing import Callable, Iterable, Sequence
 
 from jobsctl.agent.rpc import Exchange, GiveUp
-from jobsctl.protocol.messages import Fetch, Orders, Put, Sign
+from jobsctl.protocol.messages import AttemptSpec, Fetch, Put, Sign
 
 Body = Callable[[], Iterable[bytes]]  # called again for each try
 
@@ -16,9 +16,9 @@ _ANSWER_SECONDS = 60  # a link can be dead without having said so
 
 
 class Objects:
-    def __init__(self, orders: Orders, exchange: Exchange) -> None:
-        self._signed = orders.signed
-        self._directory = orders.store_directory
+    def __init__(self, spec: AttemptSpec, exchange: Exchange) -> None:
+        self._signed = spec.signed
+        self._directory = spec.store_directory
         self._exchange = exchange
         self._urls: dict[tuple[str, str], str] = {}
         self.are_direct = bool(self._signed or self._directory)

@@ -7,8 +7,8 @@ import os
 from contextlib import contextmanager, suppress
 from typing import Iterator
 
-from jobsctl.agent.options import JOB_DIRECTORY, SLOTS, TEMPORARY_DIRECTORY
 from jobsctl.agent.workspace.paths import empty
+from jobsctl.protocol.node_layout import JOB_DIRECTORY, SLOTS, TEMPORARY_DIRECTORY
 
 OWNER = ".node"  # in a job directory: a link to the directory of the node that has it
 

@@ -7,9 +7,9 @@ import shutil
 import subprocess
 from typing import Callable, Sequence
 
-from jobsctl.agent.options import HOSTS, PRIVATE_HOSTS
 from jobsctl.agent.process import shell
 from jobsctl.agent.workspace import private_view
+from jobsctl.protocol.node_layout import HOSTS, PRIVATE_HOSTS
 
 _SYSTEM_FILE = "/etc/hosts"
 _MARK = "  # jobsctl\n"

@@ -14,11 +14,12 @@ import time
 from contextlib import suppress
 from typing import Callable
 
-from jobsctl.agent.options import JOB_DIRECTORY, Options, is_alive
+from jobsctl.agent.options import Options
 from jobsctl.agent.workspace import private_view
 from jobsctl.agent.workspace.cleanup import OWNER, locked, remove_job_directory, remove_tree
 from jobsctl.agent.workspace.paths import WORKDIR, Workspace
-from jobsctl.protocol.messages import Orders
+from jobsctl.protocol.messages import AttemptSpec
+from jobsctl.protocol.node_layout import JOB_DIRECTORY, is_alive
 
 _SHARED_BASE = "/var/tmp/jobsctl"
 _PRIVATE_BASE = "job-directories"  # in the agent's directory
@@ -30,21 +31,21 @@ _HANDOVER_SECONDS = 10  # for the node of the attempt before to be removed
 class JobDirectory:
     """One node's claim on the directory. On a shared host, the node before may still have it."""
 
-    def __init__(self, orders: Orders, options: Options, workspace: Workspace) -> None:
+    def __init__(self, spec: AttemptSpec, options: Options, workspace: Workspace) -> None:
         self._workspace = workspace
         self._is_host_shared = options.is_host_shared
-        self._in_workdir = orders.checkpoint_dir
+        self._in_workdir = spec.checkpoint_dir
         self._base = self._visible_base = _find_base()
-        self._name = orders.job_directory
+        self._name = spec.job_directory
         self.is_claimed = False
         self._has_workdir = False
-        if orders.ranks_before and self._is_host_shared:
+        if spec.ranks_before and self._is_host_shared:
             os.makedirs(_PRIVATE_BASE, exist_ok=True)
             # For any other user it would take a user namespace, in which `sudo` does not work.
             if os.geteuid() == 0 and private_view.add(_PRIVATE_BASE, self._base):
                 self._base = os.path.abspath(_PRIVATE_BASE)
             else:
-                self._name += f"-{orders.ranks_before}"
+                self._name += f"-{spec.ranks_before}"
 
     @property
     def checkpoint(self) -> str:

@@ -11,7 +11,7 @@ import os
 import shutil
 from contextlib import suppress
 
-from jobsctl.agent.options import PRIVATE_MOUNTS
+from jobsctl.protocol.node_layout import PRIVATE_MOUNTS
 
 _NEW_MOUNT_NAMESPACE = 0x00020000
 _NEW_USER_NAMESPACE = 0x10000000

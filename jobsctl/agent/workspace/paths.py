@@ -7,8 +7,8 @@ import shutil
 import stat
 from typing import Container
 
-from jobsctl.agent.options import PRIVATE_HOME, PRIVATE_MOUNTS
 from jobsctl.agent.storage.mount_table import detach_under, mount_table
+from jobsctl.protocol.node_layout import PRIVATE_HOME, PRIVATE_MOUNTS
 
 WORKDIR = "~/sky_workdir"
 

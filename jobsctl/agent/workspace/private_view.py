@@ -16,7 +16,7 @@ def add(source: str, target: str) -> bool:
     import subprocess  # costs memory, which most nodes are spared
 
     binds = json.dumps({**_binds(), target: os.path.abspath(source)})
-    trial = spawn.command("private_view", binds, "/bin/sh", "-c", "echo works")
+    trial = spawn.command("workspace.private_view", binds, "/bin/sh", "-c", "echo works")
     # By its output, as another thread may be the one to reap it.
     if subprocess.run(trial, capture_output=True).stdout != b"works\n":
         return False
@@ -28,7 +28,9 @@ def add(source: str, target: str) -> bool:
 
 def wrap(command: list[str]) -> list[str]:
     binds = _binds()
-    return spawn.command("private_view", json.dumps(binds), *command) if binds else command
+    return (
+        spawn.command("workspace.private_view", json.dumps(binds), *command) if binds else command
+    )
 
 
 def main(binds: str, *command: str) -> NoReturn:

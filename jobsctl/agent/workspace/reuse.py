@@ -12,7 +12,7 @@ from jobsctl.agent.workspace.cleanup import remove_tree
 from jobsctl.agent.workspace.job_directory import JobDirectory
 from jobsctl.agent.workspace.paths import WORKDIR, Workspace
 from jobsctl.agent.workspace.setup_state import SetupFiles, SetupProcesses
-from jobsctl.protocol.messages import Orders
+from jobsctl.protocol.messages import AttemptSpec
 
 
 class Machine:
@@ -37,18 +37,18 @@ class Machine:
     def has_daemons(self) -> bool:
         return bool(self._processes and self._processes.pids)
 
-    def job_directory(self, orders: Orders) -> JobDirectory:
+    def job_directory(self, spec: AttemptSpec) -> JobDirectory:
         if not self._job_directory:
-            self._job_directory = JobDirectory(orders, self.options, self.workspace)
+            self._job_directory = JobDirectory(spec, self.options, self.workspace)
         return self._job_directory
 
-    def note_setup_done(self, orders: Orders) -> None:
+    def note_setup_done(self, spec: AttemptSpec) -> None:
         self._processes = SetupProcesses()
-        if orders.serves_pool:  # its jobs do not write in its workdir
+        if spec.serves_pool:  # its jobs do not write in its workdir
             return
         self._files = [SetupFiles(self.workspace.locate(WORKDIR))]
-        directory = self.job_directory(orders)
-        if not orders.checkpoint_dir and directory.is_claimed:
+        directory = self.job_directory(spec)
+        if not spec.checkpoint_dir and directory.is_claimed:
             self._checkpoint_files = SetupFiles(directory.checkpoint)
             self._files.append(self._checkpoint_files)
 
@@ -57,7 +57,7 @@ class Machine:
             with suppress(OSError):
                 self._in_home = set(os.listdir(self.workspace.locate("~")))
 
-    def reset(self, orders: Orders) -> None:
+    def reset(self, spec: AttemptSpec) -> None:
         """Put the workdir and the checkpoint directory back as `setup` left them, or else empty."""
         self._remove_new_directories()
         if self._processes:
@@ -65,8 +65,8 @@ class Machine:
                 files.restore(self._processes.pids)
         else:
             self.workspace.reset()
-        directory = self.job_directory(orders)
-        if directory.is_claimed and not (orders.checkpoint_dir or self._checkpoint_files):
+        directory = self.job_directory(spec)
+        if directory.is_claimed and not (spec.checkpoint_dir or self._checkpoint_files):
             directory.clear_checkpoint()
 
     def _remove_new_directories(self) -> None:

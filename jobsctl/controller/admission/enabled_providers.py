@@ -20,7 +20,7 @@ _CHECK_SECONDS = 60
 
 
 @dataclass
-class Clouds:
+class EnabledProviders:
     database: Database
     providers: Providers
     enabled: list[str]
@@ -53,7 +53,7 @@ class Clouds:
             f"the controller uses {name} as it was when it started, not as it is in this shell;"
             " run `jobsctl controller stop` first to change that"
             for cloud in clouds
-            for name in self.providers.kind(cloud).chosen_by
+            for name in self.providers.kind(cloud).credential_env_vars
             if digests is not None and digests.get(name) != ours.get(name)
         ]
 

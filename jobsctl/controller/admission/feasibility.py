@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from jobsctl import capability
-from jobsctl.controller.components import Services
+from jobsctl.controller.components import Components
 from jobsctl.controller.pools.allocation import capacity_of, uncounted
 from jobsctl.controller.pools.index import trouble_of
 from jobsctl.controller.scheduling.ranking import Choice, rank
@@ -16,7 +16,7 @@ from jobsctl.machines import Offer
 from jobsctl.spec import Config, JobSpec, TaskSpec
 from jobsctl.spec.config.installation import CAPS
 from jobsctl.spec.job.pool_rules import POOL
-from jobsctl.state.pools import Pool
+from jobsctl.state.pools import PoolRecord
 
 _HOUR = 3600
 
@@ -33,16 +33,18 @@ class Admission:
 
 
 async def admit(
-    services: Services, spec: JobSpec, enabled: Sequence[str], pool: Pool | None
+    components: Components, spec: JobSpec, enabled: Sequence[str], pool: PoolRecord | None
 ) -> list[Admission]:
     gaps = list(capability.job_gaps(spec))
     if blocking := dict.fromkeys(gap.message for gap in gaps if gap.blocks):
         raise InvalidInputError(f"This job cannot be run: {'; '.join(blocking)}.")
-    check_deadlines(spec, services.clock.now())
-    config = services.providers.context.config()
+    check_deadlines(spec, components.clock.now())
+    config = components.providers.context.config()
     _check_same_caps(spec, config)
     admissions = [
-        await (_admit_to_pool(services, task, pool) if pool else _admit(services, task, enabled))
+        await (
+            _admit_to_pool(components, task, pool) if pool else _admit(components, task, enabled)
+        )
         if task.run
         else Admission()
         for task in spec.tasks
@@ -88,8 +90,8 @@ def _check_within_caps(spec: JobSpec, admissions: list[Admission], installation:
             raise InvalidInputError(f"This job could never have all its machines at once: {cap}.")
 
 
-async def _admit(services: Services, task: TaskSpec, enabled: Sequence[str]) -> Admission:
-    providers, allowed = services.providers, task.config.allowed_clouds
+async def _admit(components: Components, task: TaskSpec, enabled: Sequence[str]) -> Admission:
+    providers, allowed = components.providers, task.config.allowed_clouds
     default_clouds = (enabled if allowed is None else allowed) or ["local"]
     dropped: list[str] = []
     remarks: dict[Choice, list[str]] = {}
@@ -101,9 +103,9 @@ async def _admit(services: Services, task: TaskSpec, enabled: Sequence[str]) -> 
             else:
                 remarks[index, cloud] = [gap.message for gap in gaps]
 
-    ranking = await rank(providers, task, list(remarks), services.memory.risks())
+    ranking = await rank(providers, task, list(remarks), components.memory.risks())
     clouds = {c: await providers.get(c) for c in sorted({o.cloud for o in ranking.offers})}
-    storage = await services.files.choose_store(task, clouds)
+    storage = await components.files.choose_store(task, clouds)
     dropped += [*ranking.unserved.values(), *storage.unserved.values()]
     offers = [offer for offer in ranking.offers if offer.cloud not in storage.unserved]
     if not offers:
@@ -118,20 +120,20 @@ async def _admit(services: Services, task: TaskSpec, enabled: Sequence[str]) -> 
             *(f"left out, as {reason}" for reason in dropped),
             *(remark for choice in choices for remark in remarks[choice]),
             *storage.remarks,
-            *_warnings(task, offers, services.clock.now()),
+            *_warnings(task, offers, components.clock.now()),
         ],
         needs_consent=any(task.candidates[index].cloud != "local" for index, _ in choices),
     )
 
 
-async def _admit_to_pool(services: Services, task: TaskSpec, pool: Pool) -> Admission:
+async def _admit_to_pool(components: Components, task: TaskSpec, pool: PoolRecord) -> Admission:
     """It needs no consent: what the workers cost was agreed when the pool was applied."""
-    providers = services.providers
+    providers = components.providers
     choices = [(index, POOL) for index in range(len(task.candidates))]
     gaps = list(capability.cloud_gaps(task, task.candidates[0], POOL, providers.kind(POOL)))
     ranking = await rank(providers, task, choices)
     clouds = {cloud: await providers.get(cloud) for _, cloud in pool.request.plans[0].choices}
-    storage = await services.files.choose_store(task, clouds)
+    storage = await components.files.choose_store(task, clouds)
     reasons = [*(gap.message for gap in gaps if gap.blocks), *storage.unserved.values()]
     if reasons or not ranking.offers:
         why = (reasons or list(ranking.unserved.values()))[0].removeprefix(f"{POOL}: ")
@@ -142,7 +144,7 @@ async def _admit_to_pool(services: Services, task: TaskSpec, pool: Pool) -> Admi
     ]
     if idle := trouble_of(pool) or (None if pool.max_workers else "it has no workers"):
         remarks.append(f"the job may wait for the pool {pool.name}: {idle}")
-    remarks += [*storage.remarks, *_warnings(task, ranking.offers, services.clock.now())]
+    remarks += [*storage.remarks, *_warnings(task, ranking.offers, components.clock.now())]
     served = tuple(choice for choice in choices if choice not in ranking.unserved)
     return Admission(served, ranking.offers, storage.store, remarks)
 

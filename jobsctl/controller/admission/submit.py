@@ -4,28 +4,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from jobsctl.controller.admission.enabled_providers import Clouds
+from jobsctl.controller.admission.enabled_providers import EnabledProviders
 from jobsctl.controller.admission.feasibility import Admission, admit, check_deadlines
 from jobsctl.controller.admission.submission import Submission
-from jobsctl.controller.components import Services
+from jobsctl.controller.components import Components
 from jobsctl.controller.pools.manager import Pools
 from jobsctl.controller.secret_box import Secrets
 from jobsctl.controller.views.job import offer_info
 from jobsctl.errors import InvalidInputError, NoSuchJobError
 from jobsctl.lifecycle import job as lifecycle
-from jobsctl.lifecycle.model import Identity, Job, Request, TaskPlan
+from jobsctl.lifecycle.model import Job, JobIdentity, Request, TaskPlan
 from jobsctl.machines import Offer
 from jobsctl.spec.job.pool_rules import as_run, size_range, sizing_remarks
-from jobsctl.state.pools import Pool
+from jobsctl.state.pools import PoolRecord
 from jobsctl.views import Preview, task_with_checkpoint
 
 _OFFERS_SHOWN = 15
 
 
 @dataclass
-class Intake:
-    services: Services
-    clouds: Clouds
+class Submitter:
+    components: Components
+    clouds: EnabledProviders
     pools: Pools
 
     async def preview(self, submission: Submission) -> Preview:
@@ -50,13 +50,15 @@ class Intake:
         submission, _ = _as_run(submission)
         request = await self._request(submission, await self._admit(submission))
         await self._check_dependencies(submission.depends_on)
-        ids, now = self.services.ledger.next_ids(request.size), request.submitted_at
+        ids, now = self.components.registry.next_ids(request.size), request.submitted_at
         request = replace(request, id=ids[0])
         steps = [
-            lifecycle.submit(job_id, request, Identity(job_id, now, rank, len(ids), variables))
+            lifecycle.submit(job_id, request, JobIdentity(job_id, now, rank, len(ids), variables))
             for rank, (job_id, variables) in enumerate(zip(ids, submission.variants, strict=True))
         ]
-        return await self.services.ledger.add(steps, submission.key, self._seal(submission.secrets))
+        return await self.components.registry.add(
+            steps, submission.key, self._seal(submission.secrets)
+        )
 
     async def apply_pool(self, name: str, submission: Submission) -> None:
         if submission.variants != [{}] or submission.depends_on or submission.pool is not None:
@@ -68,7 +70,7 @@ class Intake:
         accelerators = tuple(dict.fromkeys(offer.accelerator for offer in admissions[0].offers))
         sealed = self._seal(submission.secrets)
         await self.pools.apply(
-            Pool(name, request, least, most, accelerators, sealed_secrets=sealed)
+            PoolRecord(name, request, least, most, accelerators, sealed_secrets=sealed)
         )
 
     async def retry(
@@ -79,8 +81,8 @@ class Intake:
         checkpoint: int | None = None,
     ) -> range:
         """New jobs like an ended one, or like the failed ones among several of a sweep."""
-        services = self.services
-        jobs = _worth_retrying(await services.ledger.get_all(job_ids))
+        components = self.components
+        jobs = _worth_retrying(await components.registry.get_all(job_ids))
         old = jobs[0].request
         if old.worker_of:
             raise InvalidInputError(f"Job {jobs[0].id} is a worker. Its pool replaces it.")
@@ -90,8 +92,8 @@ class Intake:
                 " Submit it again, with --depends-on."
             )
         if old.pool:
-            self.pools.roster.get(old.pool)
-        check_deadlines(old.spec, services.clock.now())
+            self.pools.pool_index.get(old.pool)
+        check_deadlines(old.spec, components.clock.now())
         names = {name for task in old.spec.tasks for name in task.secrets}
         if missing := sorted(names - secrets.keys()):
             flags = " ".join(f"--secret {name}" for name in missing)
@@ -100,33 +102,33 @@ class Intake:
             raise InvalidInputError(f"Job {jobs[0].id} has no secret {unknown[0]}.")
         starts = [await self._start_of_retry(job, checkpoint) for job in jobs]
         for task, plan in zip(old.spec.tasks, old.plans, strict=True):
-            await services.files.reclaim(task, plan)
+            await components.files.reclaim(task, plan)
 
-        ids = services.ledger.next_ids(len(jobs))
+        ids = components.registry.next_ids(len(jobs))
         request = replace(
-            old, id=ids[0], size=len(ids), submitted_at=services.clock.now(), depends_on=()
+            old, id=ids[0], size=len(ids), submitted_at=components.clock.now(), depends_on=()
         )
         steps = [
             lifecycle.submit(job_id, request, job.identity, job.id, start)
             for job_id, job, start in zip(ids, jobs, starts, strict=True)
         ]
         by_task = [{name: secrets[name] for name in task.secrets} for task in old.spec.tasks]
-        return await services.ledger.add(steps, key, self._seal(by_task))
+        return await components.registry.add(steps, key, self._seal(by_task))
 
     async def _start_of_retry(self, job: Job, checkpoint: int | None) -> tuple[int, int] | None:
         if checkpoint is None:
             return None
-        stored = await self.services.files.list_checkpoints(job)
+        stored = await self.components.files.list_checkpoints(job)
         return task_with_checkpoint(job.id, stored, checkpoint), checkpoint
 
     async def _admit(self, submission: Submission) -> list[Admission]:
-        pool = self.pools.roster.get(submission.pool) if submission.pool else None
-        return await admit(self.services, submission.spec, self.clouds.enabled, pool)
+        pool = self.pools.pool_index.get(submission.pool) if submission.pool else None
+        return await admit(self.components, submission.spec, self.clouds.enabled, pool)
 
     async def _request(self, submission: Submission, admissions: list[Admission]) -> Request:
         """Claims its files. It has no id yet."""
         submission.check_complete()
-        files, spec = self.services.files, submission.spec
+        files, spec = self.components.files, submission.spec
         plans = [
             TaskPlan(each.choices, each.store, *await files.claim(task, each.store, upload))
             for task, each, upload in zip_longest(spec.tasks, admissions, submission.uploads)
@@ -137,7 +139,7 @@ class Intake:
             plans=tuple(plans),
             user=submission.user,
             search_path=submission.search_path,
-            submitted_at=self.services.clock.now(),
+            submitted_at=self.components.clock.now(),
             size=len(submission.variants),
             max_parallel=submission.max_parallel,
             depends_on=tuple(dict.fromkeys(submission.depends_on)),
@@ -146,11 +148,11 @@ class Intake:
         )
 
     def _seal(self, secrets: Secrets) -> bytes | None:
-        return self.services.vault.seal(secrets) if any(secrets) else None
+        return self.components.secret_box.seal(secrets) if any(secrets) else None
 
     async def _check_dependencies(self, job_ids: Sequence[int]) -> None:
         try:
-            await self.services.ledger.get_all(job_ids)
+            await self.components.registry.get_all(job_ids)
         except NoSuchJobError as error:
             raise InvalidInputError(f"Cannot depend on a job that is unknown. {error}") from None
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import aiohttp
 
-from jobsctl.aio.pubsub import Bell
-from jobsctl.controller.chores import every
-from jobsctl.controller.components import Services
+from jobsctl.aio.pubsub import Broadcaster
+from jobsctl.aio.tasks import every
+from jobsctl.controller.components import Components
 from jobsctl.errors import JobsctlError, NoSuchJobError
 from jobsctl.events import DeadlineMissed, StatusChanged
 from jobsctl.lifecycle.reasons import job_reason
@@ -31,27 +31,27 @@ _TIMEOUT = aiohttp.ClientTimeout(total=15)
 class Notifier:
     """Each webhook has a task of its own, so a slow one holds up nothing else."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, components: Components) -> None:
         self.outcomes = Counter[str]()
-        self._services = services
-        self._database = services.ledger.store.database
-        self._bell = Bell[None]()
+        self._components = components
+        self._database = components.registry.store.database
+        self._broadcaster = Broadcaster[None]()
         self._senders: dict[Webhook, asyncio.Task[None]] = {}
 
     def observe(self, step: Step) -> None:
         if any(isinstance(event, StatusChanged | DeadlineMissed) for event in step.events):
-            self._bell.ring(None, None)
+            self._broadcaster.publish(None, None)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            with self._bell.listen(None) as changes:
+            with self._broadcaster.listen(None) as changes:
                 while True:
                     with suppress(JobsctlError):  # a config that is being edited, or a full disk
                         await self._follow_config(tasks)
                     await changes.wait()
 
     async def _follow_config(self, tasks: asyncio.TaskGroup) -> None:
-        context = self._services.providers.context
+        context = self._components.providers.context
         wanted = set(context.config().notifications)
         if wanted != self._senders.keys():
             edited_at = context.home.config.stat().st_mtime if wanted else 0
@@ -64,7 +64,7 @@ class Notifier:
 
     async def _keep_informed(self, webhook: Webhook) -> None:
         async def notify() -> None:
-            with self._bell.listen(None) as changes:
+            with self._broadcaster.listen(None) as changes:
                 while True:
                     if not await self._tell_a_page(webhook):
                         await changes.wait()
@@ -88,7 +88,7 @@ class Notifier:
         body, pause = await self._body(webhook, item), 0.5
         while failure := await _post(webhook, body):
             why, may_pass = failure
-            again = may_pass and self._services.clock.now() - item.at < _GIVE_UP_SECONDS
+            again = may_pass and self._components.clock.now() - item.at < _GIVE_UP_SECONDS
             self.outcomes["retried" if again else "dropped"] += 1
             verdict = "will be sent again" if again else "is dropped"
             log.warning("A notification of job %d %s: %s", item.job, verdict, why)
@@ -100,7 +100,7 @@ class Notifier:
     async def _body(self, webhook: Webhook, item: queries.Item) -> dict[str, Any]:
         reason = None
         with suppress(NoSuchJobError):
-            job = await self._services.ledger.get(item.job)
+            job = await self._components.registry.get(item.job)
             reason = job_reason(job) if job.status == item.status else None
         if webhook.format == "json":
             return {

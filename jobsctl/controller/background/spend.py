@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Iterable
 
-from jobsctl.controller.chores import every
-from jobsctl.controller.components import Services
-from jobsctl.lifecycle.accounting import bill_at
+from jobsctl.aio.tasks import every
+from jobsctl.controller.components import Components
+from jobsctl.lifecycle.accounting import cost_at
 from jobsctl.lifecycle.model import Job
 from jobsctl.lifecycle.step import Step
 from jobsctl.state import spend
@@ -14,11 +14,11 @@ _ROUND_SECONDS = 300
 _FRESH_SECONDS = 30
 
 
-class Meter:
-    def __init__(self, services: Services) -> None:
-        self._ledger = services.ledger
-        self._clock = services.clock
-        self._database = services.ledger.store.database
+class SpendRecorder:
+    def __init__(self, components: Components) -> None:
+        self._registry = components.registry
+        self._clock = components.clock
+        self._database = components.registry.store.database
         self._settled: dict[int, spend.Reading] = {}  # whose last reading is not stored yet
         self._has_settled = asyncio.Event()
         self._turn = asyncio.Lock()
@@ -37,13 +37,13 @@ class Meter:
     async def run(self) -> None:
         # Those that settled just before a crash.
         metered = await self._database.read(spend.metered_jobs)
-        for job in await self._ledger.store.some(sorted(metered - self._ledger.active.keys())):
+        for job in await self._registry.store.some(sorted(metered - self._registry.active.keys())):
             self.observe(Step(job, job.ended_at or 0, []))
         await asyncio.gather(every(_ROUND_SECONDS, self._read_all), every(0, self._read_settled))
 
     async def _read_all(self) -> None:
         self._all_read_at = self._clock.now()
-        await self._read(self._ledger.active.values())
+        await self._read(self._registry.active.values())
 
     async def _read_settled(self) -> None:
         await self._has_settled.wait()
@@ -60,7 +60,7 @@ class Meter:
 
 
 def _reading(job: Job, now: float) -> spend.Reading | None:
-    bills = [bill_at(task, now) for task in job.tasks]
+    bills = [cost_at(task, now) for task in job.tasks]
     dollars, on_demand = sum(b.dollars for b in bills), sum(b.on_demand for b in bills)
     if not dollars:
         return None

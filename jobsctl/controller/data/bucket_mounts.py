@@ -8,7 +8,7 @@ from jobsctl.agent.storage.mount_table import REMOTE
 from jobsctl.agent.storage.mounts import Mount
 from jobsctl.aio.parallel import for_each
 from jobsctl.clock import Clock
-from jobsctl.controller.reconcile.registry import Ledger
+from jobsctl.controller.reconcile.registry import JobRegistry
 from jobsctl.errors import InvalidInputError
 from jobsctl.lifecycle.model import Job
 from jobsctl.providers.base import Provider
@@ -25,18 +25,18 @@ from jobsctl.storage.urls import Address
 _IN_FLIGHT_SECONDS = 3600  # a submission that is not stored by then has failed
 
 
-class Mounting:
+class BucketMounts:
     def __init__(
         self,
         buckets: Buckets,
         database: Database,
-        ledger: Ledger,
+        registry: JobRegistry,
         clock: Clock,
         wake: Callable[[], None],
     ) -> None:
         self._buckets = buckets
         self._database = database
-        self._ledger = ledger
+        self._registry = registry
         self._clock = clock
         self._wake = wake
         self._turn = asyncio.Lock()  # to make or delete a bucket
@@ -117,7 +117,7 @@ class Mounting:
                 recent = self._clock.now() - _IN_FLIGHT_SECONDS
                 self._in_flight = [each for each in self._in_flight if each[1] > recent]
                 used = {root for root, _ in self._in_flight}
-                requests = {job.request.id: job for job in self._ledger.active.values()}
+                requests = {job.request.id: job for job in self._registry.active.values()}
                 used.update(*map(_roots, requests.values()))
                 addresses = map(Address.parse, urls)
                 await for_each(self._destroy, [a for a in addresses if a.root not in used])

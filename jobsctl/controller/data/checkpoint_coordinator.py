@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 from jobsctl.agent.checkpoint.unfinished import UnfinishedFinder
-from jobsctl.controller.data.gc import Tidier, folders_of
-from jobsctl.controller.reconcile.registry import Ledger
+from jobsctl.controller.data.gc import StorageGC, folders_of
+from jobsctl.controller.reconcile.registry import JobRegistry
 from jobsctl.errors import JobsctlError
 from jobsctl.events import CheckpointSaved
 from jobsctl.lifecycle.model import Job, Node
-from jobsctl.protocol.messages import Message, Part, Survey, Verdict
+from jobsctl.protocol.messages import CheckpointPart, CommitResult, Message, PrepareCheckpoint
 from jobsctl.storage.checkpoints.assemble import RefusedPartsError
 from jobsctl.storage.checkpoints.commit import Checkpoints
 from jobsctl.storage.layout import TaskFolders, attempt_of
@@ -30,17 +30,19 @@ class _Round:
     size: int
     names: dict[int, str] = field(default_factory=dict)  # of the nodes still at work, by rank
     number: int = 0
-    calls: dict[int, Part] = field(default_factory=dict)
-    answers: dict[int, Part] = field(default_factory=dict)
+    calls: dict[int, CheckpointPart] = field(default_factory=dict)
+    answers: dict[int, CheckpointPart] = field(default_factory=dict)
     finder: UnfinishedFinder = field(default_factory=UnfinishedFinder)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-class Surveys:
-    def __init__(self, checkpoints: Checkpoints, tidier: Tidier, ledger: Ledger) -> None:
+class CheckpointCoordinator:
+    def __init__(
+        self, checkpoints: Checkpoints, storage_gc: StorageGC, registry: JobRegistry
+    ) -> None:
         self._checkpoints = checkpoints
-        self._tidier = tidier
-        self._ledger = ledger
+        self._storage_gc = storage_gc
+        self._registry = registry
         self._connected: dict[str, Send] = {}
         self._rounds: WeakValueDictionary[tuple[TaskFolders, int], _Round] = WeakValueDictionary()
         self._round_of: dict[str, _Round] = {}  # keeps it for as long as one of its nodes is here
@@ -52,7 +54,7 @@ class Surveys:
         self._connected.pop(name, None)
         self._round_of.pop(name, None)
 
-    async def hear(self, job: Job, index: int, node: Node, part: Part) -> None:
+    async def hear(self, job: Job, index: int, node: Node, part: CheckpointPart) -> None:
         """If it raises, the link breaks, and the part comes again ahead of the node's report."""
         task, folders = job.tasks[index], folders_of(job, index)
         fresh = _Round(folders, part.attempt, job.spec_of(task).num_nodes)
@@ -63,24 +65,24 @@ class Surveys:
             round.names = {
                 each.rank: name
                 for name, each in task.nodes.items()
-                if each.work and each.work.attempt == part.attempt
+                if each.assignment and each.assignment.attempt == part.attempt
             }
             try:
-                await self._tidier.record(folders)
+                await self._storage_gc.record(folders)
                 await self._take(round, node.rank, part)
             except RefusedPartsError as refusal:
                 await self._refuse(round, refusal)
             except JobsctlError as error:
                 raise JobsctlError(f"its checkpoint cannot be saved: {error}") from error
 
-    async def _take(self, round: _Round, rank: int, part: Part) -> None:
+    async def _take(self, round: _Round, rank: int, part: CheckpointPart) -> None:
         if not part.payload and not part.is_empty:
             raise RefusedPartsError(f"rank {rank} could not store its part")
         if round.size == 1:
             round.calls = round.answers = {rank: part}
-        elif not part.survey:
+        elif not part.prepare_id:
             await self._survey(round, rank, part)
-        elif part.survey == round.number:
+        elif part.prepare_id == round.number:
             round.answers[rank] = part
         if len(round.answers) < round.size:
             return
@@ -93,7 +95,7 @@ class Surveys:
                 raise RefusedPartsError(reason, is_passing=not answer.failure)
         await self._commit(round)
 
-    async def _survey(self, round: _Round, rank: int, call: Part) -> None:
+    async def _survey(self, round: _Round, rank: int, call: CheckpointPart) -> None:
         if call.exit:
             await self._checkpoints.keep_last_part(round.task, rank, call)
         # A call with a part tells of a state that the answers so far may be older than.
@@ -102,11 +104,13 @@ class Surveys:
             round.calls[rank] = call
             round.number = 1 + secrets.randbits(48)  # unlike any before a restart
             round.answers = await self._checkpoints.last_parts(round.task, round.attempt)
-        survey = Survey(round.number, any(each.asked for each in round.calls.values()))
+        survey = PrepareCheckpoint(
+            round.number, any(each.explicit for each in round.calls.values())
+        )
         silent = [rank for rank in range(round.size) if rank not in round.answers]
         for each in silent:
             if each not in round.names:
-                raise RefusedPartsError(f"rank {each} is gone", is_passing=not survey.asked)
+                raise RefusedPartsError(f"rank {each} is gone", is_passing=not survey.explicit)
             if round.names[each] not in self._connected:
                 raise RefusedPartsError(f"rank {each} is out of reach", is_passing=True)
         for each in silent:
@@ -120,16 +124,16 @@ class Surveys:
             round.number, round.answers, round.calls = 0, {}, {}
             raise
         if any(attempt_of(key) != round.attempt for key in committed.freed):
-            self._tidier.hurry(round.task)
+            self._storage_gc.hurry(round.task)
         if new := committed.checkpoint:
             saved = CheckpointSaved(round.task.task, round.attempt, new.number, new.at)
-            await self._ledger.report(round.task.job, saved)
-        await self._end(round, Verdict(0, None, unfinished=committed.unfinished))
+            await self._registry.report(round.task.job, saved)
+        await self._end(round, CommitResult(0, None, unfinished=committed.unfinished))
 
     async def _refuse(self, round: _Round, refusal: RefusedPartsError) -> None:
-        await self._end(round, Verdict(0, str(refusal), refusal.is_passing))
+        await self._end(round, CommitResult(0, str(refusal), refusal.is_passing))
 
-    async def _end(self, round: _Round, verdict: Verdict) -> None:
+    async def _end(self, round: _Round, verdict: CommitResult) -> None:
         """Give each rank that took part the verdict."""
         parts = round.calls | round.answers
         round.number, round.answers, round.calls = 0, {}, {}

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from jobsctl.aio.parallel import for_each
 from jobsctl.controller.logs.job_logs import Logs
-from jobsctl.controller.reconcile.registry import Ledger
+from jobsctl.controller.reconcile.registry import JobRegistry
 from jobsctl.lifecycle.model import Job
 from jobsctl.state import generations as queries
 from jobsctl.state.database import Database
@@ -19,19 +19,19 @@ def folders_of(job: Job, task: int) -> TaskFolders:
     return TaskFolders(plan.store, plan.run_id or "none", job.id, task)
 
 
-class Tidier:
+class StorageGC:
     def __init__(
         self,
         open_bucket: OpenBucket,
         database: Database,
-        ledger: Ledger,
+        registry: JobRegistry,
         logs: Logs,
         pinned: Callable[[], set[str]],
         wake: Callable[[], None],
     ) -> None:
         self._open = open_bucket
         self._database = database
-        self._ledger = ledger
+        self._registry = registry
         self._logs = logs
         self._pinned = pinned
         self._wake = wake
@@ -61,16 +61,16 @@ class Tidier:
     async def tidy(self) -> None:
         hurried, self._hurried = self._hurried, set()
         rows = await self._database.read(queries.untidy_folders)
-        active = self._ledger.active
+        active = self._registry.active
         self._recorded |= {TaskFolders(*row[:4]) for row in rows}
         self._recorded = {task for task in self._recorded if task.job in active}
         await for_each(self._tidy, [r for r in rows if r.job not in active or r.job in hurried])
 
     async def _tidy(self, row: FolderRow) -> None:
         task, bucket = TaskFolders(*row[:4]), await self._open(row.store)
-        if job := self._ledger.active.get(task.job):
+        if job := self._registry.active.get(task.job):
             state = job.tasks[task.task]
-            at_work = [node.work.attempt for node in state.nodes.values() if node.work]
+            at_work = [node.assignment.attempt for node in state.nodes.values() if node.assignment]
             await self._sweep(bucket, task.checkpoints, before=min(at_work, default=state.attempts))
             return
         needed = await self._sweep(bucket, task.checkpoints)

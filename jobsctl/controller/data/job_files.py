@@ -7,14 +7,14 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from jobsctl.clock import Clock, is_set_within
-from jobsctl.controller.chores import every
-from jobsctl.controller.data.bucket_mounts import Mounting
-from jobsctl.controller.data.checkpoint_coordinator import Surveys
-from jobsctl.controller.data.gc import Tidier, folders_of
+from jobsctl.aio.tasks import every, is_set_within
+from jobsctl.clock import Clock
+from jobsctl.controller.data.bucket_mounts import BucketMounts
+from jobsctl.controller.data.checkpoint_coordinator import CheckpointCoordinator
+from jobsctl.controller.data.gc import StorageGC, folders_of
 from jobsctl.controller.logs.job_logs import Logs
-from jobsctl.controller.reconcile.registry import Ledger
-from jobsctl.controller.secret_box import Vault
+from jobsctl.controller.reconcile.registry import JobRegistry
+from jobsctl.controller.secret_box import SecretBox
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.events import JobSubmitted
 from jobsctl.home import Home
@@ -28,7 +28,7 @@ from jobsctl.storage.checkpoints.commit import Checkpoints
 from jobsctl.storage.layout import TaskFolders, TreeKind, pack_key
 from jobsctl.storage.mounts import bucket_mounts
 from jobsctl.storage.registry import Buckets, private_bucket
-from jobsctl.storage.staging.uploads import Depot
+from jobsctl.storage.staging.uploads import UploadStore
 from jobsctl.storage.urls import Address
 from jobsctl.views import CheckpointInfo
 
@@ -45,7 +45,7 @@ class StoreChoice:
     unserved: dict[str, str] = field(default_factory=dict)  # clouds that it rules out, and why
 
 
-class Files:
+class JobFiles:
     def __init__(
         self,
         home: Home,
@@ -53,31 +53,31 @@ class Files:
         database: Database,
         installation: str,
         clock: Clock,
-        vault: Vault,
-        ledger: Ledger,
+        secret_box: SecretBox,
+        registry: JobRegistry,
         logs: Logs,
     ) -> None:
         self._untidy = asyncio.Event()
         self.directory = home.bucket
         self.buckets = buckets
-        self.depot = Depot(self.buckets.open, database, installation, clock.now)
+        self.uploads = UploadStore(self.buckets.open, database, installation, clock.now)
         self.checkpoints = Checkpoints(self.buckets.open, database, clock.now)
-        self.tidier = Tidier(
-            self.buckets.open, database, ledger, logs, self.checkpoints.pinned, self._untidy.set
+        self.storage_gc = StorageGC(
+            self.buckets.open, database, registry, logs, self.checkpoints.pinned, self._untidy.set
         )
-        self.surveys = Surveys(self.checkpoints, self.tidier, ledger)
-        self.mounting = Mounting(self.buckets, database, ledger, clock, self._untidy.set)
-        self._private_name = f"jobsctl-{installation}-{vault.derive('bucket').hex()[:8]}"
+        self.surveys = CheckpointCoordinator(self.checkpoints, self.storage_gc, registry)
+        self.bucket_mounts = BucketMounts(self.buckets, database, registry, clock, self._untidy.set)
+        self._private_name = f"jobsctl-{installation}-{secret_box.derive('bucket').hex()[:8]}"
         self._probe = pack_key(installation, "probe")
         self._preparing = asyncio.Lock()
         self._turns = itertools.count()
         self._prepared: dict[str, int] = {}  # for each store, when its last good try began
         self._clock = clock
-        self._ledger = ledger
+        self._registry = registry
 
     async def choose_store(self, task: TaskSpec, providers: Mapping[str, Provider]) -> StoreChoice:
         """For a task that may land on any of these. It creates nothing: this may be a preview."""
-        unserved, remarks = await self.mounting.check(task, providers)
+        unserved, remarks = await self.bucket_mounts.check(task, providers)
         config, store = task.config.jobs, None
         in_need = [c for c, each in providers.items() if each.needs_bucket and c not in unserved]
         if config.force_disable_cloud_bucket:
@@ -101,7 +101,7 @@ class Files:
     async def begin(self, trees: Sequence[tuple[TreeKind, str]], store: str | None) -> str:
         store = store and Address.parse(store).url
         await self._prepare(store)
-        return await self.depot.begin(trees, store)
+        return await self.uploads.begin(trees, store)
 
     async def claim(
         self, task: TaskSpec, store: str | None, upload: str | None
@@ -109,11 +109,11 @@ class Files:
         """Return the run id and the trees of a task that is being submitted."""
         trees = {}
         if upload:
-            trees = {t.destination: t.manifest for t in await self.depot.claim(upload, store)}
+            trees = {t.destination: t.manifest for t in await self.uploads.claim(upload, store)}
         else:
             await self._prepare(store)
         if task.run:
-            await self.mounting.provide(task, store, trees)
+            await self.bucket_mounts.provide(task, store, trees)
         return upload or secrets.token_hex(8), tuple(t for t in trees.items() if not is_url(t[0]))
 
     async def reclaim(self, task: TaskSpec, plan: TaskPlan) -> None:
@@ -123,7 +123,7 @@ class Files:
             await self.claim(task, plan.store, plan.run_id if has_files else None)
 
     async def find_folders(self, job_id: int, task: int) -> TaskFolders:
-        job = await self._ledger.get(job_id)
+        job = await self._registry.get(job_id)
         if task >= len(job.tasks):
             raise InvalidInputError(f"Job {job_id} has no task {task}.")
         return folders_of(job, task)
@@ -132,7 +132,7 @@ class Files:
         """By task, and then newest first."""
         return [
             CheckpointInfo(
-                task.index, g.number, g.made_in or None, g.at, g.size, g.files, bool(g.asked)
+                task.index, g.number, g.made_in or None, g.at, g.size, g.files, bool(g.explicit)
             )
             for task in job.tasks
             for g in await self.checkpoints.generations(folders_of(job, task.index))
@@ -142,15 +142,15 @@ class Files:
     async def forget(self, job: Job) -> None:
         """Return once the removal of a settled job's checkpoints and archived logs is stored."""
         self.checkpoints.unpin(job.id)
-        await self.tidier.forget(job)
+        await self.storage_gc.forget(job)
 
     def observe(self, step: Step) -> None:
         """Hears of every change to a job, once it is stored."""
         if isinstance(step.events[0], JobSubmitted):
-            self.mounting.note_submitted(step.job)
+            self.bucket_mounts.note_submitted(step.job)
         if step.job.is_settled:
-            self.tidier.note_settled(step.job)
-            self.mounting.note_settled(step.job)
+            self.storage_gc.note_settled(step.job)
+            self.bucket_mounts.note_settled(step.job)
 
     async def run(self) -> None:
         """Cleans up in the background, for as long as the controller runs."""
@@ -160,7 +160,7 @@ class Files:
 
     async def collect(self) -> None:
         ended_after = self._clock.now() - KEEP_FILES_SECONDS
-        await self.depot.collect(lambda: self._ledger.store.run_ids(ended_after))
+        await self.uploads.collect(lambda: self._registry.store.run_ids(ended_after))
 
     async def _choose_private(self, task: TaskSpec, clouds: list[str]) -> StoreChoice:
         """One bucket serves them all: that of the first cloud that can have one."""
@@ -183,9 +183,9 @@ class Files:
         """See that a bucket can be written to. Only the private one is ever created."""
         if not store:
             return
-        asked = next(self._turns)
+        explicit = next(self._turns)
         async with self._preparing:
-            if self._prepared.get(store, -1) > asked:  # those who waited together share a try
+            if self._prepared.get(store, -1) > explicit:  # those who waited together share a try
                 return
             turn = next(self._turns)
             if (address := Address.parse(store)).bucket == self._private_name:
@@ -199,7 +199,7 @@ class Files:
         while True:
             self._untidy.clear()
             patience = 3600
-            for chore in (self.tidier.tidy, self.mounting.tidy):
+            for chore in (self.storage_gc.tidy, self.bucket_mounts.tidy):
                 try:
                     await chore()
                 except Exception as error:

@@ -8,27 +8,27 @@ from itertools import zip_longest
 from typing import Any
 
 from jobsctl.controller.data.gc import folders_of
-from jobsctl.controller.data.job_files import Files
+from jobsctl.controller.data.job_files import JobFiles
 from jobsctl.errors import InvalidInputError, JobsctlError
-from jobsctl.lifecycle.model import Job, Node, Work
+from jobsctl.lifecycle.model import Assignment, Job, Node
 from jobsctl.protocol import messages
 from jobsctl.protocol.messages import (
     LAST_PART,
     LOG_SEGMENTS,
     RESULT,
-    Content,
+    CheckpointPart,
+    DesiredState,
     Fetch,
-    Goal,
     Message,
     Output,
-    Part,
     ProtocolError,
     Put,
-    Report,
     Request,
+    Response,
     Restorable,
     Sign,
     Stage,
+    StatusReport,
 )
 from jobsctl.state.generations import Generation
 from jobsctl.storage.checkpoints.assemble import LEFT
@@ -38,7 +38,7 @@ from jobsctl.storage.layout import is_in_node_folder
 class StoreAccess:
     """A node is not trusted: it reads its own job's objects, and writes in its own folders."""
 
-    def __init__(self, files: Files, job: Job, task: int, node: Node, attempt: int) -> None:
+    def __init__(self, files: JobFiles, job: Job, task: int, node: Node, attempt: int) -> None:
         self._files = files
         self._spec = job.request.spec.tasks[task]
         self._task = folders_of(job, task)
@@ -54,56 +54,61 @@ class StoreAccess:
             and not self._spec.config.jobs.force_disable_cloud_bucket
         )
 
-    async def orders(self, work: Work, secrets: dict[str, str]) -> dict[str, Any]:
+    async def orders(self, assignment: Assignment, secrets: dict[str, str]) -> dict[str, Any]:
         """The fields of `Orders` that are about files."""
         files, spec, rollback = self._files, self._spec, self._rollback
         generations, mounts = [], []
-        if work.goal is Goal.RUN and self._may_have_checkpoint:
+        if assignment.desired is DesiredState.RUN and self._may_have_checkpoint:
             generations = await files.checkpoints.generations(self._task)
-        if work.stage is Stage.FILES and work.stop_by is None:  # a node keeps the first it is given
+        if (
+            assignment.stage is Stage.FILES and assignment.stop_by is None
+        ):  # a node keeps the first it is given
             place = self._machine.cloud, self._machine.region
             if spec.file_mounts:
-                mounts = await files.mounting.orders(spec.with_secrets(secrets), *place)
-            secrets = secrets | await files.mounting.credentials(spec, *place)
+                mounts = await files.bucket_mounts.orders(spec.with_secrets(secrets), *place)
+            secrets = secrets | await files.bucket_mounts.credentials(spec, *place)
         restorable = [g for g in generations if not (rollback and rollback.passes_over(g.number))]
         if not restorable and rollback and rollback.to:
             restorable = generations
+        suspect = generations[0] if restorable[:1] != generations[:1] else None
         return {
             "secrets": secrets,
             "mounts": mounts,
             "checkpoints": [generation.manifest for generation in restorable],
             "restorable": _describe(restorable),
-            "rolled_back_from": generations[0].number
-            if restorable[:1] != generations[:1]
-            else None,
+            "rolled_back_from": suspect and suspect.number,
+            "rolled_back_patterns": json.loads(suspect.patterns) if suspect else [],
             "heartbeat_key": self._heartbeat if spec.num_nodes > 1 else "",
-            "asks": any(generation.asked for generation in generations),
+            "explicit": any(generation.explicit for generation in generations),
             "checkpoint_folder": self._checkpoint_folder,
             "log_folder": self._log_folder,
             "signed": self._task.store is not None,
             "store_directory": str(self._files.directory) if self._shares_directory else None,
         }
 
-    async def serve(self, request: Request) -> Content:
+    async def serve(self, request: Request) -> Response:
         try:
-            return Content(request.id, None, await self._answer(request))
+            return Response(request.id, None, await self._answer(request))
         except JobsctlError as error:
-            return Content(request.id, str(error), b"")
+            return Response(request.id, str(error), b"")
 
     async def distrust_files(self) -> None:
         """The node could not put them in place, so they may be damaged."""
-        await self._files.depot.distrust(self._task.run_id)
+        await self._files.uploads.distrust(self._task.run_id)
 
     async def remains(self) -> AsyncIterator[Message]:
         """What the node left in the store: output, its last part, and then its report."""
         if not (self._task.store or self._shares_directory):
             return
-        await self._files.tidier.record(self._task)
+        await self._files.storage_gc.record(self._task)
         bucket = await self._files.buckets.open(self._task.store)
         logs = set(await bucket.keys(self._log_folder))
         segments = (f"{self._log_folder}{number}" for number in range(LOG_SEGMENTS))
         places: list[tuple[str, type]] = [(key, Output) for key in segments if key in logs]
-        places += [(self._checkpoint_folder + LAST_PART, Part), (self._log_folder + RESULT, Report)]
+        places += [
+            (self._checkpoint_folder + LAST_PART, CheckpointPart),
+            (self._log_folder + RESULT, StatusReport),
+        ]
         for key, kind in places:
             if frame := await bucket.get(key):
                 with suppress(ProtocolError):
@@ -133,7 +138,7 @@ class StoreAccess:
         if key == self._heartbeat:
             return
         files = self._files
-        is_staged = await files.depot.uses(self._task.run_id, key)
+        is_staged = await files.uploads.uses(self._task.run_id, key)
         if not is_staged and key not in await files.checkpoints.objects(self._task):
             raise InvalidInputError(f"{key} is not among the files of this job.")
 
@@ -143,7 +148,7 @@ class StoreAccess:
                 is_in_node_folder(key, f) for f in (self._checkpoint_folder, self._log_folder)
             ):
                 raise InvalidInputError(f"{key} is not in a folder of this node.")
-        await self._files.tidier.record(self._task)
+        await self._files.storage_gc.record(self._task)
 
 
 def _describe(generations: list[Generation]) -> list[Restorable]:
@@ -155,7 +160,7 @@ def _describe(generations: list[Generation]) -> list[Restorable]:
 
 def _fallback(generation: Generation, older: Generation | None) -> int | None:
     """There is no rolling back from one that `save()` took. Only the first has 0 before it."""
-    if generation.asked:
+    if generation.explicit:
         return None
     if older and older.number:
         return older.number
@@ -164,4 +169,8 @@ def _fallback(generation: Generation, older: Generation | None) -> int | None:
 
 def _as_last(message: Message) -> Message:
     """Whatever part a node that is gone has left, it will have no later one."""
-    return replace(message, exit=message.exit or LEFT) if isinstance(message, Part) else message
+    return (
+        replace(message, exit=message.exit or LEFT)
+        if isinstance(message, CheckpointPart)
+        else message
+    )

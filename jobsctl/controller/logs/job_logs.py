@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jobsctl.aio.pubsub import Bell
+from jobsctl.aio.pubsub import Broadcaster
 from jobsctl.controller.logs.log_file import LogFile
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.spec import Config
@@ -27,7 +27,7 @@ class Logs:
     def __init__(self, root: Path, config: Callable[[], Config]) -> None:
         self._root = root
         self._config = config
-        self._bell = Bell[Source | None]()
+        self._broadcaster = Broadcaster[Source | None]()
 
     def file(self, job_id: int, source: Source) -> LogFile:
         return LogFile(self._root / f"{job_id}/{source.task}-{source.attempt}-{source.rank}.log")
@@ -45,7 +45,7 @@ class Logs:
                 self._trim(job_id, source, limit)
         except OSError as error:
             raise JobsctlError(f"its output cannot be stored: {error}") from error
-        self._bell.ring(job_id, source)
+        self._broadcaster.publish(job_id, source)
 
     async def flush(self, job_id: int, source: Source) -> None:
         """Before its node lets go of the only other copy."""
@@ -57,7 +57,7 @@ class Logs:
             await asyncio.to_thread(shutil.rmtree, self._root / str(job_id))
 
     def job_ended(self, job_id: int) -> None:
-        self._bell.ring(job_id, None)
+        self._broadcaster.publish(job_id, None)
 
     async def read(
         self,
@@ -68,7 +68,7 @@ class Logs:
     ) -> AsyncIterator[LogChunk]:
         """What lies beyond `offsets`, attempt by attempt, and then whatever is added."""
         offsets = dict(offsets)
-        with self._bell.listen(job_id) as growth:
+        with self._broadcaster.listen(job_id) as growth:
             sources = list(self.files(job_id, task))
             while True:
                 last_round = not more_to_come()

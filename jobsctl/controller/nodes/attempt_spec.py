@@ -10,34 +10,36 @@ from jobsctl.agent.options import Options
 from jobsctl.lifecycle import groups
 from jobsctl.lifecycle.accounting import nearest_limit
 from jobsctl.lifecycle.attempt_ops import SAVE_GRACE
-from jobsctl.lifecycle.model import Job, Node, Task, Work
-from jobsctl.protocol.messages import Orders
+from jobsctl.lifecycle.model import Assignment, Job, Node, Task
+from jobsctl.protocol.messages import AttemptSpec
 from jobsctl.spec import Autostop, TaskSpec
 
 _LONGEST_CLUSTER_NAME = 25
 
 
-def write_orders(
+def build_attempt_spec(
     job: Job,
     task: Task,
     node: Node,
-    work: Work,
+    assignment: Assignment,
     *,
     cloud_name: str,
     secrets: dict[str, str],
     output_offset: int,
     now: float,
-) -> Orders:
+) -> AttemptSpec:
     spec = job.spec_of(task)
     gpus = math.ceil(float((node.offer.accelerator or "0").rpartition(":")[2]))
-    attempt = task.attempt_numbered(work.attempt)
+    attempt = task.attempt_numbered(assignment.attempt)
     limit, limit_seconds = nearest_limit(job, task, now) or (None, 0)
     of_node = {
         "NODE_RANK": str(node.rank),
         "NODE_IPS": "\n".join(attempt.addresses if attempt else ()),
         "NUM_GPUS_PER_NODE": str(gpus),
     }
-    common = _job_variables(job, task, node, cloud_name) | {"JOBSCTL_ATTEMPT": str(work.attempt)}
+    common = _job_variables(job, task, node, cloud_name) | {
+        "JOBSCTL_ATTEMPT": str(assignment.attempt)
+    }
     in_setup = {f"SKYPILOT_SETUP_{name}": value for name, value in of_node.items()}
     in_run = {f"SKYPILOT_{name}": value for name, value in of_node.items()}
     in_run["SKYPILOT_INTERNAL_JOB_ID"] = "1"
@@ -45,12 +47,12 @@ def write_orders(
         in_run["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(gpus)))
     envs = {name: value or "" for name, value in spec.envs.items()} | job.identity.variables
     signal = spec.job.preemption_signal
-    return Orders(
-        attempt=work.attempt,
-        goal=work.goal,
+    return AttemptSpec(
+        attempt=assignment.attempt,
+        desired=assignment.desired,
         output_offset=output_offset,
         # The least is for a job whose stop was ordered while the controller was away.
-        grace=SAVE_GRACE if work.stop_by is None else max(work.stop_by - now, 1),
+        grace=SAVE_GRACE if assignment.stop_by is None else max(assignment.stop_by - now, 1),
         trees=list(job.request.plans[task.index].trees),
         setup=spec.setup,
         run=spec.run or "",
@@ -72,7 +74,7 @@ def write_orders(
         job_directory=hashlib.sha256(_task_id(job, task).encode()).hexdigest()[:10],
         ranks_before=attempt.addresses[: node.rank].count(node.address) if attempt else 0,
         checkpoint_dir=spec.job.checkpoint_dir,
-        peers_done=task.has_run_ended_everywhere(work.attempt),
+        peers_done=task.has_run_ended_everywhere(assignment.attempt),
     )
 
 

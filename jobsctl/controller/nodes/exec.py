@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from jobsctl.aio.pubsub import Bell
+from jobsctl.aio.pubsub import Broadcaster
 from jobsctl.controller.nodes.attempt_spec import shells_are_activity
 from jobsctl.controller.nodes.channels import open_channel
 from jobsctl.lifecycle.model import Job, Node, Task
@@ -13,11 +13,11 @@ from jobsctl.providers.base import Stream
 from jobsctl.providers.registry import Providers
 
 
-class Shells:
+class ExecSessions:
     def __init__(self, providers: Providers) -> None:
         self._providers = providers
         self._holds: Counter[tuple[int, int]] = Counter()  # by job and task
-        self._closed = Bell[None]()
+        self._closed = Broadcaster[None]()
 
     @asynccontextmanager
     async def open(
@@ -30,7 +30,7 @@ class Shells:
                 yield stream
         finally:
             self._holds -= hold
-            self._closed.ring(job.id, None)
+            self._closed.publish(job.id, None)
 
     def hold(self, job_id: int, task: int) -> bool:
         """Whether one keeps the task's machines from being idle."""

@@ -5,34 +5,34 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobsctl.controller.chores import every
-from jobsctl.controller.components import Services
-from jobsctl.controller.nodes.monitor import Links
+from jobsctl.aio.tasks import every
+from jobsctl.controller.components import Components
+from jobsctl.controller.nodes.monitor import NodeMonitors
 from jobsctl.machines import Machine
 from jobsctl.providers.errors import describe
 
 log = logging.getLogger(__name__)
 
-SWEEP_SECONDS = 60
+GC_SECONDS = 60
 
 
 @dataclass
-class OrphanSweep:
-    services: Services
-    links: Links
+class MachineGC:
+    components: Components
+    links: NodeMonitors
     seconds: float
 
     async def run(self) -> None:
         await every(self.seconds, self.sweep_machines)
 
     async def sweep_machines(self) -> None:
-        regions = await self.services.ledger.store.regions()
+        regions = await self.components.registry.store.regions()
         await asyncio.gather(*(self._sweep_region(cloud, region) for cloud, region in regions))
 
     async def _sweep_region(self, cloud: str, region: str) -> None:
         try:
-            async with asyncio.timeout(SWEEP_SECONDS):
-                provider = await self.services.providers.get(cloud)
+            async with asyncio.timeout(GC_SECONDS):
+                provider = await self.components.providers.get(cloud)
                 listed = await provider.machines(region)
                 # Claims are read after the list: a launch is stored before its machine exists.
                 orphans = self._unclaimed(listed)
@@ -46,13 +46,13 @@ class OrphanSweep:
             log.warning("Cannot sweep %s/%s: %s", cloud, region, describe(error))
 
     def _unclaimed(self, machines: Sequence[Machine]) -> list[Machine]:
-        tasks = [task for job in self.services.ledger.active.values() for task in job.tasks]
+        tasks = [task for job in self.components.registry.active.values() for task in job.tasks]
         held = {node.machine.id for task in tasks for node in task.nodes.values()}
         launching = {task.launch.key for task in tasks if task.launch}
         return [m for m in machines if m.id not in held and m.launch_key not in launching]
 
     def _doubt_the_unlisted(self, cloud: str, region: str, listed: set[str]) -> None:
         for name, link in self.links.by_name.items():
-            machine = link.conversation.machine
+            machine = link.session.machine
             if (machine.cloud, machine.region) == (cloud, region) and machine.id not in listed:
                 self.links.machine_changed(name)

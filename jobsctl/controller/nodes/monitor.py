@@ -2,10 +2,10 @@
 
 import asyncio
 
-from jobsctl.clock import is_set_within
-from jobsctl.controller.components import Services
-from jobsctl.controller.nodes.agent_session import Conversation
-from jobsctl.events import NodeDelayed, NodeLost, NodeNoticed
+from jobsctl.aio.tasks import is_set_within
+from jobsctl.controller.components import Components
+from jobsctl.controller.nodes.agent_session import AgentSession
+from jobsctl.events import NodeLost, NodeNotReady, PreemptionNoticed
 from jobsctl.machines import Machine, Refusal
 from jobsctl.providers.base import Condition, MachineState, Provider
 from jobsctl.providers.errors import describe
@@ -18,15 +18,17 @@ _PEER_SECONDS = 120
 _LAST_WORDS_SECONDS = 1
 
 
-class Links:
+class NodeMonitors:
     def __init__(self) -> None:
-        self.by_name: dict[str, Link] = {}
+        self.by_name: dict[str, NodeMonitor] = {}
 
     async def attend(
-        self, services: Services, job_id: int, task: int, machine: Machine
+        self, components: Components, job_id: int, task: int, machine: Machine
     ) -> NodeLost:
-        provider = await services.providers.get(machine.cloud)
-        link = Link(self, services, provider, Conversation(services, job_id, task, machine))
+        provider = await components.providers.get(machine.cloud)
+        link = NodeMonitor(
+            self, components, provider, AgentSession(components, job_id, task, machine)
+        )
         self.by_name[machine.name] = link
         try:
             return await link.keep()
@@ -42,20 +44,20 @@ class Links:
         """Whether some node there has been connected without a break since then."""
         return any(
             talk.stream and talk.connected_at <= since
-            for talk in (link.conversation for link in self.by_name.values())
+            for talk in (link.session for link in self.by_name.values())
             if (talk.machine.cloud, talk.machine.region) == (cloud, region)
         )
 
 
-class Link:
+class NodeMonitor:
     def __init__(
-        self, links: Links, services: Services, provider: Provider, conversation: Conversation
+        self, links: NodeMonitors, components: Components, provider: Provider, session: AgentSession
     ) -> None:
-        self.conversation = conversation
+        self.session = session
         self.suspect = asyncio.Event()
         self.redial = asyncio.Event()
         self._links = links
-        self._services = services
+        self._components = components
         self._provider = provider
         self._fault = ""
         # On the event loop's clock, which does not count a laptop's sleep or our own downtime.
@@ -72,9 +74,7 @@ class Link:
                 if loss := await self._investigate():
                     break
             until = self._time() + _LAST_WORDS_SECONDS
-            while self.conversation.stream and await is_set_within(
-                self.suspect, until - self._time()
-            ):
+            while self.session.stream and await is_set_within(self.suspect, until - self._time()):
                 self.suspect.clear()
         finally:
             dialling.cancel()
@@ -85,8 +85,8 @@ class Link:
 
     async def connected(self) -> bool:
         """Allows a moment for a link that is just being made."""
-        return bool(self.conversation.stream) or await is_set_within(
-            self.conversation.has_reported, _BLIP_SECONDS
+        return bool(self.session.stream) or await is_set_within(
+            self.session.has_reported, _BLIP_SECONDS
         )
 
     async def _keep_dialling(self) -> None:
@@ -96,10 +96,10 @@ class Link:
             dialled_at = self._time()
             pause = self._provider.dial_seconds
             try:
-                await self.conversation.hold(self._provider)
+                await self.session.hold(self._provider)
             except Exception as error:
                 self._fault = describe(error)
-                if self.conversation.connected_at >= dialled_at:
+                if self.session.connected_at >= dialled_at:
                     self._silent_since = trying_since = self._time()
                     if not isinstance(error, OSError | EOFError):  # the link itself was sound
                         pause = _PAUSE_AFTER_A_FAULT
@@ -110,7 +110,7 @@ class Link:
                 trying_since = self._time()
 
     async def _investigate(self) -> NodeLost | None:
-        talk = self.conversation
+        talk = self.session
         try:
             async with asyncio.timeout(_INSPECT_SECONDS):
                 state = await self._provider.inspect(talk.machine)
@@ -123,10 +123,10 @@ class Link:
         ):
             return self._loss(state)
         if state.condition is Condition.DOOMED:
-            if talk.node.work:  # an exit that came before the notice must be heard first
+            if talk.node.assignment:  # an exit that came before the notice must be heard first
                 await is_set_within(talk.has_reported, _BLIP_SECONDS)
             await talk.tell(
-                NodeNoticed(talk.task, talk.machine.name, state.reason, state.seconds_left)
+                PreemptionNoticed(talk.task, talk.machine.name, state.reason, state.seconds_left)
             )
         elif state.condition is Condition.BOOTING:
             self._silent_since = self._time()
@@ -143,20 +143,20 @@ class Link:
 
     def _is_past_hope(self, state: MachineState) -> bool:
         """Only with evidence that the fault is not ours: a dropped VPN must end no job."""
-        talk = self.conversation
+        talk = self.session
         patience = talk.job.request.spec.tasks[talk.task].config.jobs.unreachable_timeout
         if talk.stream or self._time() - self._silent_since < patience:
             return False
         # A peer that has only just come back proves nothing: this node may be a dial behind it.
         peers_since = self._time() - min(patience, _PEER_SECONDS)
         return (
-            talk.node.work is None
+            talk.node.assignment is None
             or state.condition is Condition.UNHEALTHY
             or self._links.has_reached(talk.machine.cloud, talk.machine.region, peers_since)
         )
 
     def _loss(self, state: MachineState) -> NodeLost:
-        talk = self.conversation
+        talk = self.session
         never_came_up = talk.node.incarnation is None
         refusal = Refusal(talk.node.offer, state.refusal, state.reason) if never_came_up else None
         stopped = state.condition is Condition.GONE
@@ -168,16 +168,16 @@ class Link:
         """Tried until it works: they may show that the job has ended, and must not run again."""
         while True:
             try:
-                return await self.conversation.collect_remains(self._provider)
+                return await self.session.collect_remains(self._provider)
             except Exception as error:
                 await self._say(f"is gone, and its last output is being fetched: {describe(error)}")
                 await asyncio.sleep(_LONGEST_PAUSE)
 
     async def _say_unreachable(self, detail: str) -> None:
-        if not self.conversation.stream and self._time() - self._silent_since > _BLIP_SECONDS:
-            came_up = self.conversation.node.incarnation is not None
+        if not self.session.stream and self._time() - self._silent_since > _BLIP_SECONDS:
+            came_up = self.session.node.incarnation is not None
             await self._say(f"{'is unreachable' if came_up else 'has not answered yet'}, {detail}")
 
     async def _say(self, trouble: str) -> None:
-        talk = self.conversation
-        await talk.tell(NodeDelayed(talk.task, talk.machine.name, trouble))
+        talk = self.session
+        await talk.tell(NodeNotReady(talk.task, talk.machine.name, trouble))

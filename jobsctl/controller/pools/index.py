@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from jobsctl.controller.pools.allocation import Slot
 from jobsctl.errors import InvalidInputError
-from jobsctl.lifecycle.model import Fate, Job, Node
-from jobsctl.protocol.messages import Goal, Stage
+from jobsctl.lifecycle.model import Job, Node, NodePhase
+from jobsctl.protocol.messages import DesiredState, Stage
 from jobsctl.providers.base import Context
-from jobsctl.state.pools import Pool
+from jobsctl.state.pools import PoolRecord
 
 _MOST_FAILURES = 3
 # A slot that was set aside is given back if no launch has been stored for it by then.
@@ -24,8 +24,8 @@ class Members:
     jobs: dict[int, Job] = field(default_factory=dict)
 
 
-class Roster:
-    def __init__(self, context: Context, pools: list[Pool]) -> None:
+class PoolIndex:
+    def __init__(self, context: Context, pools: list[PoolRecord]) -> None:
         self.pools = {pool.name: pool for pool in pools}
         self.members: defaultdict[str, Members] = defaultdict(Members)
         self.retiring: set[int] = set()  # workers whose cancel is on its way to the disk
@@ -34,7 +34,7 @@ class Roster:
         self._slots_of_job: dict[int, dict[str, Slot]] = {}
         self._slots_on: defaultdict[int, dict[str, tuple[Slot, int]]] = defaultdict(dict)
 
-    def get(self, name: str) -> Pool:
+    def get(self, name: str) -> PoolRecord:
         if name not in self.pools:
             known = f", only {', '.join(sorted(self.pools))}" if self.pools else ""
             raise InvalidInputError(
@@ -48,7 +48,7 @@ class Roster:
         elif name := job.request.pool:
             self._observe_job(name, job)
 
-    def wanted_workers(self, pool: Pool) -> list[Job]:
+    def wanted_workers(self, pool: PoolRecord) -> list[Job]:
         """Those made from its current file, up to its size. Any others take no more jobs."""
         current = [
             worker
@@ -68,7 +68,9 @@ class Roster:
         """None is proof that the slot's processes are gone."""
         worker = self._workers.get(slot.worker)
         nodes = worker.tasks[0].nodes.values() if worker else ()
-        return next((n for n in nodes if n.work and n.work.attempt == slot.attempt), None)
+        return next(
+            (n for n in nodes if n.assignment and n.assignment.attempt == slot.attempt), None
+        )
 
     def reserve(self, job_id: int, slot: Slot) -> None:
         def expire() -> None:
@@ -114,18 +116,21 @@ class Roster:
 
 def ready_node(worker: Job) -> Node | None:
     """The worker's node, if it has done `setup` and is not being stopped."""
-    for node in worker.tasks[0].nodes_with(Fate.KEPT):
-        if node.work and (node.work.goal, node.work.stage) == (Goal.RUN, Stage.RUN):
+    for node in worker.tasks[0].nodes_with(NodePhase.ACTIVE):
+        if node.assignment and (node.assignment.desired, node.assignment.stage) == (
+            DesiredState.RUN,
+            Stage.RUN,
+        ):
             return node
     return None
 
 
 def reachable_node(worker: Job) -> Node | None:
     node = ready_node(worker)
-    return node if node and not node.trouble else None
+    return node if node and not node.status_message else None
 
 
-def trouble_of(pool: Pool) -> str | None:
+def trouble_of(pool: PoolRecord) -> str | None:
     if len(pool.failures) < _MOST_FAILURES:
         return None
     return (

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from jobsctl.controller.components import Services
-from jobsctl.controller.nodes.exec import Shells
-from jobsctl.controller.pools.index import Roster, ready_node, trouble_of
+from jobsctl.controller.components import Components
+from jobsctl.controller.nodes.exec import ExecSessions
+from jobsctl.controller.pools.index import PoolIndex, ready_node, trouble_of
 from jobsctl.controller.pools.scaling import Scaler, current_task
 from jobsctl.controller.views.job import job_info
 from jobsctl.errors import JobsctlError
 from jobsctl.events import AttemptRunning, CancelRequested, StatusChanged, TaskAbandoned
 from jobsctl.lifecycle import job as lifecycle
-from jobsctl.lifecycle.model import Identity, Job
+from jobsctl.lifecycle.model import Job, JobIdentity
 from jobsctl.lifecycle.step import Step
 from jobsctl.pool_views import PoolInfo, WorkerInfo
-from jobsctl.state.pools import Pool, PoolStore
+from jobsctl.state.pools import PoolRecord, PoolRepository
 from jobsctl.status import Status
 
 log = logging.getLogger(__name__)
@@ -28,10 +28,14 @@ _REVIEW_SECONDS = 0.5
 
 class Pools:
     def __init__(
-        self, services: Services, store: PoolStore, roster: Roster, shells: Shells
+        self,
+        components: Components,
+        store: PoolRepository,
+        pool_index: PoolIndex,
+        shells: ExecSessions,
     ) -> None:
-        self.roster = roster
-        self._services = services
+        self.pool_index = pool_index
+        self._components = components
         self._store = store
         self._shells = shells
         self._scalers: defaultdict[str, Scaler] = defaultdict(Scaler)
@@ -39,27 +43,27 @@ class Pools:
         self._turn = asyncio.Lock()
         self._in_use = asyncio.Event()
 
-    async def apply(self, pool: Pool) -> None:
+    async def apply(self, pool: PoolRecord) -> None:
         """Workers made from an earlier file finish their jobs, and are replaced."""
         await asyncio.shield(self._change(pool.name, lambda: pool))
 
     async def resize(self, name: str, workers: int) -> None:
-        def resized() -> Pool:
-            pool = self.roster.get(name)
+        def resized() -> PoolRecord:
+            pool = self.pool_index.get(name)
             return replace(pool, min_workers=workers, max_workers=workers, failures=())
 
         await asyncio.shield(self._change(name, resized))
 
     async def down(self, name: str) -> None:
         """Return once that is stored, and the waiting jobs have ended."""
-        await asyncio.shield(self._change(self.roster.get(name).name, lambda: None))
+        await asyncio.shield(self._change(self.pool_index.get(name).name, lambda: None))
 
-    async def describe(self, pool: Pool) -> PoolInfo:
-        members = self.roster.members[pool.name]
+    async def describe(self, pool: PoolRecord) -> PoolInfo:
+        members = self.pool_index.members[pool.name]
         tasks = [task for job in members.jobs.values() if (task := current_task(job))]
         running = sum(bool(task.attempt) for task in tasks)
-        wanted = {worker.id for worker in self.roster.wanted_workers(pool)}
-        failed = await self._services.ledger.store.some(pool.failures)
+        wanted = {worker.id for worker in self.pool_index.wanted_workers(pool)}
+        failed = await self._components.registry.store.some(pool.failures)
         workers = sorted(({job.id: job for job in failed} | members.workers).items())
         return PoolInfo(
             name=pool.name,
@@ -76,9 +80,9 @@ class Pools:
         job = step.job
         if not (name := job.request.worker_of or job.request.pool):
             return
-        self.roster.observe(job)
+        self.pool_index.observe(job)
         self._in_use.set()
-        if not (pool := self.roster.pools.get(name)):
+        if not (pool := self.pool_index.pools.get(name)):
             return
         if job.request.pool:
             if pool.failures and any(isinstance(event, AttemptRunning) for event in step.events):
@@ -90,59 +94,59 @@ class Pools:
         try:
             await self._keep_reviewing()
         finally:
-            for name in sorted(self._unsaved & self.roster.pools.keys()):
+            for name in sorted(self._unsaved & self.pool_index.pools.keys()):
                 with suppress(JobsctlError):  # it costs one more failed worker at most
-                    await self._store.save(self.roster.pools[name])
+                    await self._store.save(self.pool_index.pools[name])
 
     async def _keep_reviewing(self) -> None:
         while True:
             self._in_use.clear()
-            for name in sorted({*self.roster.pools, *self.roster.members}):
+            for name in sorted({*self.pool_index.pools, *self.pool_index.members}):
                 try:
                     async with self._turn:
                         await self._review(name)
                 except Exception:
                     log.exception("The pool %s could not be reviewed", name)
-            if not self.roster.pools and not self.roster.members:
+            if not self.pool_index.pools and not self.pool_index.members:
                 await self._in_use.wait()
             await asyncio.sleep(_REVIEW_SECONDS)
 
-    async def _change(self, name: str, changed: Callable[[], Pool | None]) -> None:
+    async def _change(self, name: str, changed: Callable[[], PoolRecord | None]) -> None:
         async with self._turn:
             if pool := changed():
                 await self._store.save(pool)
-                self.roster.pools[name] = pool
+                self.pool_index.pools[name] = pool
             else:
                 await self._store.delete(name)
-                self.roster.pools.pop(name, None)
+                self.pool_index.pools.pop(name, None)
             self._scalers.pop(name, None)
             self._in_use.set()
-            self._services.waitlist.capacity_freed()
+            self._components.capacity_queue.capacity_freed()
             await self._review(name)
 
-    def _note_failure(self, pool: Pool, worker: Job, reason: str | None) -> None:
+    def _note_failure(self, pool: PoolRecord, worker: Job, reason: str | None) -> None:
         if worker.request.plans == pool.request.plans:
             self._update(replace(pool, failures=(*pool.failures, worker.id), last_failure=reason))
-            self._services.waitlist.capacity_freed()  # so that its jobs say why they wait
+            self._components.capacity_queue.capacity_freed()  # so that its jobs say why they wait
 
-    def _update(self, pool: Pool) -> None:
+    def _update(self, pool: PoolRecord) -> None:
         """At once in memory, and on disk with its next review."""
-        self.roster.pools[pool.name] = pool
+        self.pool_index.pools[pool.name] = pool
         self._unsaved.add(pool.name)
 
     async def _review(self, name: str) -> None:
-        roster = self.roster
-        if name not in roster.pools:
+        pool_index = self.pool_index
+        if name not in pool_index.pools:
             await self._wind_down(name)
             return
         if name in self._unsaved:
             self._unsaved.remove(name)
-            await self._store.save(roster.pools[name])
-        pool, members = roster.pools[name], roster.members[name]
+            await self._store.save(pool_index.pools[name])
+        pool, members = pool_index.pools[name], pool_index.members[name]
         live = [worker.id for worker in members.workers.values() if not worker.outcome]
-        busy = {id for id in live if roster.slots_on(id) or self._shells.hold(id, 0)}
-        wanted = [worker.id for worker in roster.wanted_workers(pool)]
-        now = self._services.clock.now()
+        busy = {id for id in live if pool_index.slots_on(id) or self._shells.hold(id, 0)}
+        wanted = [worker.id for worker in pool_index.wanted_workers(pool)]
+        now = self._components.clock.now()
         more, surplus = self._scalers[name].plan(pool, members.jobs.values(), wanted, busy, now)
         drained = sorted(set(live) - busy - set(wanted))
         await self._retire(drained + surplus, "its pool no longer needs it")
@@ -151,7 +155,7 @@ class Pools:
             await asyncio.gather(*(self._start_worker(pool) for _ in range(min(more, room))))
 
     async def _wind_down(self, name: str) -> None:
-        members, reason = self.roster.members[name], f"the pool {name} was taken down"
+        members, reason = self.pool_index.members[name], f"the pool {name} was taken down"
         await self._retire([w.id for w in members.workers.values() if not w.outcome], reason)
         waiting = defaultdict(list)
         for job in members.jobs.values():
@@ -159,28 +163,28 @@ class Pools:
                 waiting[task.index].append(job.id)
         for index, job_ids in waiting.items():
             abandoned = TaskAbandoned(index, Status.FAILED_NO_RESOURCE, reason)
-            await self._services.ledger.record(job_ids, abandoned)
+            await self._components.registry.record(job_ids, abandoned)
         if not members.workers and not members.jobs:
-            del self.roster.members[name]
+            del self.pool_index.members[name]
 
-    async def _start_worker(self, pool: Pool) -> None:
-        ledger, now = self._services.ledger, self._services.clock.now()
-        (job_id,) = ledger.next_ids(1)
+    async def _start_worker(self, pool: PoolRecord) -> None:
+        registry, now = self._components.registry, self._components.clock.now()
+        (job_id,) = registry.next_ids(1)
         request = replace(pool.request, id=job_id, submitted_at=now)
-        step = lifecycle.submit(job_id, request, Identity(job_id, now))
-        await ledger.add([step], None, pool.sealed_secrets)
+        step = lifecycle.submit(job_id, request, JobIdentity(job_id, now))
+        await registry.add([step], None, pool.sealed_secrets)
 
     async def _retire(self, worker_ids: list[int], reason: str) -> None:
-        self.roster.retiring.update(worker_ids)
-        await self._services.ledger.record(worker_ids, CancelRequested(reason))
+        self.pool_index.retiring.update(worker_ids)
+        await self._components.registry.record(worker_ids, CancelRequested(reason))
 
     def _worker_info(self, worker: Job, is_wanted: bool) -> WorkerInfo:
         if worker.outcome:
             state = "failed" if worker.outcome.status.is_failure else "stopping"
         else:
             state = "draining" if not is_wanted else "ready" if ready_node(worker) else "starting"
-        info = job_info(worker, self._services.clock.now())
-        jobs = self.roster.jobs_on(worker.id)
+        info = job_info(worker, self._components.clock.now())
+        jobs = self.pool_index.jobs_on(worker.id)
         return WorkerInfo(
             worker.id, state, info.place, jobs, info.recoveries, info.cost, info.reason
         )

@@ -9,17 +9,17 @@ from typing import Any
 
 from jobsctl.agent.options import fingerprint
 from jobsctl.agent.pool import slots
-from jobsctl.controller.components import Services
+from jobsctl.controller.components import Components
 from jobsctl.controller.logs.job_logs import Source
 from jobsctl.controller.logs.log_file import LogFile
 from jobsctl.controller.nodes.channels import open_channel, receive_frame
 from jobsctl.controller.pools.allocation import Slot, allot, capacity_of
-from jobsctl.controller.pools.index import Roster, reachable_node, trouble_of
-from jobsctl.lifecycle.model import Fate
+from jobsctl.controller.pools.index import PoolIndex, reachable_node, trouble_of
+from jobsctl.lifecycle.model import NodePhase
 from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.protocol import messages
 from jobsctl.protocol.channels import SLOT_SERVER_CHANNEL, Kind, channel_of_slot
-from jobsctl.protocol.messages import Output, ProtocolError, Report
+from jobsctl.protocol.messages import Output, ProtocolError, StatusReport
 from jobsctl.providers.base import (
     Condition,
     Context,
@@ -32,7 +32,7 @@ from jobsctl.providers.errors import CapacityError, PermanentError, ProviderErro
 from jobsctl.providers.message_validation import checked
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.spec.job.pool_rules import POOL
-from jobsctl.state.pools import Pool
+from jobsctl.state.pools import PoolRecord
 from jobsctl.views import Finding
 
 _ANSWER_SECONDS = 120
@@ -42,16 +42,18 @@ class PoolProvider(Provider):
     display_name = "Pool"
     dial_seconds = 0.1
 
-    def __init__(self, context: Context, roster: Roster, services: Callable[[], Services]) -> None:
+    def __init__(
+        self, context: Context, pool_index: PoolIndex, components: Callable[[], Components]
+    ) -> None:
         super().__init__(context)
-        self._roster = roster
-        self._services = services
+        self._pool_index = pool_index
+        self._components = components
 
     async def check(self, config: Config) -> Sequence[Finding]:
         return [Finding(False, "a pool is not a cloud; see `jobsctl pool status`")]
 
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
-        if not (pool := self._roster.pools.get(candidate.region or "")):
+        if not (pool := self._pool_index.pools.get(candidate.region or "")):
             raise PermanentError(f"there is no pool {candidate.region}")
         if task.num_nodes > max(pool.max_workers, 1):
             raise PermanentError(f"each node takes a worker, and it has at most {pool.max_workers}")
@@ -66,26 +68,30 @@ class PoolProvider(Provider):
         raise PermanentError(shortfall)
 
     async def prepare(self, request: LaunchRequest) -> str:
-        if not (pool := self._roster.pools.get(request.offer.region)):
+        if not (pool := self._pool_index.pools.get(request.offer.region)):
             raise CapacityError("the pool was taken down")
-        job = self._roster.members[pool.name].jobs[request.job_id]
-        of_peers = {Slot.parse(n.machine.id).worker for n in job.tasks[request.task_index].crew}
-        workers = [w for w in self._roster.wanted_workers(pool) if w.id not in of_peers]
+        job = self._pool_index.members[pool.name].jobs[request.job_id]
+        of_peers = {
+            Slot.parse(n.machine.id).worker for n in job.tasks[request.task_index].active_nodes
+        }
+        workers = [w for w in self._pool_index.wanted_workers(pool) if w.id not in of_peers]
         # The fullest first, so that others fall idle and can be let go.
-        workers.sort(key=lambda worker: -len(self._roster.slots_on(worker.id)))
+        workers.sort(key=lambda worker: -len(self._pool_index.slots_on(worker.id)))
         found: list[Slot] = []
         for worker in workers:
-            if len(found) < request.count and (node := reachable_node(worker)) and node.work:
+            if len(found) < request.count and (node := reachable_node(worker)) and node.assignment:
                 capacity = capacity_of(pool.spec, node.offer.accelerator)
-                taken = [s for s in self._roster.slots_on(worker.id) if s.name not in request.names]
+                taken = [
+                    s for s in self._pool_index.slots_on(worker.id) if s.name not in request.names
+                ]
                 with suppress(CapacityError):
                     share = allot(capacity, request.candidate, taken)
                     name = request.names[len(found)]
-                    found.append(Slot(name, worker.id, node.work.attempt, share))
+                    found.append(Slot(name, worker.id, node.assignment.attempt, share))
         if len(found) < request.count:
             raise CapacityError(_shortage(pool))
         for slot in found:
-            self._roster.reserve(request.job_id, slot)
+            self._pool_index.reserve(request.job_id, slot)
         return " ".join(slot.id for slot in found)
 
     async def launch(self, launch: Launch) -> Sequence[Machine]:
@@ -103,23 +109,27 @@ class PoolProvider(Provider):
             if await self._ask(slot, "look"):
                 return MachineState(Condition.RUNNING)
         except (OSError, EOFError, ProviderError) as error:
-            if host := self._roster.host_of(slot):
-                condition = Condition.RUNNING if host.fate is Fate.KEPT else Condition.UNHEALTHY
+            if host := self._pool_index.host_of(slot):
+                condition = (
+                    Condition.RUNNING if host.phase is NodePhase.ACTIVE else Condition.UNHEALTHY
+                )
                 return MachineState(condition, f"worker {slot.worker}: {describe(error)}")
-        what = "its slot on worker" if self._roster.host_of(slot) else "its worker"
+        what = "its slot on worker" if self._pool_index.host_of(slot) else "its worker"
         return MachineState(Condition.GONE, f"{what} {slot.worker} is gone")
 
     async def machines(self, region: str) -> Sequence[Machine]:
         """There is nothing to find: a slot that no controller dials ends itself."""
-        workers = self._roster.members[region].workers if region in self._roster.members else {}
-        return [_machine(slot, region) for id in workers for slot in self._roster.slots_on(id)]
+        workers = (
+            self._pool_index.members[region].workers if region in self._pool_index.members else {}
+        )
+        return [_machine(slot, region) for id in workers for slot in self._pool_index.slots_on(id)]
 
     @asynccontextmanager
     async def connect(self, machine: Machine) -> AsyncIterator[Stream]:
         slot = Slot.parse(machine.id)
-        if not (host := self._roster.host_of(slot)):
+        if not (host := self._pool_index.host_of(slot)):
             raise ConnectionError("its worker is gone")
-        providers = self._services().providers
+        providers = self._components().providers
         async with open_channel(providers, host.machine, channel_of_slot(slot.name)) as stream:
             yield stream
 
@@ -131,19 +141,19 @@ class PoolProvider(Provider):
 
     async def remains(
         self, machine: Machine, attempt: int, offset: int
-    ) -> AsyncIterator[Output | Report]:
+    ) -> AsyncIterator[Output | StatusReport]:
         async for frame in self._left_by(Slot.parse(machine.id), attempt, offset):
             with suppress(ProtocolError):
-                if isinstance(message := messages.decode_frame(frame), Output | Report):
+                if isinstance(message := messages.decode_frame(frame), Output | StatusReport):
                     yield checked(message)
 
     async def _left_by(self, slot: Slot, attempt: int, offset: int) -> AsyncIterator[bytes]:
         """From its worker's disk, or once that is gone, from its worker's log."""
-        if self._roster.host_of(slot):
+        if self._pool_index.host_of(slot):
             async for kind, frame in self._request(slot, "remains", attempt=attempt, offset=offset):
                 if kind == Kind.OUTPUT:
                     yield frame
-        elif log := self._services().logs.files(slot.worker, 0).get(Source(0, slot.attempt, 0)):
+        elif log := self._components().logs.files(slot.worker, 0).get(Source(0, slot.attempt, 0)):
             for frame in await asyncio.to_thread(_left_in, log, slot.name):
                 yield frame
 
@@ -155,10 +165,10 @@ class PoolProvider(Provider):
     async def _request(
         self, slot: Slot, verb: str, **arguments: object
     ) -> AsyncIterator[tuple[int, bytes]]:
-        if not (host := self._roster.host_of(slot)):
+        if not (host := self._pool_index.host_of(slot)):
             return
         opening = {"verb": verb, "slot": slot.name, **arguments}
-        providers, kind = self._services().providers, 0
+        providers, kind = self._components().providers, 0
         async with open_channel(providers, host.machine, SLOT_SERVER_CHANNEL, opening) as stream:
             while kind != Kind.EXIT:
                 async with asyncio.timeout(_ANSWER_SECONDS):
@@ -172,7 +182,7 @@ def _machine(slot: Slot, pool: str) -> Machine:
     return Machine(slot.name, slot.id, POOL, pool)
 
 
-def _shortage(pool: Pool) -> str:
+def _shortage(pool: PoolRecord) -> str:
     return f"pool {pool.name}: {trouble_of(pool) or 'no worker is ready and has room'}"
 
 

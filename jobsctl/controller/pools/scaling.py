@@ -10,8 +10,8 @@ from itertools import product
 from jobsctl.controller.pools.allocation import capacity_of, load_of
 from jobsctl.lifecycle.model import Job, Task
 from jobsctl.providers.errors import CapacityError
-from jobsctl.spec.job.pool import Pool as PoolSection
-from jobsctl.state.pools import Pool
+from jobsctl.spec.job.pool import PoolSpec
+from jobsctl.state.pools import PoolRecord
 
 _UPSCALE_SECONDS = 10
 _DOWNSCALE_SECONDS = 300
@@ -26,12 +26,17 @@ class Scaler:
     _loads: dict[tuple[int, int], float] = field(default_factory=dict)  # by request and task
 
     def plan(
-        self, pool: Pool, jobs: Iterable[Job], workers: list[int], busy: Collection[int], now: float
+        self,
+        pool: PoolRecord,
+        jobs: Iterable[Job],
+        workers: list[int],
+        busy: Collection[int],
+        now: float,
     ) -> tuple[int, list[int]]:
         """How many workers to add, and which to let go."""
         if pool.min_workers == pool.max_workers:
             return pool.max_workers - len(workers), []
-        section = pool.spec.pool or PoolSection()
+        section = pool.spec.pool or PoolSpec()
         load, waiting = self._demand(pool, jobs)
         in_use = sum(worker in busy for worker in workers)
         wanted = max(math.ceil(round(load, 6)), in_use + bool(waiting), pool.min_workers)
@@ -52,7 +57,7 @@ class Scaler:
             return wanted - len(workers), []
         return pool.min_workers - len(workers), surplus
 
-    def _demand(self, pool: Pool, jobs: Iterable[Job]) -> tuple[float, int]:
+    def _demand(self, pool: PoolRecord, jobs: Iterable[Job]) -> tuple[float, int]:
         """In workers, what the jobs that run or could run would take; and how many wait."""
         known, self._loads = self._loads, {}
         load, waiting, turns = 0.0, 0, Counter[int]()
@@ -75,7 +80,7 @@ def current_task(job: Job) -> Task | None:
     return next((task for task in job.tasks if not task.outcome), None)
 
 
-def _load(pool: Pool, job: Job, task: Task) -> float:
+def _load(pool: PoolRecord, job: Job, task: Task) -> float:
     """Nothing, if no worker would do for it."""
     spec = job.spec_of(task)
     for candidate, accelerator in product(spec.candidates, pool.accelerators):

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from jobsctl.events import (
     AttemptStarted,
-    CapacityAwaited,
     LaunchDelayed,
     Launched,
     LaunchPlanned,
     LaunchRefused,
     NodeConnected,
-    NodeDelayed,
     NodeLost,
+    NodeNotReady,
     NodeRemoved,
+    Unschedulable,
 )
 from jobsctl.lifecycle.model import Task
 from jobsctl.lifecycle.step import Step
@@ -25,7 +25,7 @@ _WORD_WITH_A_DIGIT = re.compile(r"(?<!\S)[^\s\d]*\d\S*")
 _FORGOTTEN_SECONDS = 3600
 
 
-class Repeats:
+class EventDeduplicator:
     """It lives in memory, so after a restart each reason is told once more."""
 
     def __init__(self) -> None:
@@ -51,17 +51,17 @@ def _gist(step: Step) -> Hashable:
         return None
     subject: Hashable = None
     match event:
-        case CapacityAwaited() | LaunchDelayed():
+        case Unschedulable() | LaunchDelayed():
             pass
         case LaunchPlanned():
-            subject = event.launch.offer.pool
+            subject = event.launch.offer.capacity_pool
         case LaunchRefused():
-            subject = event.refusal.offer.pool
-        case Launched() | NodeConnected() | NodeDelayed() | NodeLost() | NodeRemoved() if (
+            subject = event.refusal.offer.capacity_pool
+        case Launched() | NodeConnected() | NodeNotReady() | NodeLost() | NodeRemoved() if (
             _is_being_refused(step.job.tasks[event.task])
         ):
             pass  # some refusals take a machine to find out, as with a pod that fits nowhere
-        case NodeConnected() | NodeDelayed():
+        case NodeConnected() | NodeNotReady():
             subject = event.node
         case _:
             return None

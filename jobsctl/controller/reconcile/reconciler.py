@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from jobsctl.controller.reconcile.registry import Ledger
+from jobsctl.controller.reconcile.registry import JobRegistry
 from jobsctl.events import Event
 from jobsctl.lifecycle.effects import Effect, pending
 from jobsctl.lifecycle.model import Job
@@ -13,11 +13,11 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 5
 
 
-class Runner:
+class Reconciler:
     def __init__(
-        self, ledger: Ledger, perform: Callable[[int, Effect], Awaitable[Event | None]]
+        self, registry: JobRegistry, perform: Callable[[int, Effect], Awaitable[Event | None]]
     ) -> None:
-        self._ledger = ledger
+        self._registry = registry
         self._perform = perform
         self._started: dict[int, dict[Effect, asyncio.Task[None]]] = {}
         self._unfinished: set[asyncio.Task[None]] = set()
@@ -49,7 +49,7 @@ class Runner:
         while True:
             try:
                 if event := await self._perform(job_id, effect):
-                    await self._ledger.report(job_id, event)
+                    await self._registry.report(job_id, event)
                 return
             except Exception:
                 log.exception("Job %d: %s failed, and will be tried again", job_id, effect)

@@ -5,15 +5,15 @@ import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from jobsctl.aio.pubsub import Bell
+from jobsctl.aio.pubsub import Broadcaster
 from jobsctl.clock import Clock
-from jobsctl.controller.reconcile.event_dedup import Repeats
+from jobsctl.controller.reconcile.event_dedup import EventDeduplicator
 from jobsctl.errors import JobsctlError, NoSuchJobError
 from jobsctl.events import Event
 from jobsctl.lifecycle import job as lifecycle
 from jobsctl.lifecycle.model import Job
 from jobsctl.lifecycle.step import Step
-from jobsctl.state.jobs import JobStore
+from jobsctl.state.jobs import JobRepository
 from jobsctl.views import EventInfo
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,8 @@ class _Entry(NamedTuple):
     done: asyncio.Future[None]
 
 
-class Ledger:
-    def __init__(self, store: JobStore, clock: Clock) -> None:
+class JobRegistry:
+    def __init__(self, store: JobRepository, clock: Clock) -> None:
         self.store = store
         self.active: dict[int, Job] = {}  # every job that is not settled
         self.observers: list[Callable[[Step], None]] = []
@@ -40,8 +40,8 @@ class Ledger:
         self._recorder: asyncio.Task[None] | None = None
         self._writes: set[asyncio.Task[Any]] = set()
         self._reporting = asyncio.Semaphore(_REPORTS_AT_ONCE)
-        self._repeats = Repeats()
-        self._bell = Bell[int]()
+        self._repeats = EventDeduplicator()
+        self._broadcaster = Broadcaster[int]()
 
     async def load(self) -> None:
         self._last_id = await self.store.last_id()
@@ -94,7 +94,7 @@ class Ledger:
 
     async def watch(self, job_id: int) -> AsyncIterator[Job]:
         """The job now, and after changes, until it is final."""
-        with self._bell.listen(job_id) as changes:
+        with self._broadcaster.listen(job_id) as changes:
             while True:
                 yield (job := await self.get(job_id))
                 if job.status.is_final:
@@ -104,7 +104,7 @@ class Ledger:
     async def endings(self, job_ids: Sequence[int]) -> AsyncIterator[Job]:
         """Each of the jobs, as soon as it is final."""
         waiting = set(job_ids)
-        with self._bell.listen(_ENDINGS) as endings:
+        with self._broadcaster.listen(_ENDINGS) as endings:
             ended = set(waiting)
             while True:
                 for job in await self.get_all(sorted(ended & waiting)):
@@ -119,7 +119,7 @@ class Ledger:
         try:
             async with asyncio.timeout(seconds):
                 for job_id in job_ids:
-                    with self._bell.listen(job_id) as changes:
+                    with self._broadcaster.listen(job_id) as changes:
                         while job_id in self.active:
                             await changes.wait()
         except TimeoutError:
@@ -129,7 +129,7 @@ class Ledger:
         self, job_id: int | None, after: int, follow: bool
     ) -> AsyncIterator[list[EventInfo]]:
         """One job's or all, in pages. Following one job ends when it is settled."""
-        with self._bell.listen(job_id) as changes:
+        with self._broadcaster.listen(job_id) as changes:
             while True:
                 more_to_come = follow and (job_id is None or job_id in self.active)
                 while page := await self.store.events(job_id, after):
@@ -197,7 +197,7 @@ class Ledger:
                 observer(step)
             except Exception:  # the others must still hear of it, and of the steps after it
                 log.exception("Job %d: an observer failed", job.id)
-        self._bell.ring(job.id, job.id)
-        self._bell.ring(None, 0)
+        self._broadcaster.publish(job.id, job.id)
+        self._broadcaster.publish(None, 0)
         if job.ended_at is not None:
-            self._bell.ring(_ENDINGS, job.id)
+            self._broadcaster.publish(_ENDINGS, job.id)

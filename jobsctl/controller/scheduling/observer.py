@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from jobsctl.controller.components import Services
-from jobsctl.controller.scheduling.unavailable_zones import Memory
-from jobsctl.controller.scheduling.usage import Holding
+from jobsctl.controller.components import Components
+from jobsctl.controller.scheduling.unavailable_zones import UnavailableZones
+from jobsctl.controller.scheduling.usage import Usage
 from jobsctl.events import AttemptEnded, Launched, LaunchRefused, NodeAtRisk, NodeLost
 from jobsctl.lifecycle.groups import assembling
 from jobsctl.lifecycle.model import Job, Task
@@ -14,8 +14,8 @@ from jobsctl.machines import Cause, Refusal, RefusalKind
 _OWN_QUOTA_SECONDS = 15
 
 
-def learn(services: Services, step: Step) -> None:
-    memory, tasks = services.memory, step.job.tasks
+def learn(components: Components, step: Step) -> None:
+    memory, tasks = components.memory, step.job.tasks
     for event in step.events:
         match event:
             case Launched():
@@ -28,22 +28,22 @@ def learn(services: Services, step: Step) -> None:
                 memory.preempted(event.offer)
             case AttemptEnded(cause=Cause.LOST) if setback := tasks[event.task].setback:
                 memory.preempted(setback.offer)
-    services.holdings.update(step.job.id, holdings_of(step.job))
+    components.holdings.update(step.job.id, holdings_of(step.job))
 
 
-def holdings_of(job: Job) -> list[Holding]:
+def holdings_of(job: Job) -> list[Usage]:
     if job.request.pool:  # its machines are the workers'
         return []
     tasks = job.tasks
     held = [(node.offer, 1, False) for task in tasks for node in task.nodes.values()]
     held += [(task.launch.offer, task.launch.count, True) for task in tasks if task.launch]
     return [
-        Holding(offer, count, job.request.group, launching, assembling(job))
+        Usage(offer, count, job.request.group, launching, assembling(job))
         for offer, count, launching in held
     ]
 
 
-def _learn_refusal(memory: Memory, task: Task, refusal: Refusal) -> None:
+def _learn_refusal(memory: UnavailableZones, task: Task, refusal: Refusal) -> None:
     overlaps = any(node.offer.shares_region(refusal.offer) for node in task.nodes.values())
     if refusal.kind is RefusalKind.QUOTA and overlaps:
         # The machine that is being replaced holds the quota, and is about to give it back.

@@ -49,11 +49,11 @@ async def rank(
 
     def cost(offer: Offer) -> float:
         price = offer.worst_price
-        handicap = handicaps.get(offer.pool) if handicaps else None
-        if not handicap:
+        penalty = handicaps.get(offer.capacity_pool) if handicaps else None
+        if not penalty:
             return price
         # The last term tells apart places that cost nothing.
-        return price * (1 + _ABOUT_THE_SAME_PRICE * handicap) + 1e-9 * handicap
+        return price * (1 + _ABOUT_THE_SAME_PRICE * penalty) + 1e-9 * penalty
 
     offers = [offer for _, tier in sorted(tiers.items()) for offer in sorted(tier, key=cost)]
     return Ranking(offers, {c: why for c, why in reasons.items() if c not in served}, sources)

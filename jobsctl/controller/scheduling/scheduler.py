@@ -4,20 +4,20 @@ import asyncio
 import math
 from collections.abc import Hashable
 
-from jobsctl.controller.components import Services
-from jobsctl.controller.scheduling.queue import Shortage
+from jobsctl.controller.components import Components
+from jobsctl.controller.scheduling.queue import NoCapacity
 from jobsctl.controller.scheduling.ranking import rank
-from jobsctl.controller.scheduling.strategy_runner import Consultation
-from jobsctl.controller.scheduling.usage import Holding
+from jobsctl.controller.scheduling.strategy_runner import StrategyRunner
+from jobsctl.controller.scheduling.usage import Usage
 from jobsctl.events import (
-    CapacityAwaited,
     Event,
     LaunchPlanned,
     PlaceRuledOut,
+    ReplacementTimedOut,
     TaskAbandoned,
-    ZoneGivenUp,
+    Unschedulable,
 )
-from jobsctl.lifecycle.effects import Place
+from jobsctl.lifecycle.effects import Schedule
 from jobsctl.lifecycle.groups import assembling
 from jobsctl.lifecycle.model import Job
 from jobsctl.lifecycle.provisioning import REFUSALS_SHOWN
@@ -34,9 +34,9 @@ _PREPARE_SECONDS = 120
 _REPLACEMENT_SECONDS = 10
 
 
-class Placement:
-    def __init__(self, services: Services, job: Job, effect: Place) -> None:
-        self._services = services
+class Scheduler:
+    def __init__(self, components: Components, job: Job, effect: Schedule) -> None:
+        self._components = components
         self._job = job
         self._effect = effect
         self._task = job.tasks[effect.task]
@@ -45,12 +45,12 @@ class Placement:
 
     async def run(self) -> None:
         """What is planned counts as held from that moment, though it is not yet stored."""
-        await self._services.clock.sleep_until(self._effect.not_before)
+        await self._components.clock.sleep_until(self._effect.not_before)
         try:
             if event := await self._find():
-                await self._services.ledger.report(self._job.id, event)
+                await self._components.registry.report(self._job.id, event)
         finally:
-            self._services.holdings.update(self, [])
+            self._components.holdings.update(self, [])
 
     async def _find(self) -> Event | None:
         if self._effect.is_move:
@@ -59,7 +59,7 @@ class Placement:
             async with asyncio.timeout(_REPLACEMENT_SECONDS if self._effect.beside else None):
                 return await self._wait_in_line()
         except TimeoutError:
-            return ZoneGivenUp(self._effect.task)
+            return ReplacementTimedOut(self._effect.task)
 
     async def _find_better(self) -> Event | None:
         while await self._consult().review_after() is not None:
@@ -78,37 +78,43 @@ class Placement:
         )
         priority = max(candidate.priority or 0 for candidate in spec.candidates)
         order = (-priority, self._job.id, effect.task)
-        return await self._services.waitlist.take_turn(want, order, self._try_all, self._inform)
+        return await self._components.capacity_queue.take_turn(
+            want, order, self._try_all, self._inform
+        )
 
-    async def _inform(self, shortage: Shortage, first: bool) -> None:
+    async def _inform(self, shortage: NoCapacity, first: bool) -> None:
         reason = shortage.reason if first else f"queued behind other jobs: {shortage.reason}"
         next_try = shortage.next_try if first else None
-        event = CapacityAwaited(self._effect.task, reason, shortage.refusals, next_try)
-        await self._services.ledger.report(self._job.id, event)
+        event = Unschedulable(self._effect.task, reason, shortage.refusals, next_try)
+        await self._components.registry.report(self._job.id, event)
 
-    async def _try_all(self) -> Event | Shortage:
-        effect, services = self._effect, self._services
-        ranking = await rank(services.providers, self._spec, self._choices, self._handicaps())
+    async def _try_all(self) -> Event | NoCapacity:
+        effect, components = self._effect, self._components
+        ranking = await rank(components.providers, self._spec, self._choices, self._handicaps())
         ruled_out = {refusal.offer.family for refusal in effect.ruled_out}
         offers = [offer for offer in ranking.offers if offer.family not in ruled_out]
         strategy = self._consult()
         if effect.beside:
-            offers = [offer for offer in offers if offer.pool == effect.beside.pool]
+            offers = [
+                offer for offer in offers if offer.capacity_pool == effect.beside.capacity_pool
+            ]
         elif ranking.offers and not offers:
             return self._out_of_places()
         else:
             # Each gets its turn: the first refusals expire before a long list is through.
             asked = set(self._task.asked)
-            offers = sorted(await strategy.choose(offers), key=lambda offer: offer.pool in asked)
+            offers = sorted(
+                await strategy.choose(offers), key=lambda offer: offer.capacity_pool in asked
+            )
 
         refusals: dict[str, Refusal] = {}
-        next_try = services.clock.now() + min(
+        next_try = components.clock.now() + min(
             _RETRY_SECONDS, await strategy.review_after() or math.inf
         )
         for offer in offers:
             if known := await self._known_refusal(offer):
                 if effect.beside:
-                    return ZoneGivenUp(effect.task)
+                    return ReplacementTimedOut(effect.task)
                 refusal, next_try = known[0], min(next_try, known[1])
             else:
                 answer = await self._prepare(offer, ranking.candidate_of(offer))
@@ -119,39 +125,39 @@ class Placement:
             refusals.setdefault(refusal.offer.place, refusal)
         reasons = [*(refusal.reason for refusal in refusals.values()), *ranking.unserved.values()]
         reason = reasons[0] if reasons else "the strategy accepts none of the offers"
-        return Shortage(
+        return NoCapacity(
             f"no capacity: {reason}", tuple(refusals.values())[:REFUSALS_SHOWN], next_try
         )
 
-    def _consult(self) -> Consultation:
-        job = self._services.ledger.active.get(self._job.id, self._job)
-        return Consultation(job, job.tasks[self._effect.task], self._services.clock.now())
+    def _consult(self) -> StrategyRunner:
+        job = self._components.registry.active.get(self._job.id, self._job)
+        return StrategyRunner(job, job.tasks[self._effect.task], self._components.clock.now())
 
     def _handicaps(self) -> dict[Hashable, float]:
         """Against pools that have just taken machines, or hold much of the job's sweep."""
-        handicaps = self._services.memory.risks()
+        handicaps = self._components.memory.risks()
         request = self._job.request
         if request.size > 1 or request.worker_of:
-            for pool, share in self._services.holdings.shares_of(request.group).items():
+            for pool, share in self._components.holdings.shares_of(request.group).items():
                 handicaps[pool] = handicaps.get(pool, 0) + share
         return handicaps
 
     async def _known_refusal(self, offer: Offer) -> tuple[Refusal, float] | None:
         """One job at a time probes a pool that may be empty. The others wait for what it finds."""
-        memory = self._services.memory
-        await self._services.holdings.await_launches(
+        memory = self._components.memory
+        await self._components.holdings.await_launches(
             offer, lambda: memory.is_proven(offer) or memory.refusal_of(offer) is not None
         )
         return memory.refusal_of(offer)
 
     async def _prepare(self, offer: Offer, candidate: Candidate) -> Launch | Refusal:
-        job, effect, services = self._job, self._effect, self._services
+        job, effect, components = self._job, self._effect, self._components
         if not job.request.pool:
-            wanted = Holding(offer, effect.count, job.request.group, True, assembling(job))
-            if cap := services.holdings.cap_in_the_way(wanted):
+            wanted = Usage(offer, effect.count, job.request.group, True, assembling(job))
+            if cap := components.holdings.cap_in_the_way(wanted):
                 return Refusal(offer, RefusalKind.QUOTA, cap)
-            services.holdings.update(self, [wanted])
-        installation = services.providers.context.installation
+            components.holdings.update(self, [wanted])
+        installation = components.providers.context.installation
         request = LaunchRequest(
             key=f"jobsctl-{installation}-{job.id}-{effect.task}-{effect.launch_number}",
             offer=offer,
@@ -167,14 +173,14 @@ class Placement:
         )
         try:
             async with asyncio.timeout(_PREPARE_SECONDS):
-                provider = await services.providers.get(offer.cloud)
+                provider = await components.providers.get(offer.cloud)
                 return Launch(request.key, offer, effect.count, await provider.prepare(request))
         except RefusedError as error:
             refusal = Refusal(offer, error.kind, str(error))
         except Exception as error:  # dear to find out, so spare the region's other offers
             refusal = Refusal(offer, RefusalKind.UNAVAILABLE, describe(error))
-            services.memory.refused(refusal)
-        services.holdings.update(self, [], wake=False)
+            components.memory.refused(refusal)
+        components.holdings.update(self, [], wake=False)
         return refusal
 
     def _out_of_places(self) -> TaskAbandoned:

@@ -21,7 +21,7 @@ class StrategyError(Exception):
     pass
 
 
-class Consultation:
+class StrategyRunner:
     def __init__(self, job: Job, task: Task, now: float) -> None:
         self._spec = job.spec_of(task)
         expected, progress = self._spec.job.expected_duration, task.progress

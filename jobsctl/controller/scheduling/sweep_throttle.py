@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass, field
 from itertools import islice
 
-from jobsctl.controller.reconcile.registry import Ledger
-from jobsctl.events import TurnCame
+from jobsctl.controller.reconcile.registry import JobRegistry
+from jobsctl.events import Admitted
 from jobsctl.lifecycle.model import Job
 from jobsctl.status import Status
 
@@ -22,9 +22,9 @@ class _Sweep:
     looking: set[int] = field(default_factory=set)
 
 
-class Sweeps:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+class SweepThrottle:
+    def __init__(self, registry: JobRegistry) -> None:
+        self._registry = registry
         self._sweeps: dict[int, _Sweep] = {}
         self._changed: dict[int, None] = {}
         self._wake = asyncio.Event()
@@ -51,7 +51,7 @@ class Sweeps:
             self._wake.clear()
             changed, self._changed = self._changed, {}
             next_in = [job_id for sweep_id in changed for job_id in self._next_in(sweep_id)]
-            await self._ledger.report(next_in, TurnCame())
+            await self._registry.report(next_in, Admitted())
 
     def _next_in(self, sweep_id: int) -> list[int]:
         sweep = self._sweeps[sweep_id]

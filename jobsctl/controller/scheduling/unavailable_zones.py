@@ -11,7 +11,7 @@ _PREEMPTION_HALF_LIFE = 1800
 _FORGOTTEN = 0.05
 
 
-class Memory:
+class UnavailableZones:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._refused: dict[Hashable, tuple[Refusal, float]] = {}
@@ -23,13 +23,13 @@ class Memory:
         if refusal.kind is not RefusalKind.PERMANENT:
             until = self._clock.now() + (seconds or _REFUSED_SECONDS[refusal.kind])
             self._refused[_scopes(refusal.offer)[refusal.kind]] = (refusal, until)
-            self._launched_at.pop(refusal.offer.pool, None)
+            self._launched_at.pop(refusal.offer.capacity_pool, None)
 
     def launched(self, offer: Offer) -> None:
-        self._launched_at[offer.pool] = self._clock.now()
+        self._launched_at[offer.capacity_pool] = self._clock.now()
 
     def preempted(self, offer: Offer) -> None:
-        self._preempted_at[offer.pool] = self._clock.now()
+        self._preempted_at[offer.capacity_pool] = self._clock.now()
 
     def refusal_of(self, offer: Offer) -> tuple[Refusal, float] | None:
         """The refusal that still covers an offer, and until when."""
@@ -40,7 +40,7 @@ class Memory:
 
     def is_proven(self, offer: Offer) -> bool:
         """Whether it has just given a machine, so that many may ask at once."""
-        at = self._launched_at.get(offer.pool)
+        at = self._launched_at.get(offer.capacity_pool)
         return at is not None and self._clock.now() - at < _PROVEN_SECONDS
 
     def risks(self) -> dict[Hashable, float]:
@@ -57,7 +57,7 @@ class Memory:
 
 def _scopes(offer: Offer) -> dict[RefusalKind, Hashable]:
     return {
-        RefusalKind.CAPACITY: offer.pool,
+        RefusalKind.CAPACITY: offer.capacity_pool,
         RefusalKind.QUOTA: (offer.cloud, offer.region, offer.instance_type, offer.spot),
         RefusalKind.UNAVAILABLE: (offer.cloud, offer.region),
     }

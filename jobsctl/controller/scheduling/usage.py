@@ -16,7 +16,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, slots=True)
-class Holding:
+class Usage:
     offer: Offer
     count: int
     group: Hashable  # its sweep or pool
@@ -24,11 +24,11 @@ class Holding:
     assembling: int | None  # the job group that waits with it for more
 
 
-class Holdings:
+class UsageTracker:
     def __init__(self, config: Callable[[], Config], on_release: Callable[[], None]) -> None:
         self._config = config
         self._on_release = on_release
-        self._by_holder: dict[Hashable, list[Holding]] = {}
+        self._by_holder: dict[Hashable, list[Usage]] = {}
         self._machines = 0
         self._dollars = 0.0
         self._by_group: dict[Hashable, Counter[Hashable]] = {}
@@ -37,7 +37,7 @@ class Holdings:
         self._launch_ended = asyncio.Event()
         self._held_back = False
 
-    def update(self, holder: Hashable, holdings: list[Holding], *, wake: bool = True) -> None:
+    def update(self, holder: Hashable, holdings: list[Usage], *, wake: bool = True) -> None:
         before = self._by_holder.pop(holder, [])
         if holdings:
             self._by_holder[holder] = holdings
@@ -53,7 +53,7 @@ class Holdings:
             self._held_back = False
             self._on_release()
 
-    def cap_in_the_way(self, wanted: Holding) -> str | None:
+    def cap_in_the_way(self, wanted: Usage) -> str | None:
         """The cap that more machines would break."""
         dollars = self._dollars + wanted.count * wanted.offer.worst_price
         try:
@@ -76,7 +76,7 @@ class Holdings:
         return {pool: count / counts.total() for pool, count in counts.items()}
 
     def is_launching(self, offer: Offer) -> bool:
-        return offer.pool in self._launching
+        return offer.capacity_pool in self._launching
 
     async def await_launches(self, offer: Offer, is_answered: Callable[[], bool]) -> None:
         """Wait a little for the answer to a launch in the same pool."""
@@ -86,8 +86,8 @@ class Holdings:
                     self._launch_ended.clear()
                     await self._launch_ended.wait()
 
-    def _count(self, holding: Holding, sign: int) -> None:
-        pool, count = holding.offer.pool, sign * holding.count
+    def _count(self, holding: Usage, sign: int) -> None:
+        pool, count = holding.offer.capacity_pool, sign * holding.count
         self._machines += count
         self._dollars += count * (holding.offer.price or 0)
         group = self._by_group.setdefault(holding.group, Counter())

@@ -19,17 +19,17 @@ def attempts_in(events: Sequence[EventInfo], now: float) -> list[AttemptInfo]:
         data = event.data
         key = (data["task"], data["attempt"])
         match event.kind:
-            case AttemptStarted.__name__:
+            case AttemptStarted.kind:
                 offer = Offer(**data["offer"])
                 attempts[key] = AttemptInfo(*key, offer.place, offer.spot, event.at)
                 rates[key] = offer.price and offer.price * data["num_nodes"]
-            case AttemptRunning.__name__:
+            case AttemptRunning.kind:
                 attempts[key] = replace(attempts[key], running_at=event.at)
                 work[data["task"]].note_running(data["attempt"], data.get("restored"), event.at)
-            case CheckpointSaved.__name__:
+            case CheckpointSaved.kind:
                 at = data.get("at") or event.at
                 work[data["task"]].note_saved(data["attempt"], data["generation"], at)
-            case AttemptEnded.__name__:
+            case AttemptEnded.kind:
                 ending = {"ended_at": event.at, "cause": data["cause"], "reason": data["reason"]}
                 attempts[key] = replace(attempts[key], **ending)
 

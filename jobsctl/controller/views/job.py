@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from jobsctl.controller.views.attempts import attempts_in
-from jobsctl.lifecycle.accounting import bill_at
-from jobsctl.lifecycle.model import Fate, Job, Node, Task
+from jobsctl.lifecycle.accounting import cost_at
+from jobsctl.lifecycle.model import Job, Node, NodePhase, Task
 from jobsctl.lifecycle.reasons import job_reason, task_reason
 from jobsctl.machines import Offer
 from jobsctl.spec import Candidate
@@ -18,7 +18,7 @@ def job_info(
     statuses: dict[str, int] | None = None,
     last_checkpoint_at: float | None = None,
 ) -> JobInfo:
-    bills = [bill_at(task, now) for task in job.tasks]
+    bills = [cost_at(task, now) for task in job.tasks]
     priced = all(bill.complete for bill in bills)
     request, identity = job.request, job.identity
     sweep = SweepInfo(request.id, request.size, identity.rank, identity.variables, statuses)
@@ -74,14 +74,14 @@ def _resources(candidate: Candidate) -> str:
 
 
 def _node_info(node: Node) -> NodeInfo:
-    if node.trouble:
-        state = node.trouble.removeprefix("is ")
-    elif node.fate is not Fate.KEPT:
-        state = node.fate.value
-    elif node.work and node.work.run_ended:
+    if node.status_message:
+        state = node.status_message.removeprefix("is ")
+    elif node.phase is not NodePhase.ACTIVE:
+        state = node.phase.value
+    elif node.assignment and node.assignment.run_ended:
         state = "waiting for the other ranks"
-    elif node.work:
-        state = node.work.stage.value
+    elif node.assignment:
+        state = node.assignment.stage.value
     else:
         state = "idle" if node.address else "booting"
     return NodeInfo(

@@ -4,28 +4,28 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
 
-from jobsctl.aio.pubsub import Bell
-from jobsctl.controller.reconcile.registry import Ledger
+from jobsctl.aio.pubsub import Broadcaster
+from jobsctl.controller.reconcile.registry import JobRegistry
 from jobsctl.lifecycle.step import Step
 from jobsctl.machines import Offer
-from jobsctl.server.http.schemas import Totals
+from jobsctl.views import Totals
 
 _BEAT_SECONDS = 0.3
 
 
-class Overview:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._bell = Bell[None]()
+class Stats:
+    def __init__(self, registry: JobRegistry) -> None:
+        self._registry = registry
+        self._broadcaster = Broadcaster[None]()
         self._totals: Totals | None = None
 
     def observe(self, step: Step) -> None:
         self._totals = None
-        self._bell.ring(None, None)
+        self._broadcaster.publish(None, None)
 
     def machines(self) -> Iterator[Offer]:
         """One for each that is being paid for. A job on a pool has none of its own."""
-        jobs = (job for job in self._ledger.active.values() if not job.request.pool)
+        jobs = (job for job in self._registry.active.values() if not job.request.pool)
         nodes = (node for job in jobs for task in job.tasks for node in task.nodes.values())
         return (node.offer for node in nodes if node.billed_since is not None)
 
@@ -35,7 +35,7 @@ class Overview:
 
     async def follow(self) -> AsyncGenerator[Totals, None]:
         """Now, and after any job has changed."""
-        with self._bell.listen(None) as changes:
+        with self._broadcaster.listen(None) as changes:
             while True:
                 yield self.totals()
                 await changes.wait()
@@ -44,7 +44,7 @@ class Overview:
 
     def _count(self) -> Totals:
         statuses = Counter(
-            j.status for j in self._ledger.active.values() if not j.request.worker_of
+            j.status for j in self._registry.active.values() if not j.request.worker_of
         )
         machines = list(self.machines())
         return Totals(

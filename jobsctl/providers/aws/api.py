@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+from jobsctl.aio.tasks import monotonic
 from jobsctl.providers.aws.errors import SIGN_IN, code_of, from_reply
 from jobsctl.providers.errors import (
     CredentialsError,
@@ -14,7 +15,7 @@ from jobsctl.providers.errors import (
     ProviderError,
 )
 from jobsctl.providers.vm.api import Client, Json, import_sdk
-from jobsctl.providers.vm.pacing import RateLimit, now
+from jobsctl.providers.vm.pacing import RateLimit
 
 # Burst and refill per second. AWS keeps a bucket for each region and action.
 _RATES = {"RunInstances": (5, 2), "StartInstances": (5, 2), "TerminateInstances": (100, 5)}
@@ -104,10 +105,10 @@ class Api(Client):
         from aiobotocore.session import get_session
         from botocore.exceptions import NoCredentialsError
 
-        if self._session and self._refused and now() - self._began > _SIGN_IN_SECONDS:
+        if self._session and self._refused and monotonic() - self._began > _SIGN_IN_SECONDS:
             await self.close()
         if not self._session:
-            self._session, self._began, self._refused = get_session(), now(), False
+            self._session, self._began, self._refused = get_session(), monotonic(), False
         region = region or self._session.get_config_variable("region") or "us-east-1"
         if (service, region) not in self._clients:
             if not await self._session.get_credentials():

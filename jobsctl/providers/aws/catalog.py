@@ -11,13 +11,13 @@ from fnmatch import fnmatchcase
 from functools import cache, partial
 from importlib.resources import files
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.aws.api import Api, chunks, filters
 from jobsctl.providers.common.catalog import Catalog
 from jobsctl.providers.common.catalog_csv import Row, Shape, read_csv
 from jobsctl.providers.common.prices import PriceBook, available
 from jobsctl.providers.errors import PermanentError, ProviderError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.spec import Candidate
 
 log = logging.getLogger(__name__)
@@ -38,10 +38,10 @@ _PLAIN_LINUX = {
 
 
 @dataclass
-class Market:
+class PriceCatalog:
     api: Api
     book: PriceBook
-    memo: Memo
+    memo: SingleFlight
     _shapes: dict[str, Shape | None] = field(default_factory=dict)
     _describing: asyncio.Lock = field(default_factory=asyncio.Lock)
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from jobsctl.providers.aws.api import Api, tags
-from jobsctl.providers.aws.catalog import PRICE_LIST_REGION, SHIPPED_REGION, Market
+from jobsctl.providers.aws.catalog import PRICE_LIST_REGION, SHIPPED_REGION, PriceCatalog
 from jobsctl.providers.aws.errors import DENIED, code_of
 from jobsctl.providers.aws.images import parameter
 from jobsctl.providers.aws.network import Network
@@ -24,7 +24,7 @@ _READS = (
 @dataclass(frozen=True)
 class Checks:
     api: Api
-    market: Market
+    market: PriceCatalog
     network: Network
 
     async def run(self, config: AwsConfig) -> list[Finding]:

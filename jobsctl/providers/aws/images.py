@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.aws.api import Api
 from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
@@ -14,7 +15,6 @@ from jobsctl.providers.vm.images import (
     machine_images,
     ubuntu_of,
 )
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.spec import Candidate
 
 _AMI = re.compile(r"ami-[0-9a-f]+")
@@ -52,7 +52,7 @@ def parameter(gpu: bool, release: str, arm: bool) -> str:
 @dataclass(frozen=True)
 class Images:
     api: Api
-    memo: Memo
+    memo: SingleFlight
 
     async def choose(self, region: str, candidate: Candidate, shape: Shape) -> Json:
         named = machine_image(candidate, region)

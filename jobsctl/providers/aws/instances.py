@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.machines import Launch, Machine, RefusalKind
 from jobsctl.providers.aws.api import Api, chunks, filters
 from jobsctl.providers.aws.errors import code_of
 from jobsctl.providers.errors import PermanentError, ProviderError, all_of
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.boot import check_fits
-from jobsctl.providers.vm.instances import Instances, Phase, Sighting
+from jobsctl.providers.vm.instances import Instances, InstanceStatus, Phase
 from jobsctl.providers.vm.labels import INSTALLATION_TAG, LAUNCH_TAG
-from jobsctl.providers.vm.pacing import Memo
 
 _PHASES = {
     "pending": Phase.STARTING,
@@ -50,10 +50,10 @@ _NEWNESS_PAUSES = (1, 2, 4, 8, 15)
 @dataclass(frozen=True)
 class Ec2Instances(Instances):
     api: Api
-    memo: Memo
+    memo: SingleFlight
     installation: str
 
-    async def create(self, launch: Launch, call: Json, script: str) -> list[Sighting]:
+    async def create(self, launch: Launch, call: Json, script: str) -> list[InstanceStatus]:
         check_fits(script, _USER_DATA_BYTES)
         region, token = launch.offer.region, hashlib.sha256(launch.key.encode()).hexdigest()
         pauses = list(_NEWNESS_PAUSES)
@@ -68,7 +68,7 @@ class Ec2Instances(Instances):
                     raise
                 await asyncio.sleep(pauses.pop(0))
 
-    async def find(self, region: str, launch_key: str | None) -> list[Sighting]:
+    async def find(self, region: str, launch_key: str | None) -> list[InstanceStatus]:
         wanted: dict[str, str | Sequence[str]] = {
             f"tag:{INSTALLATION_TAG}": self.installation,
             "instance-state-name": [state for state in _PHASES if state != "terminated"],
@@ -77,7 +77,7 @@ class Ec2Instances(Instances):
             wanted[f"tag:{LAUNCH_TAG}"] = launch_key
         return await self._list(region, wanted)
 
-    async def describe(self, region: str, ids: Sequence[str]) -> dict[str, Sighting]:
+    async def describe(self, region: str, ids: Sequence[str]) -> dict[str, InstanceStatus]:
         """By a filter: in a list of ids, one that is unknown fails the whole call."""
         return {
             each.machine.id: each
@@ -116,7 +116,9 @@ class Ec2Instances(Instances):
             if "impaired" in (each["InstanceStatus"]["Status"], each["SystemStatus"]["Status"])
         }
 
-    async def _list(self, region: str, wanted: dict[str, str | Sequence[str]]) -> list[Sighting]:
+    async def _list(
+        self, region: str, wanted: dict[str, str | Sequence[str]]
+    ) -> list[InstanceStatus]:
         reservations = await self.api.pages(
             *("ec2", region, "DescribeInstances", "Reservations"),
             Filters=filters(wanted),
@@ -125,12 +127,12 @@ class Ec2Instances(Instances):
         return [_sighting(region, each) for group in reservations for each in group["Instances"]]
 
 
-def _sighting(region: str, instance: Json, launch_key: str = "") -> Sighting:
+def _sighting(region: str, instance: Json, launch_key: str = "") -> InstanceStatus:
     tags = {tag["Key"]: tag["Value"] for tag in instance.get("Tags", ())}
     name = f"{launch_key or tags.get(LAUNCH_TAG, '')}-{instance['AmiLaunchIndex']}"
     cause = instance.get("StateReason", {})
     code = cause.get("Code", "")
-    return Sighting(
+    return InstanceStatus(
         Machine(name, instance["InstanceId"], "aws", region),
         _PHASES[instance["State"]["Name"]],
         instance.get("PublicIpAddress"),

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.aws.api import Api, filters, tags
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import CapacityError, PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.providers.vm.settings import by_glob
 from jobsctl.spec.config.providers import AwsConfig
 
@@ -19,7 +19,7 @@ from jobsctl.spec.config.providers import AwsConfig
 @dataclass(frozen=True)
 class Network:
     api: Api
-    memo: Memo
+    memo: SingleFlight
     installation: str
 
     async def interfaces(self, request: LaunchRequest, shape: Shape) -> list[Json]:

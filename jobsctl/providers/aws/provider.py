@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jobsctl.machines import Offer
 from jobsctl.providers.aws.api import Api, tags
-from jobsctl.providers.aws.catalog import Market
+from jobsctl.providers.aws.catalog import PriceCatalog
 from jobsctl.providers.aws.checks import Checks
 from jobsctl.providers.aws.images import Images, check_images, disks
 from jobsctl.providers.aws.instances import Ec2Instances
@@ -35,7 +35,12 @@ class AwsProvider(VmProvider):
     cloud = "aws"
     display_name = "AWS"
     honours = honoured(cloud, *_SETTINGS) | {"resources.network_tier"}
-    chosen_by = ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_CONFIG_FILE", "AWS_ENDPOINT_URL")
+    credential_env_vars = (
+        "AWS_PROFILE",
+        "AWS_ACCESS_KEY_ID",
+        "AWS_CONFIG_FILE",
+        "AWS_ENDPOINT_URL",
+    )
     notice_source = "ec2"
     api: Api
 
@@ -43,7 +48,7 @@ class AwsProvider(VmProvider):
         super().__init__(context)
         self.api = api = Api()
         self.instances = Ec2Instances(api, self.memo, context.installation)
-        self._market = Market(api, self.prices, self.memo)
+        self._market = PriceCatalog(api, self.prices, self.memo)
         self._images = Images(api, self.memo)
         self._network = Network(api, self.memo, context.installation)
         self._roles = Roles(api, self.memo, context.installation)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.machines import Offer
 from jobsctl.providers.aws.api import Api, filters
 from jobsctl.providers.common.catalog import free_where_reserved
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.spec.config.providers import AwsConfig
 
 _FRESH_SECONDS = 30
@@ -17,7 +17,7 @@ _FRESH_SECONDS = 30
 @dataclass(frozen=True)
 class Reservations:
     api: Api
-    memo: Memo
+    memo: SingleFlight
 
     async def repriced(
         self, offers: Sequence[Offer], config: AwsConfig, count: int

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.aws.api import Api, tags
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.providers.vm.settings import NO_IDENTITY, by_glob
 from jobsctl.spec import Storage, TaskSpec
 
@@ -32,7 +32,7 @@ def has_role(task: TaskSpec) -> bool:
 @dataclass(frozen=True)
 class Roles:
     api: Api
-    memo: Memo
+    memo: SingleFlight
     installation: str
 
     async def profile(self, task: TaskSpec) -> Json | None:

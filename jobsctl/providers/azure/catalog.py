@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.azure.api import Api, root
 from jobsctl.providers.common.catalog import Catalog
 from jobsctl.providers.common.catalog_csv import Row, Shape
 from jobsctl.providers.common.prices import PriceBook, available
 from jobsctl.providers.errors import PermanentError, ProviderError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.spec import Candidate
 
 log = logging.getLogger(__name__)
@@ -32,10 +32,10 @@ _GPUS = {
 
 
 @dataclass(frozen=True)
-class Market:
+class PriceCatalog:
     api: Api
     book: PriceBook
-    memo: Memo
+    memo: SingleFlight
 
     async def regions(self) -> dict[str, bool]:
         """Each with whether Azure recommends it. The others are small, or closed to most."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from jobsctl.providers.azure.api import Api, root, subscription
-from jobsctl.providers.azure.catalog import Market
+from jobsctl.providers.azure.catalog import PriceCatalog
 from jobsctl.providers.azure.network import Network, check_network
 from jobsctl.providers.errors import PermanentError, ProviderError
 from jobsctl.providers.vm.api import Json
@@ -23,7 +23,7 @@ _ASSIGN_ROLES = "Microsoft.Authorization/roleAssignments/write"
 
 
 async def check_subscription(
-    api: Api, market: Market, network: Network, config: AzureConfig
+    api: Api, market: PriceCatalog, network: Network, config: AzureConfig
 ) -> list[Finding]:
     regions = await _regions(market, network, config)
     await _require_registration(api)
@@ -43,7 +43,7 @@ async def check_subscription(
     return found
 
 
-async def _regions(market: Market, network: Network, config: AzureConfig) -> list[str]:
+async def _regions(market: PriceCatalog, network: Network, config: AzureConfig) -> list[str]:
     check_network(config)
     known = await market.regions()
     regions = set(config.allowed_regions or filter(known.get, known)) & known.keys()

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.azure.api import Api, root
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import CapacityError, PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.spec.config.providers import AzureConfig
 
 _NETWORK = "providers/Microsoft.Network"
@@ -34,7 +34,7 @@ def check_network(config: AzureConfig) -> None:
 @dataclass(frozen=True)
 class Network:
     api: Api
-    memo: Memo
+    memo: SingleFlight
     installation: str
 
     async def group(self, region: str, config: AzureConfig) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.providers.azure import identity
 from jobsctl.providers.azure.api import Api, subscription
-from jobsctl.providers.azure.catalog import Market
+from jobsctl.providers.azure.catalog import PriceCatalog
 from jobsctl.providers.azure.checks import check_subscription
 from jobsctl.providers.azure.images import check_storage, storage_profile
 from jobsctl.providers.azure.instances import AzureInstances
@@ -32,7 +32,12 @@ class AzureProvider(VmProvider):
     cloud = "azure"
     display_name = "Azure"
     honours = honoured(cloud, "vpc_name", "resource_group_vm")
-    chosen_by = ("AZURE_SUBSCRIPTION_ID", "AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CONFIG_DIR")
+    credential_env_vars = (
+        "AZURE_SUBSCRIPTION_ID",
+        "AZURE_TENANT_ID",
+        "AZURE_CLIENT_ID",
+        "AZURE_CONFIG_DIR",
+    )
     account_variable = "AZURE_SUBSCRIPTION_ID"
     notice_source = "azure"
     api: Api
@@ -43,7 +48,7 @@ class AzureProvider(VmProvider):
         self.instances = AzureInstances(
             api, context.installation, self.agent_options().metadata_url
         )
-        self._market = Market(api, self.prices, self.memo)
+        self._market = PriceCatalog(api, self.prices, self.memo)
         self._network = Network(api, self.memo, context.installation)
 
     async def examine(self, config: Config) -> Sequence[Finding]:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from jobsctl.agent.options import PID, SWEPT, is_alive
+from jobsctl.protocol.node_layout import PID, REAPED, is_alive
 
 # Holds the node's name in the environment of all its processes: the last way to find them.
 MARKER = "JOBSCTL_NODE"
@@ -52,7 +52,7 @@ def killing(directory: Path, marked_with: Callable[[str], list[int]]) -> Iterato
                 is_killed = True
         yield 0.002
     # For when the agent and its keeper were both killed.
-    while not (directory / SWEPT).exists() and (pids := marked_with(directory.name)):
+    while not (directory / REAPED).exists() and (pids := marked_with(directory.name)):
         for pid in pids:
             _kill(pid)
         yield 0.02

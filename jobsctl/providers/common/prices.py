@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from jobsctl.aio.tasks import Supervisor
 from jobsctl.providers.base import Context
 from jobsctl.providers.common.catalog import Catalog
 from jobsctl.providers.common.catalog_csv import Row, read_csv, write_csv
 from jobsctl.providers.errors import PermanentError, describe
-from jobsctl.providers.vm.pacing import Background
 from jobsctl.providers.vm.records import replace_file
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class _Entry:
 
 
 class PriceBook:
-    def __init__(self, cloud: str, context: Context, background: Background) -> None:
+    def __init__(self, cloud: str, context: Context, background: Supervisor) -> None:
         self._cloud = cloud
         self._now = context.clock.now
         self._directory = context.home.cache / "prices" / cloud

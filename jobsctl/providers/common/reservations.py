@@ -9,7 +9,7 @@ T = TypeVar("T")
 _SECONDS = 5
 
 
-class SetAside(Generic[T]):
+class Reservations(Generic[T]):
     def __init__(self, on_freed: Callable[[], None]) -> None:
         self.by_machine: dict[str, T] = {}
         self._on_freed = on_freed

@@ -6,11 +6,13 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING
 
+from jobsctl.aio.single_flight import SingleFlight
+from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.providers.errors import CredentialsError, OutcomeUnknownError, RefusedError, describe
-from jobsctl.providers.gcp.credentials import Pass, sign_in
+from jobsctl.providers.gcp.credentials import AccessToken, sign_in
 from jobsctl.providers.gcp.errors import from_operation, from_reply
 from jobsctl.providers.vm.api import Client, Json
-from jobsctl.providers.vm.pacing import Background, Memo, RateLimit, now
+from jobsctl.providers.vm.pacing import RateLimit
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -22,9 +24,9 @@ _SIGN_IN_SECONDS = 5  # how long a failure to sign in stands
 class Api(Client):
     """A path is relative to the service's address. One that starts with `~` is in our project."""
 
-    def __init__(self, background: Background) -> None:
+    def __init__(self, background: Supervisor) -> None:
         self._session: ClientSession | None = None
-        self._passes = Memo(background)
+        self._passes = SingleFlight(background)
         self._limit = RateLimit(100, 20)
 
     async def close(self) -> None:
@@ -80,14 +82,14 @@ class Api(Client):
         regions = await self.pages("~/regions", fields="name,zones")
         return {each["name"]: [name_of(url) for url in each.get("zones", ())] for each in regions}
 
-    async def _pass(self) -> Pass:
+    async def _pass(self) -> AccessToken:
         held = await self._passes.get("pass", self._sign_in, float("inf"), _SIGN_IN_SECONDS)
-        if now() < held.renew_at:
+        if monotonic() < held.renew_at:
             return held
         self.reread_credentials()
         return await self._passes.get("pass", self._sign_in)
 
-    async def _sign_in(self) -> Pass:
+    async def _sign_in(self) -> AccessToken:
         import aiohttp
 
         if not self._session:

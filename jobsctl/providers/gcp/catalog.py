@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.common.catalog import Catalog
 from jobsctl.providers.common.catalog_csv import Row, Shape
 from jobsctl.providers.common.prices import PriceBook, available
@@ -14,7 +15,6 @@ from jobsctl.providers.errors import PermanentError, ProviderError
 from jobsctl.providers.gcp.api import Api
 from jobsctl.providers.gcp.billing import Rates
 from jobsctl.providers.gcp.hardware import shape_of, split, takes_gpus, with_added_gpus
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.spec import Candidate
 
 log = logging.getLogger(__name__)
@@ -26,10 +26,10 @@ _LEAST_CPUS_PER_GPU = 4
 
 
 @dataclass(frozen=True)
-class Market:
+class PriceCatalog:
     api: Api
     book: PriceBook
-    memo: Memo
+    memo: SingleFlight
 
     async def zones(self) -> dict[str, list[str]]:
         return await self.memo.get("zones", self.api.zones, seconds=3600, failure_seconds=5)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jobsctl.aio.tasks import monotonic
 from jobsctl.providers.errors import CredentialsError, OutcomeUnknownError, describe
 from jobsctl.providers.gcp.errors import SIGN_IN
 from jobsctl.providers.vm.api import import_sdk
-from jobsctl.providers.vm.pacing import now
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -18,13 +18,13 @@ SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
 @dataclass(frozen=True)
-class Pass:
+class AccessToken:
     project: str
     headers: dict[str, str] = field(repr=False)
     renew_at: float
 
 
-async def sign_in(session: "ClientSession") -> Pass:
+async def sign_in(session: "ClientSession") -> AccessToken:
     """It reads the user's files anew each time, so it notices a new login."""
     from aiohttp import ClientConnectionError
 
@@ -47,7 +47,7 @@ async def sign_in(session: "ClientSession") -> Pass:
     headers = {"Authorization": f"Bearer {token.value}"}
     if payer := source.service_data.get("quota_project_id"):
         headers["X-Goog-User-Project"] = payer
-    return Pass(project, headers, now() + token.expires_in / 2)
+    return AccessToken(project, headers, monotonic() + token.expires_in / 2)
 
 
 def _project_of_gcloud() -> str | None:

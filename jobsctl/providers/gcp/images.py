@@ -2,6 +2,7 @@
 
 import re
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, path_of
@@ -13,7 +14,6 @@ from jobsctl.providers.vm.images import (
     machine_images,
     ubuntu_of,
 )
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.spec import Candidate
 
 _IMAGE = re.compile(r"projects/[a-z][\w.:-]*/global/images/(family/)?[a-z][a-z0-9-]*")
@@ -33,7 +33,9 @@ def check_images(candidate: Candidate) -> None:
             )
 
 
-async def find_image(api: Api, memo: Memo, region: str, candidate: Candidate, shape: Shape) -> Json:
+async def find_image(
+    api: Api, memo: SingleFlight, region: str, candidate: Candidate, shape: Shape
+) -> Json:
     named = machine_image(candidate, region)
     path = _family(*ubuntu, shape.arm) if (ubuntu := ubuntu_of(named, shape)) else str(named)
     return await memo.get(("image", path), lambda: api.call("GET", path))

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from jobsctl.machines import Launch, Machine
 from jobsctl.providers.errors import ProviderError, all_of
 from jobsctl.providers.gcp.api import Api, name_of, path_of
-from jobsctl.providers.gcp.catalog import Market
+from jobsctl.providers.gcp.catalog import PriceCatalog
 from jobsctl.providers.gcp.errors import ExistsError, NotFoundError, NotReadyError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.instances import Instances, Phase, Sighting
+from jobsctl.providers.vm.instances import Instances, InstanceStatus, Phase
 from jobsctl.providers.vm.labels import INSTALLATION_TAG, LAUNCH_TAG
 
 _FIELDS = "selfLink,status,networkInterfaces"
@@ -37,26 +37,26 @@ _ENDS = {
 @dataclass(frozen=True)
 class GcpInstances(Instances):
     api: Api
-    market: Market
+    market: PriceCatalog
     installation: str
     _in_repair: set[str] = field(default_factory=set)
 
-    async def create(self, launch: Launch, call: Json, script: str) -> list[Sighting]:
+    async def create(self, launch: Launch, call: Json, script: str) -> list[InstanceStatus]:
         metadata = {"items": [{"key": "startup-script", "value": script}]}
         folder = f"projects/{await self.api.project()}/zones/{launch.offer.zone}/instances"
         bodies = (call | {"name": name, "metadata": metadata} for name in launch.names)
         return await all_of(self._insert(folder, body) for body in bodies)
 
-    async def find(self, region: str, launch_key: str | None) -> list[Sighting]:
+    async def find(self, region: str, launch_key: str | None) -> list[InstanceStatus]:
         zones = (await self.market.zones()).get(region, ())
         lists = (self._list(f"~/zones/{zone}/instances", launch_key) for zone in zones)
         return [each for found in await asyncio.gather(*lists) for each in found]
 
-    async def describe(self, region: str, ids: Sequence[str]) -> dict[str, Sighting]:
+    async def describe(self, region: str, ids: Sequence[str]) -> dict[str, InstanceStatus]:
         lists = await asyncio.gather(*map(self._list, {id.rpartition("/")[0] for id in ids}))
         listed = {each.machine.id: each for found in lists for each in found}
 
-        async def look(id: str) -> Sighting:
+        async def look(id: str) -> InstanceStatus:
             return await self._explained(listed.get(id) or await self._get(id))
 
         return dict(zip(ids, await asyncio.gather(*map(look, ids)), strict=True))
@@ -74,7 +74,7 @@ class GcpInstances(Instances):
         with suppress(NotFoundError, NotReadyError):  # the caller asks until it is gone
             await self.api.change("DELETE", id)
 
-    async def _insert(self, folder: str, body: Json) -> Sighting:
+    async def _insert(self, folder: str, body: Json) -> InstanceStatus:
         id = f"{folder}/{body['name']}"
         token = str(uuid.uuid5(uuid.NAMESPACE_URL, id))
         with suppress(ExistsError):
@@ -90,21 +90,21 @@ class GcpInstances(Instances):
             await self.api.finish(operation)
         return await self._get(id)
 
-    async def _list(self, folder: str, launch_key: str | None = None) -> list[Sighting]:
+    async def _list(self, folder: str, launch_key: str | None = None) -> list[InstanceStatus]:
         labels = {INSTALLATION_TAG: self.installation, LAUNCH_TAG: launch_key}
         wanted = " ".join(f'(labels.{key} = "{value}")' for key, value in labels.items() if value)
         found = await self.api.pages(folder, filter=wanted, fields=_FIELDS)
         return [self._sighting(instance) for instance in found]
 
-    async def _get(self, id: str) -> Sighting:
+    async def _get(self, id: str) -> InstanceStatus:
         """Unlike a list, this is proof."""
         try:
             return self._sighting(await self.api.call("GET", id, fields=_FIELDS))
         except NotFoundError:
             self._in_repair.discard(id)
-            return Sighting(_machine(id), Phase.DELETED, reason="GCP no longer has the VM")
+            return InstanceStatus(_machine(id), Phase.DELETED, reason="GCP no longer has the VM")
 
-    async def _explained(self, seen: Sighting) -> Sighting:
+    async def _explained(self, seen: InstanceStatus) -> InstanceStatus:
         """A VM does not say why it ended. The zone's operations do."""
         if seen.phase in (Phase.STARTING, Phase.RUNNING):
             return seen
@@ -122,14 +122,14 @@ class GcpInstances(Instances):
             return replace(seen, reason="the machine shut itself down", ended_itself=True)
         return seen
 
-    def _sighting(self, instance: Json) -> Sighting:
+    def _sighting(self, instance: Json) -> InstanceStatus:
         id, status = path_of(instance["selfLink"]), instance["status"]
         (self._in_repair.add if status == "REPAIRING" else self._in_repair.discard)(id)
         interface = (instance.get("networkInterfaces") or [{}])[0]
         public = (interface.get("accessConfigs") or [{}])[0].get("natIP")
         # A status that is new to us proves no end.
         phase = _PHASES.get(status, Phase.RUNNING)
-        return Sighting(_machine(id), phase, public, interface.get("networkIP"))
+        return InstanceStatus(_machine(id), phase, public, interface.get("networkIP"))
 
 
 def _machine(id: str) -> Machine:

@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, name_of, path_of
 from jobsctl.providers.gcp.errors import ExistsError, NotFoundError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.spec.config.providers import GcpConfig
 
 _ANYWHERE = ["0.0.0.0/0"]
@@ -24,7 +24,7 @@ _VPC = re.compile(r"(?:([a-z][\w.:-]*)/)?([a-z][a-z0-9-]*)")
 @dataclass(frozen=True)
 class Network:
     api: Api
-    memo: Memo
+    memo: SingleFlight
     installation: str
 
     async def attachment(self, region: str, config: GcpConfig, ports: Sequence[str]) -> Json:

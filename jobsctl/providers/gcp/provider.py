@@ -10,7 +10,7 @@ from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp import hardware, scheduling
 from jobsctl.providers.gcp.api import Api
-from jobsctl.providers.gcp.catalog import Market
+from jobsctl.providers.gcp.catalog import PriceCatalog
 from jobsctl.providers.gcp.checks import check_project
 from jobsctl.providers.gcp.credentials import SCOPE
 from jobsctl.providers.gcp.images import boot_disk, check_images, find_image
@@ -35,7 +35,7 @@ class GcpProvider(VmProvider):
     cloud = "gcp"
     display_name = "GCP"
     honours = honoured(cloud, *_SETTINGS)
-    chosen_by = (
+    credential_env_vars = (
         *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"),
         *("CLOUDSDK_CONFIG", "CLOUDSDK_CORE_PROJECT", "CLOUDSDK_ACTIVE_CONFIG_NAME"),
     )
@@ -45,7 +45,7 @@ class GcpProvider(VmProvider):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.api = api = Api(self.background)
-        self._market = Market(api, self.prices, self.memo)
+        self._market = PriceCatalog(api, self.prices, self.memo)
         self._network = Network(api, self.memo, context.installation)
         self._reservations = Reservations(api, self.memo)
         self.instances = GcpInstances(api, self._market, context.installation)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.machines import Offer
 from jobsctl.providers.common.catalog import free_where_reserved
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, name_of
 from jobsctl.providers.gcp.hardware import split, takes_gpus
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.spec.config.providers import GcpConfig
 
 _FRESH_SECONDS = 30
@@ -21,7 +21,7 @@ _NAME = re.compile(r"(?:projects/([a-z][\w.:-]*)/reservations/)?([a-z][a-z0-9-]*
 @dataclass(frozen=True)
 class Reservations:
     api: Api
-    memo: Memo
+    memo: SingleFlight
 
     async def repriced(
         self, offers: Sequence[Offer], config: GcpConfig, count: int

@@ -11,9 +11,9 @@ from urllib.parse import quote
 from jobsctl.providers.base import Context
 from jobsctl.providers.kubernetes import rbac
 from jobsctl.providers.kubernetes.api import Api, ApiError
-from jobsctl.providers.kubernetes.informer import Tracker
+from jobsctl.providers.kubernetes.informer import PodInformer
 from jobsctl.providers.kubernetes.namespace import Namespace
-from jobsctl.providers.kubernetes.nodes import Node
+from jobsctl.providers.kubernetes.nodes import KubeNode
 from jobsctl.providers.kubernetes.pod import Pod
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Cluster:
     def namespace(self, name: str) -> Namespace:
         if name not in self._namespaces:
             context, records = self._context, self._state / name
-            tracker = Tracker(
+            tracker = PodInformer(
                 self.api, name, context.installation, records, context.machine_changed
             )
             self._namespaces[name] = Namespace(name, self.api, tracker)
@@ -59,12 +59,12 @@ class Cluster:
                 log.warning("Cannot sweep the namespace %s: %s", name, error)
         return found
 
-    async def nodes(self) -> list[Node] | None:
+    async def nodes(self) -> list[KubeNode] | None:
         """None if the user may not list them."""
 
-        async def ask() -> list[Node] | None:
+        async def ask() -> list[KubeNode] | None:
             try:
-                return list(map(Node.parse, (await self.api.items("/api/v1/nodes"))[0]))
+                return list(map(KubeNode.parse, (await self.api.items("/api/v1/nodes"))[0]))
             except ApiError as error:
                 if error.code != HTTPStatus.FORBIDDEN:
                     raise

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from jobsctl.protocol import messages
-from jobsctl.protocol.messages import Output, ProtocolError, Report
+from jobsctl.protocol.messages import Output, ProtocolError, StatusReport
 from jobsctl.providers.kubernetes.api import ApiError
 from jobsctl.providers.kubernetes.manifest import BANNER
 from jobsctl.providers.kubernetes.namespace import Namespace
@@ -13,7 +13,7 @@ from jobsctl.providers.kubernetes.pod import CONTAINER
 
 async def remains(
     namespace: Namespace, name: str, attempt: int, offset: int
-) -> AsyncIterator[Output | Report]:
+) -> AsyncIterator[Output | StatusReport]:
     if not (seen := await namespace.tracker.look(name)):
         return
     report = _report_in(seen.pod.last_words)
@@ -42,8 +42,8 @@ def unread_output(log: bytes, offset: int, size: int | None) -> tuple[int, bytes
     return size - len(output), output
 
 
-def _report_in(last_words: str) -> Report | None:
+def _report_in(last_words: str) -> StatusReport | None:
     with suppress(ProtocolError):
-        if isinstance(report := messages.decode(last_words.encode()), Report):
+        if isinstance(report := messages.decode(last_words.encode()), StatusReport):
             return report
     return None

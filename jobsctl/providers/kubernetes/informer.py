@@ -16,7 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from jobsctl.providers.errors import describe
 from jobsctl.providers.kubernetes.api import Api, ApiError, Json
 from jobsctl.providers.kubernetes.pod import INSTALLATION_LABEL, Pod
-from jobsctl.providers.kubernetes.pod_status import Sighting
+from jobsctl.providers.kubernetes.pod_status import PodStatus
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _LONGEST_PAUSE = 15
 _POD = TypeAdapter(Pod)
 
 
-class Tracker:
+class PodInformer:
     def __init__(
         self,
         api: Api,
@@ -35,7 +35,7 @@ class Tracker:
         on_change: Callable[[str], None],
     ) -> None:
         self.path = f"/api/v1/namespaces/{namespace}/pods"
-        self.sightings: dict[str, Sighting] = {}
+        self.sightings: dict[str, PodStatus] = {}
         self.now = asyncio.get_running_loop().time
         self._api = api
         self._selector = f"{INSTALLATION_LABEL}={installation}"
@@ -49,7 +49,7 @@ class Tracker:
         for record in records.glob("*.json"):
             with suppress(ValidationError):  # torn by a power cut
                 pod = _POD.validate_json(record.read_bytes())
-                self.sightings[pod.name] = Sighting(pod, self.now(), doubted=True)
+                self.sightings[pod.name] = PodStatus(pod, self.now(), doubted=True)
                 self._held.add(pod.name)
 
     async def close(self) -> None:
@@ -57,7 +57,7 @@ class Tracker:
             watching.cancel()
             await asyncio.wait([watching])
 
-    async def look(self, name: str) -> Sighting | None:
+    async def look(self, name: str) -> PodStatus | None:
         """From the watch if it can be relied on. None if the pod is neither there nor held."""
         known = self.sightings.get(name)
         if not known or (not known.absent and (known.doubted or not self._is_current)):
@@ -91,7 +91,7 @@ class Tracker:
             return known.pod
         is_news = not known or pod != known.pod or absent > known.absent
         if not known or known.pod.uid != pod.uid:
-            known = self.sightings[pod.name] = Sighting(pod, self.now())
+            known = self.sightings[pod.name] = PodStatus(pod, self.now())
         known.update(pod, self.now(), absent)
         if pod.name not in self._held:
             if absent:
@@ -135,7 +135,7 @@ class Tracker:
             change.set()
         self._on_change(name)
 
-    async def _note_absence(self, known: Sighting) -> None:
+    async def _note_absence(self, known: PodStatus) -> None:
         """The server remembers a few minutes of history, which may show how the pod ended."""
         pod = known.pod
         if pod.node and not known.has_stopped:

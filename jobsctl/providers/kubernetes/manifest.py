@@ -21,7 +21,7 @@ _REPORTING_SECONDS = 2
 
 
 @dataclass
-class Blueprint:
+class PodTemplate:
     """The stored request of a launch. Names, secrets and the bulky agent are added when sent."""
 
     namespace: str

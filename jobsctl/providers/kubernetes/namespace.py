@@ -17,10 +17,10 @@ from jobsctl.providers.errors import (
     all_of,
 )
 from jobsctl.providers.kubernetes.api import Api, ApiError, Json
-from jobsctl.providers.kubernetes.informer import Tracker
+from jobsctl.providers.kubernetes.informer import PodInformer
 from jobsctl.providers.kubernetes.manifest import agent_port
 from jobsctl.providers.kubernetes.pod import Phase
-from jobsctl.providers.kubernetes.pod_status import Sighting
+from jobsctl.providers.kubernetes.pod_status import PodStatus
 from jobsctl.providers.kubernetes.portforward import open_tunnel
 
 _REFUSALS = (400, 403, 404, 413, 422)
@@ -33,7 +33,7 @@ _QUOTA_LAG_SECONDS = 5
 class Namespace:
     name: str
     api: Api
-    tracker: Tracker
+    tracker: PodInformer
     _last_removal: float = -math.inf
 
     async def create_all(self, groups: Sequence[tuple[Json, list[Json]]]) -> None:
@@ -136,7 +136,7 @@ class Namespace:
         for companion in companions:
             await self.api.call_if_there("DELETE", f"{self._collection(companion)}/{name}")
 
-    async def _is_removed(self, seen: Sighting) -> bool:
+    async def _is_removed(self, seen: PodStatus) -> bool:
         if (seen.absent or seen.pod.released) and await self._has_stopped(seen):
             return True
         now = self.tracker.now()
@@ -150,7 +150,7 @@ class Namespace:
         await self.delete(seen.pod.name, grace=0)
         return True
 
-    async def _has_stopped(self, seen: Sighting) -> bool:
+    async def _has_stopped(self, seen: PodStatus) -> bool:
         """Of a pod that is deleted for good. Unless it was seen to stop, its node is the proof."""
         if seen.has_stopped or not seen.pod.node:
             return True
@@ -168,7 +168,7 @@ class Namespace:
             )
         )
 
-    async def _latest_event(self, seen: Sighting) -> str | None:
+    async def _latest_event(self, seen: PodStatus) -> str | None:
         """Only events tell of an image being pulled, or of a volume that will not mount."""
         with suppress(ApiError):
             events, _ = await self.api.items(

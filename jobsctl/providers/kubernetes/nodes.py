@@ -66,7 +66,7 @@ class Size:
 
 
 @dataclass(frozen=True)
-class Node:
+class KubeNode:
     labels: dict[str, str]
     size: Size
 
@@ -110,7 +110,7 @@ class Fit:
         ]
 
 
-def fit(candidate: Candidate, nodes: Sequence[Node] | None, autoscaler: str | None) -> Fit:
+def fit(candidate: Candidate, nodes: Sequence[KubeNode] | None, autoscaler: str | None) -> Fit:
     """`nodes` is None if they cannot be listed. With an autoscaler, they are not all there is."""
     size, wanted = Size.asked_by(candidate), candidate.accelerator
     is_open = nodes is None or bool(autoscaler)
@@ -145,12 +145,12 @@ def both(these: list[list[Json]], those: list[list[Json]]) -> list[list[Json]]:
     return [this + that for this in these for that in those]
 
 
-def summary(nodes: Sequence[Node]) -> str:
+def summary(nodes: Sequence[KubeNode]) -> str:
     kinds = Counter(map(str, nodes)).most_common()
     return "; ".join(f"{count} with {kind}" for kind, count in kinds) or "none"
 
 
-def _require_one(candidate: Candidate, able: list[Node], nodes: Sequence[Node]) -> None:
+def _require_one(candidate: Candidate, able: list[KubeNode], nodes: Sequence[KubeNode]) -> None:
     if not able:
         size = Size.asked_by(candidate)
         needs = (f"{size.cpus:g} CPUs", f"{size.memory:g} GiB", candidate.accelerator)

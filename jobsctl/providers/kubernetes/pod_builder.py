@@ -8,7 +8,7 @@ from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.kubernetes import rbac
 from jobsctl.providers.kubernetes.api import Json
-from jobsctl.providers.kubernetes.manifest import AGENT_DIRECTORY, REGISTRY_PASSWORD, Blueprint
+from jobsctl.providers.kubernetes.manifest import AGENT_DIRECTORY, REGISTRY_PASSWORD, PodTemplate
 from jobsctl.providers.kubernetes.nodes import GPU_RESOURCE, Fit, both
 from jobsctl.providers.kubernetes.pod import CONTAINER, INSTALLATION_LABEL, TERMS_ANNOTATION, Terms
 from jobsctl.providers.kubernetes.settings import identity_in, namespace_in, service_account_in
@@ -33,7 +33,7 @@ _OWN_VARIABLES = {
 
 
 @dataclass
-class Design:
+class PodBuilder:
     """Making one raises PermanentError for whatever cannot be done."""
 
     task: TaskSpec
@@ -65,11 +65,11 @@ class Design:
         secrets = (rbac.SECRETS,) * self._needs_login
         return rbac.ESSENTIAL + secrets + (rbac.SERVICES,) * bool(self._service_ports)
 
-    def blueprint(self, request: LaunchRequest, installation: str) -> Blueprint:
+    def blueprint(self, request: LaunchRequest, installation: str) -> PodTemplate:
         ours = {"labels": {INSTALLATION_LABEL: installation, "jobsctl/job": str(request.job_id)}}
         pod = layer(self._pod, {"metadata": layer(self._pod_metadata(request), ours)})
         login = {name: value or "" for name, value in self.task.envs.items()}
-        return Blueprint(
+        return PodTemplate(
             self.namespace,
             request.job_id,
             request.task_index,

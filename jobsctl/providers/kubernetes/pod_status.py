@@ -22,7 +22,7 @@ _BLAMELESS_EXITS = (None, 0, 137, 143, 255)
 
 
 @dataclass
-class Sighting:
+class PodStatus:
     """Times are on the event loop's clock, so a cluster's own may be off."""
 
     pod: Pod

@@ -8,16 +8,16 @@ from dataclasses import asdict, replace
 
 from jobsctl.agent.options import fingerprint
 from jobsctl.machines import Launch, Machine, Offer
-from jobsctl.protocol.messages import Output, Report
+from jobsctl.protocol.messages import Output, StatusReport
 from jobsctl.providers.base import Context, LaunchRequest, MachineState, Provider, Stream
 from jobsctl.providers.errors import PermanentError, ProviderError, describe
 from jobsctl.providers.kubernetes import nodes, rbac
 from jobsctl.providers.kubernetes.cluster import Cluster
 from jobsctl.providers.kubernetes.final_state import remains
 from jobsctl.providers.kubernetes.kubeconfig import read_kubeconfig, search_path
-from jobsctl.providers.kubernetes.manifest import Blueprint
+from jobsctl.providers.kubernetes.manifest import PodTemplate
 from jobsctl.providers.kubernetes.namespace import Namespace
-from jobsctl.providers.kubernetes.pod_builder import Design
+from jobsctl.providers.kubernetes.pod_builder import PodBuilder
 from jobsctl.providers.kubernetes.settings import namespace_in, service_account_in, settings_for
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
@@ -37,7 +37,7 @@ class KubernetesProvider(Provider):
             *(f"config.kubernetes.{key}" for key in _CONFIG_KEYS),
         }
     )
-    chosen_by = ("KUBECONFIG",)
+    credential_env_vars = ("KUBECONFIG",)
     dial_seconds = 0.1
 
     def __init__(self, context: Context) -> None:
@@ -75,7 +75,7 @@ class KubernetesProvider(Provider):
         return json.dumps(asdict(design.blueprint(request, self.context.installation)))
 
     async def launch(self, launch: Launch) -> Sequence[Machine]:
-        plan, region = Blueprint(**json.loads(launch.request)), launch.offer.region
+        plan, region = PodTemplate(**json.loads(launch.request)), launch.offer.region
         secrets = {}
         if plan.needs_login:
             secrets = await self.context.job_secrets(plan.job_id, plan.task_index)
@@ -103,7 +103,7 @@ class KubernetesProvider(Provider):
 
     def remains(
         self, machine: Machine, attempt: int, offset: int
-    ) -> AsyncIterator[Output | Report]:
+    ) -> AsyncIterator[Output | StatusReport]:
         return remains(self._namespace(machine), machine.name, attempt, offset)
 
     def identity_reaches(self, task: TaskSpec, bucket_url: str) -> bool:
@@ -167,10 +167,10 @@ class KubernetesProvider(Provider):
             shape += f"--{gpu}"
         return Offer(_CLOUD, context, candidate.zone, shape, design.fit.spot, 0, gpu)
 
-    async def _design(self, task: TaskSpec, candidate: Candidate, context: str) -> Design:
+    async def _design(self, task: TaskSpec, candidate: Candidate, context: str) -> PodBuilder:
         settings = settings_for(task.config, context)
         fit = nodes.fit(candidate, await self._cluster(context).nodes(), settings.autoscaler)
-        return Design(task, candidate, context, settings, fit)
+        return PodBuilder(task, candidate, context, settings, fit)
 
     def _cluster(self, context: str) -> Cluster:
         if context not in self._clusters:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import psutil
 
-from jobsctl.agent.options import Options, is_alive
+from jobsctl.agent.options import Options
 from jobsctl.agent.workspace.cleanup import remove_node
+from jobsctl.protocol.node_layout import is_alive
 from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.common.host_processes import LOG, MARKER, killing, start_agent
 from jobsctl.providers.errors import PermanentError

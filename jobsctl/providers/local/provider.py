@@ -13,13 +13,14 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from jobsctl.agent.options import SOCKET, Options, fingerprint
+from jobsctl.agent.options import Options, fingerprint
 from jobsctl.agent.pool.slots import remains
 from jobsctl.agent.storage.output import CHUNK
 from jobsctl.agent.workspace.paths import leaves_home
 from jobsctl.home import socket_address
 from jobsctl.machines import Launch, Machine, Offer
-from jobsctl.protocol.messages import Output, Report
+from jobsctl.protocol.messages import Output, StatusReport
+from jobsctl.protocol.node_layout import SOCKET
 from jobsctl.providers.base import (
     Condition,
     Context,
@@ -30,7 +31,7 @@ from jobsctl.providers.base import (
     Stream,
 )
 from jobsctl.providers.common.capacity import MOST_NODES, Capacity, Share
-from jobsctl.providers.common.reservations import SetAside
+from jobsctl.providers.common.reservations import Reservations
 from jobsctl.providers.errors import CapacityError, PermanentError, all_of
 from jobsctl.providers.local.node import LocalNode
 from jobsctl.spec import Candidate, Config, TaskSpec
@@ -64,7 +65,7 @@ class LocalProvider(Provider):
         super().__init__(context)
         self._root = context.home.path / "nodes"
         self._launched: dict[str, _Boot] = {}
-        self._set_aside: SetAside[Share] = SetAside(context.capacity_freed)
+        self._set_aside: Reservations[Share] = Reservations(context.capacity_freed)
         # Each start takes a thread.
         self._starting = asyncio.Semaphore(min((os.cpu_count() or 1) + 2, 16))
 
@@ -157,7 +158,7 @@ class LocalProvider(Provider):
 
     async def remains(
         self, machine: Machine, attempt: int, offset: int
-    ) -> AsyncIterator[Output | Report]:
+    ) -> AsyncIterator[Output | StatusReport]:
         messages = remains(str(self._node(machine).directory), attempt, offset)
         while message := await asyncio.to_thread(next, messages, None):
             yield message

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import jobsctl
+from jobsctl.aio.tasks import monotonic
 from jobsctl.providers.errors import (
     CredentialsError,
     OutcomeUnknownError,
@@ -21,7 +22,7 @@ from jobsctl.providers.errors import (
 from jobsctl.providers.nebius.errors import AlreadyExistsError, from_status
 from jobsctl.providers.nebius.login import SIGN_IN, Login
 from jobsctl.providers.vm.api import Client, Json, import_sdk
-from jobsctl.providers.vm.pacing import RateLimit, now
+from jobsctl.providers.vm.pacing import RateLimit
 from jobsctl.spec.config.providers import NebiusConfig
 
 # Each service that we use, and its package.
@@ -79,8 +80,8 @@ class Api(Client):
         except AlreadyExistsError:
             where = {"parent_id": metadata["parent_id"], "name": metadata["name"]}
             return id_of(await self.call(f"{service}.GetByName", **where))
-        deadline, pause = now() + _OPERATION_SECONDS, 0.1
-        while not operation.done() and now() < deadline:
+        deadline, pause = monotonic() + _OPERATION_SECONDS, 0.1
+        while not operation.done() and monotonic() < deadline:
             await asyncio.sleep(pause := min(2 * pause, 3))
             with suppress(ProviderError):  # a failed look says nothing of the operation
                 await _answer(action, operation.update(**_LIMITS))

@@ -22,7 +22,7 @@ def rental(instance_type: str, spot: bool) -> Json:
 
 
 @dataclass(frozen=True)
-class Market:
+class PriceCatalog:
     api: Api
     region: str
     project: str

@@ -13,7 +13,7 @@ from jobsctl.providers.nebius.errors import NotFoundError
 from jobsctl.providers.nebius.projects import Projects
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.boot import check_fits
-from jobsctl.providers.vm.instances import Instances, Phase, Sighting
+from jobsctl.providers.vm.instances import Instances, InstanceStatus, Phase
 from jobsctl.providers.vm.labels import INSTALLATION_TAG, LAUNCH_TAG
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class NebiusInstances(Instances):
     projects: Projects
     installation: str
 
-    async def create(self, launch: Launch, call: Json, script: str) -> list[Sighting]:
+    async def create(self, launch: Launch, call: Json, script: str) -> list[InstanceStatus]:
         check_fits(user_data := _cloud_config(script), _MOST_USER_DATA)
 
         async def create_one(name: str) -> str:
@@ -50,7 +50,7 @@ class NebiusInstances(Instances):
         ids = await all_of(map(create_one, launch.names))
         return list((await self.describe(launch.offer.region, ids)).values())
 
-    async def find(self, region: str, launch_key: str | None) -> list[Sighting]:
+    async def find(self, region: str, launch_key: str | None) -> list[InstanceStatus]:
         """Nebius has no filter, so this reads the whole project."""
         ours = {INSTALLATION_TAG: self.installation}
         ours |= {LAUNCH_TAG: launch_key} if launch_key else {}
@@ -60,7 +60,7 @@ class NebiusInstances(Instances):
             if ours.items() <= instance["metadata"].get("labels", {}).items()
         ]
 
-    async def describe(self, region: str, ids: Sequence[str]) -> dict[str, Sighting]:
+    async def describe(self, region: str, ids: Sequence[str]) -> dict[str, InstanceStatus]:
         found = await all_of(_if_found(self.api.call("Instance.Get", id=id)) for id in ids)
         return {id_of(instance): _sighting(region, instance) for instance in found if instance}
 
@@ -78,7 +78,7 @@ def _cloud_config(script: str) -> str:
     return "#cloud-config\n" + json.dumps(config, ensure_ascii=False)
 
 
-def _sighting(region: str, instance: Json) -> Sighting:
+def _sighting(region: str, instance: Json) -> InstanceStatus:
     status = instance.get("status", {})
     state, is_spot = status.get("state", ""), "preemptible" in instance["spec"]
     if state == "STOPPED" and status.get("reconciling"):  # as a new one is, before it starts
@@ -91,7 +91,7 @@ def _sighting(region: str, instance: Json) -> Sighting:
         interface.get(kind, {}).get("address", "").partition("/")[0] or None
         for kind in ("public_ip_address", "ip_address")
     )
-    return Sighting(
+    return InstanceStatus(
         Machine(instance["metadata"].get("name", ""), id_of(instance), "nebius", region),
         _PHASES.get(state, Phase.STARTING),
         public,

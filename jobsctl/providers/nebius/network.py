@@ -4,12 +4,12 @@ import hashlib
 from dataclasses import dataclass
 from functools import partial
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.nebius.api import Api, id_of
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.providers.vm.settings import by_glob
 from jobsctl.spec import Candidate
 from jobsctl.spec.config.providers import NebiusRegion
@@ -30,7 +30,7 @@ def ports_of(candidate: Candidate) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class Network:
     api: Api
-    memo: Memo
+    memo: SingleFlight
     installation: str
 
     async def interface(self, request: LaunchRequest, project: str, local: NebiusRegion) -> Json:

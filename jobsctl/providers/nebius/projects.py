@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.nebius.api import Api, id_of
 from jobsctl.providers.nebius.errors import DeniedError
 from jobsctl.providers.nebius.login import Login, saved
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.pacing import Memo
 from jobsctl.spec.config.providers import NebiusConfig
 
 
@@ -21,7 +21,7 @@ class Tenant:
 @dataclass(frozen=True)
 class Projects:
     api: Api
-    memo: Memo
+    memo: SingleFlight
     settings: Callable[[], NebiusConfig]
 
     async def tenant(self) -> Tenant:

@@ -10,7 +10,7 @@ from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.common.prices import available
 from jobsctl.providers.errors import PermanentError, ProviderError, describe
 from jobsctl.providers.nebius.api import Api
-from jobsctl.providers.nebius.catalog import Market, rental
+from jobsctl.providers.nebius.catalog import PriceCatalog, rental
 from jobsctl.providers.nebius.images import boot_disk, check_images
 from jobsctl.providers.nebius.instances import NebiusInstances
 from jobsctl.providers.nebius.network import Network, ports_of
@@ -32,7 +32,7 @@ class NebiusProvider(VmProvider):
     cloud = "nebius"
     display_name = "Nebius"
     honours = honoured(cloud, *_SETTINGS)
-    chosen_by = ("NEBIUS_IAM_TOKEN",)
+    credential_env_vars = ("NEBIUS_IAM_TOKEN",)
     notice_seconds = 60  # from SIGTERM, which is all the notice there is
     api: Api
 
@@ -96,7 +96,7 @@ class NebiusProvider(VmProvider):
         return self.context.config().nebius
 
     async def _catalog(self, region: str) -> Catalog:
-        market = Market(self.api, region, await self._projects.of(region))
+        market = PriceCatalog(self.api, region, await self._projects.of(region))
         return await self.prices.fetched(region, None, market.rows)
 
     async def _check(self, region: str, config: NebiusConfig) -> Finding:

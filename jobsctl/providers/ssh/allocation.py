@@ -16,7 +16,7 @@ _REASONS_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Seat:
+class Allocation:
     login: Login
     share: Share
 
@@ -26,13 +26,13 @@ def seat(
     candidate: Candidate,
     count: int,
     hosts: Mapping[Login, Facts | str],
-    taken: Iterable[Seat] = (),
-) -> list[Seat]:
+    taken: Iterable[Allocation] = (),
+) -> list[Allocation]:
     """Seats for all the nodes, or CapacityError. A host has its facts, or why it has none."""
     held: dict[str, list[Share]] = {login.host: [] for login in hosts}
     for each in taken:
         held.setdefault(each.login.host, []).append(each.share)
-    seats: list[Seat] = []
+    seats: list[Allocation] = []
 
     def rank(login: Login, facts: Facts) -> tuple[float, float]:
         """A job's nodes are spread out. GPUs are packed, to keep whole hosts for large jobs."""
@@ -48,7 +48,7 @@ def seat(
                 if isinstance(facts, str):
                     raise CapacityError(facts)
                 share = _share_of(facts, task, candidate, held[login.host])
-                choices.append((rank(login, facts), Seat(login, share)))
+                choices.append((rank(login, facts), Allocation(login, share)))
             except CapacityError as error:
                 reasons.append(f"{login.host}: {error}")
         if not choices:

@@ -12,7 +12,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from jobsctl.agent.options import SOCKET, Options
+from jobsctl.agent.options import Options
+from jobsctl.aio.single_flight import SingleFlight
+from jobsctl.aio.tasks import Supervisor, monotonic
+from jobsctl.protocol.node_layout import SOCKET
 from jobsctl.providers.base import Stream
 from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.common.capacity import Capacity
@@ -20,7 +23,7 @@ from jobsctl.providers.common.ssh_connection import NotListeningError, Shell, op
 from jobsctl.providers.errors import describe
 from jobsctl.providers.ssh import remote_call
 from jobsctl.providers.ssh.node_pools import Login
-from jobsctl.providers.vm.pacing import Background, Memo, RateLimit, now
+from jobsctl.providers.vm.pacing import RateLimit
 
 _REDIAL_SECONDS = 2
 _SURVEY_SECONDS = 45
@@ -55,11 +58,11 @@ _FACTS = TypeAdapter(Facts)
 
 
 class Host:
-    def __init__(self, login: Login, dials: RateLimit, background: Background) -> None:
+    def __init__(self, login: Login, dials: RateLimit, background: Supervisor) -> None:
         self.login = login
         self._dials = dials
         self._background = background
-        self._memo = Memo(background)  # for as long as the connection lasts
+        self._memo = SingleFlight(background)  # for as long as the connection lasts
         self._commands = asyncio.Semaphore(_COMMANDS_AT_ONCE)
         self._unreachable_since: float | None = None
         self._fault = ""  # why the last dial failed
@@ -71,15 +74,17 @@ class Host:
 
     @property
     def unreachable_seconds(self) -> float:
-        return 0 if self._unreachable_since is None else now() - self._unreachable_since
+        return 0 if self._unreachable_since is None else monotonic() - self._unreachable_since
 
     async def facts(self) -> Facts:
-        if now() < self._set_aside_until:
+        if monotonic() < self._set_aside_until:
             raise OSError(f"{self._start_fault}; `jobsctl check ssh` has it tried again")
         if self._unreachable_since is not None:
             dial = self._background.start(self._shell())
             await asyncio.wait([dial], timeout=0.01)  # it begins a dial, or joins one
-            await asyncio.wait([dial], timeout=self._dialled_at + _SECOND_CHANCE_SECONDS - now())
+            await asyncio.wait(
+                [dial], timeout=self._dialled_at + _SECOND_CHANCE_SECONDS - monotonic()
+            )
             if not dial.done():
                 raise UnreachableError(self._fault)
             await dial
@@ -115,7 +120,7 @@ class Host:
         except OSError as error:
             if not isinstance(error, UnreachableError | ConnectionError):
                 self._start_fault = describe(error)
-                self._set_aside_until = now() + _SET_ASIDE_SECONDS
+                self._set_aside_until = monotonic() + _SET_ASIDE_SECONDS
             raise
 
     def reconsider(self) -> None:
@@ -138,7 +143,7 @@ class Host:
         return await self._memo.get("shell", self._dial, math.inf, _REDIAL_SECONDS)
 
     async def _dial(self) -> Shell:
-        self._dialled_at, stack = now(), AsyncExitStack()
+        self._dialled_at, stack = monotonic(), AsyncExitStack()
         await self._dials.wait()
         try:
             shell = await stack.enter_async_context(open_shell(self.login.host, **self._options()))
@@ -147,7 +152,7 @@ class Host:
             self._failed_dial_began = self._dialled_at
             self._fault = f"{describe(error)}; {_remedy(self.login, describe(error))}"
             raise UnreachableError(self._fault) from None
-        self._unreachable_since, self._connected_at = None, now()
+        self._unreachable_since, self._connected_at = None, monotonic()
         self._background.start(self._hold(shell, stack))
         return shell
 

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jobsctl.agent.options import is_alive
 from jobsctl.agent.workspace.cleanup import remove_node
 from jobsctl.agent.workspace.namespace import unshare
+from jobsctl.protocol.node_layout import is_alive
 from jobsctl.providers.common.host_processes import (
     LOG,
     MARKER,

@@ -8,20 +8,22 @@ from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
-from jobsctl.agent.options import REPORT, Options, fingerprint, output_file
+from jobsctl.agent.options import Options, fingerprint
 from jobsctl.agent.workspace.paths import leaves_home
+from jobsctl.aio.tasks import Supervisor
 from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.protocol import messages
-from jobsctl.protocol.messages import Output, ProtocolError, Report
+from jobsctl.protocol.messages import Output, ProtocolError, StatusReport
+from jobsctl.protocol.node_layout import REPORT, output_file
 from jobsctl.providers.base import Condition, Context, LaunchRequest, MachineState, Provider, Stream
 from jobsctl.providers.common.capacity import Share
-from jobsctl.providers.common.reservations import SetAside
+from jobsctl.providers.common.reservations import Reservations
 from jobsctl.providers.errors import CapacityError, PermanentError, all_of, describe
 from jobsctl.providers.local.provider import absolute_mounts
-from jobsctl.providers.ssh.allocation import Seat, seat
+from jobsctl.providers.ssh.allocation import Allocation, seat
 from jobsctl.providers.ssh.host import Facts, Host, UnreachableError
 from jobsctl.providers.ssh.node_pools import VARIABLE, Group, Login, groups_file, read_groups
-from jobsctl.providers.vm.pacing import Background, RateLimit
+from jobsctl.providers.vm.pacing import RateLimit
 from jobsctl.providers.vm.records import replace_file
 from jobsctl.spec import Candidate, Config, SpecError, TaskSpec
 from jobsctl.views import Finding
@@ -32,7 +34,7 @@ class _Node:
     """The exact request for one node. A copy is kept for as long as the host may hold anything."""
 
     machine: Machine
-    seat: Seat
+    seat: Allocation
     address: str
     search_path: str
     private_paths: list[str]
@@ -47,16 +49,16 @@ _NODES = TypeAdapter(list[_Node])
 class SshProvider(Provider):
     display_name = "SSH"
     honours = frozenset({"config.ssh.allowed_node_pools", "config.ssh.remote_identity"})
-    chosen_by = (VARIABLE,)
+    credential_env_vars = (VARIABLE,)
     dial_seconds = 0.2
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._records = context.home.path / "machines" / "ssh"
         self._nodes: dict[str, _Node] = {}
-        self._set_aside: SetAside[Seat] = SetAside(context.capacity_freed)
+        self._set_aside: Reservations[Allocation] = Reservations(context.capacity_freed)
         self._hosts: dict[Login, Host] = {}
-        self._background = Background()
+        self._background = Supervisor()
         # Hosts may share a jump host, whose sshd drops callers once ten are logging in.
         self._dials = RateLimit(burst=8, per_second=4)
 
@@ -68,7 +70,7 @@ class SshProvider(Provider):
         await self._background.close()
 
     async def check(self, config: Config) -> Sequence[Finding]:
-        groups, findings, connections = self._groups(config), [], Background()
+        groups, findings, connections = self._groups(config), [], Supervisor()
         for host in self._hosts.values():
             host.reconsider()
         # Dialled afresh: a connection that is open says nothing of today's keys and config.
@@ -114,7 +116,7 @@ class SshProvider(Provider):
         seats = seat(task, request.candidate, request.count, hosts, taken)
         self._set_aside.add(dict(zip(names, seats, strict=True)))
 
-        def plan(name: str, seat: Seat) -> _Node:
+        def plan(name: str, seat: Allocation) -> _Node:
             login, facts = seat.login, hosts[seat.login]
             assert isinstance(facts, Facts)
             return _Node(
@@ -191,7 +193,7 @@ class SshProvider(Provider):
 
     async def remains(
         self, machine: Machine, attempt: int, offset: int
-    ) -> AsyncIterator[Output | Report]:
+    ) -> AsyncIterator[Output | StatusReport]:
         async def read(name: str, offset: int = 0) -> bytes:
             text = await self._host_of(machine).run("read", _directory(machine), name, offset)
             return base64.b64decode(text)
@@ -200,7 +202,7 @@ class SshProvider(Provider):
             yield Output(attempt, offset, data)
             offset += len(data)
         with suppress(ProtocolError):
-            if isinstance(report := messages.decode(await read(REPORT)), Report):
+            if isinstance(report := messages.decode(await read(REPORT)), StatusReport):
                 yield report
 
     async def _start(self, node: _Node) -> None:

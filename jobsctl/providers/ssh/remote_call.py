@@ -10,7 +10,7 @@ from typing import Any
 COMMAND = "python3 -I -S -"
 
 _ANSWER = "jobsctl answers: "  # the user's shell may print things of its own
-_OWN_IMPORT = re.compile(r"^from (jobsctl[\w.]*)?\.(\w+) import", re.MULTILINE)
+_OWN_IMPORT = re.compile(r"^from (jobsctl[\w.]*)\.(\w+) import", re.MULTILINE)
 _PROGRAM = """\
 import json, sys, types
 if sys.platform != "linux" or sys.version_info < (3, 8):
@@ -18,7 +18,6 @@ if sys.platform != "linux" or sys.version_info < (3, 8):
 sources, function, arguments = json.loads({request!r})
 for name, source in sources.items():
     module = sys.modules[name] = types.ModuleType(name)
-    module.__package__ = name.rpartition(".")[0]
     exec(source, vars(module))
 try:
     print({answer!r} + json.dumps(getattr(module, function)(*arguments)))
@@ -46,5 +45,5 @@ def _sources(package: str, module: str) -> dict[str, str]:
     source = (files(package) / f"{module}.py").read_text("utf-8")
     needed: dict[str, str] = {}
     for other_package, name in _OWN_IMPORT.findall(source):
-        needed |= _sources(other_package or package, name)
+        needed |= _sources(other_package, name)
     return needed | {f"{package}.{module}": source}

@@ -9,16 +9,17 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
-from jobsctl.agent.options import REPORT, Options, fingerprint, output_file
+from jobsctl.agent.options import Options, fingerprint
 from jobsctl.machines import Machine
 from jobsctl.protocol import messages
-from jobsctl.protocol.messages import Output, ProtocolError, Report
+from jobsctl.protocol.messages import Output, ProtocolError, StatusReport
+from jobsctl.protocol.node_layout import REPORT, output_file
 from jobsctl.providers.base import Context, Stream
 from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.common import keys, ssh_connection
 from jobsctl.providers.errors import describe
 from jobsctl.providers.vm.boot import DIRECTORY, LOGIN, REGISTRY_DIRECTORY
-from jobsctl.providers.vm.instances import Sighting
+from jobsctl.providers.vm.instances import InstanceStatus
 from jobsctl.providers.vm.records import Record, Records
 
 # Below the range that the kernel hands out, and away from the ports that jobs tend to choose.
@@ -31,7 +32,7 @@ class Guest:
     records: Records
     machine: Machine
     record: Record
-    sighting: Sighting | None = None
+    sighting: InstanceStatus | None = None
     sighted_at: float = 0
     unlisted_seconds: float = 0
     # From the machine's `state` file: waiting, busy, failed, up or ended.
@@ -64,7 +65,7 @@ class Guest:
                 await self.records.save(self.machine.name, self.record)
             yield channel
 
-    async def last_words(self, attempt: int, offset: int) -> AsyncIterator[Output | Report]:
+    async def last_words(self, attempt: int, offset: int) -> AsyncIterator[Output | StatusReport]:
         def read(name: str, start: int = 0) -> str:
             path = f"{AGENT_OPTIONS.directory}/{name}"
             return _as_root(f"[ ! -e {path} ] || tail -c +{start + 1} {path}")
@@ -74,7 +75,9 @@ class Guest:
                 yield Output(attempt, offset, chunk)
                 offset += len(chunk)
             with suppress(ProtocolError):
-                if isinstance(report := messages.decode(await shell.run(read(REPORT))), Report):
+                if isinstance(
+                    report := messages.decode(await shell.run(read(REPORT))), StatusReport
+                ):
                     yield report
 
     @asynccontextmanager

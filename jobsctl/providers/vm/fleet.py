@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
+from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.machines import Launch, Machine
 from jobsctl.providers.base import Context
 from jobsctl.providers.errors import (
@@ -18,8 +19,8 @@ from jobsctl.providers.errors import (
 )
 from jobsctl.providers.vm.bootstrap import Guest
 from jobsctl.providers.vm.health import is_removed, judge
-from jobsctl.providers.vm.instances import Instances, Phase, Sighting, is_in
-from jobsctl.providers.vm.pacing import Background, Batcher, RateLimit, now
+from jobsctl.providers.vm.instances import Instances, InstanceStatus, Phase, is_in
+from jobsctl.providers.vm.pacing import Batcher, RateLimit
 from jobsctl.providers.vm.records import Access, Record, Records, access_of
 from jobsctl.spec.config.providers import VmCloudConfig
 
@@ -31,11 +32,11 @@ class Fleet:
     context: Context
     instances: Instances
     records: Records
-    background: Background
+    background: Supervisor
     account: Callable[[], Awaitable[str]]
     settings: Callable[[], VmCloudConfig]
     guests: dict[Machine, Guest] = field(default_factory=dict)
-    _looks: dict[str, Batcher[Sighting]] = field(default_factory=dict)
+    _looks: dict[str, Batcher[InstanceStatus]] = field(default_factory=dict)
     _deletions: dict[str, Batcher[ProviderError]] = field(default_factory=dict)
 
     async def terminate(self, machine: Machine) -> None:
@@ -55,7 +56,7 @@ class Fleet:
         self.guests.pop(machine, None)
         self.records.remove(machine.name)
 
-    async def made_by(self, launch: Launch) -> Sequence[Sighting]:
+    async def made_by(self, launch: Launch) -> Sequence[InstanceStatus]:
         """The machines of a launch that are not yet deleted."""
         if record := self.records.load(launch.names[0]):
             await self.require_account(record.access)
@@ -70,7 +71,7 @@ class Fleet:
         for name in launch.names:
             self.records.remove(name)
 
-    async def wake(self, machine: Machine) -> Sighting:
+    async def wake(self, machine: Machine) -> InstanceStatus:
         """Return once it runs. If it has stopped, it is started."""
         guest, is_started = self.guest(machine), False
         async with asyncio.timeout(_WAKE_SECONDS):
@@ -95,14 +96,14 @@ class Fleet:
             )
         return self.guests[machine]
 
-    async def look(self, guest: Guest) -> Sighting | None:
+    async def look(self, guest: Guest) -> InstanceStatus | None:
         region = guest.machine.region
         if region not in self._looks:
             call = partial(self.instances.describe, region)
             self._looks[region] = Batcher(call, RateLimit(30, 0.2), self.background)
         seen = await self._looks[region].ask(guest.machine.id)
         if seen:
-            guest.sighting, guest.sighted_at = seen, now()
+            guest.sighting, guest.sighted_at = seen, monotonic()
         else:
             await self.require_account(guest.record.access)
         return seen

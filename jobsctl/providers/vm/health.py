@@ -3,14 +3,14 @@
 from jobsctl.machines import RefusalKind
 from jobsctl.providers.base import Condition, MachineState
 from jobsctl.providers.vm.bootstrap import Guest
-from jobsctl.providers.vm.instances import Phase, Sighting
+from jobsctl.providers.vm.instances import InstanceStatus, Phase
 
 
-def is_removed(guest: Guest, seen: Sighting | None) -> bool:
+def is_removed(guest: Guest, seen: InstanceStatus | None) -> bool:
     return seen.phase is Phase.DELETED if seen else _age(guest) >= guest.unlisted_seconds
 
 
-def judge(guest: Guest, seen: Sighting | None) -> MachineState:
+def judge(guest: Guest, seen: InstanceStatus | None) -> MachineState:
     if not seen and is_removed(guest, seen):
         return MachineState(Condition.GONE, "the cloud no longer lists the machine")
     if seen and seen.phase in (Phase.STOPPED, Phase.DELETED):
@@ -38,7 +38,7 @@ def _age(guest: Guest) -> float:
     return guest.context.clock.now() - guest.record.asked_at
 
 
-def _end_of(guest: Guest, seen: Sighting) -> str:
+def _end_of(guest: Guest, seen: InstanceStatus) -> str:
     if seen.ended_itself and not guest.record.came_up and (why := guest.detail or guest.fault):
         return f"the machine ended itself before it was up: {why}"
     return seen.reason or "the machine was shut down"

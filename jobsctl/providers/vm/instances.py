@@ -19,7 +19,7 @@ class Phase(Enum):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class InstanceStatus:
     """What a cloud says of one machine."""
 
     machine: Machine
@@ -31,7 +31,7 @@ class Sighting:
     refusal: RefusalKind = RefusalKind.CAPACITY  # what its end means, if it never came up
 
 
-def is_in(seen: Sighting | None, phase: Phase) -> bool:
+def is_in(seen: InstanceStatus | None, phase: Phase) -> bool:
     return seen is not None and seen.phase is phase
 
 
@@ -40,15 +40,15 @@ class Instances(ABC):
     unlisted_seconds: ClassVar[float] = 300
 
     @abstractmethod
-    async def create(self, launch: Launch, call: Json, script: str) -> Sequence[Sighting]:
+    async def create(self, launch: Launch, call: Json, script: str) -> Sequence[InstanceStatus]:
         """Make the call. A repeat must start nothing more."""
 
     @abstractmethod
-    async def find(self, region: str, launch_key: str | None) -> Sequence[Sighting]:
+    async def find(self, region: str, launch_key: str | None) -> Sequence[InstanceStatus]:
         """This installation's machines that are not deleted, or those of one launch."""
 
     @abstractmethod
-    async def describe(self, region: str, ids: Sequence[str]) -> Mapping[str, Sighting]:
+    async def describe(self, region: str, ids: Sequence[str]) -> Mapping[str, InstanceStatus]:
         """Leave out those that the cloud does not know."""
 
     @abstractmethod

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from jobsctl.aio.single_flight import SingleFlight
+from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.machines import Launch, Machine, Offer
-from jobsctl.protocol.messages import Output, Report
+from jobsctl.protocol.messages import Output, StatusReport
 from jobsctl.providers.base import (
     Condition,
     Context,
@@ -36,7 +38,6 @@ from jobsctl.providers.vm.health import judge
 from jobsctl.providers.vm.images import docker_image
 from jobsctl.providers.vm.instances import Phase, is_in
 from jobsctl.providers.vm.labels import all_labels, user_labels
-from jobsctl.providers.vm.pacing import Background, Memo, now
 from jobsctl.providers.vm.records import Access, Record, Records, access_of
 from jobsctl.providers.vm.settings import allowed_regions
 from jobsctl.spec import Candidate, Config, TaskSpec
@@ -64,8 +65,8 @@ class VmProvider(Provider, Adapter):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.background = Background()
-        self.memo = Memo(self.background)
+        self.background = Supervisor()
+        self.memo = SingleFlight(self.background)
         self.prices = PriceBook(self.cloud, context, self.background)
 
     @cached_property
@@ -159,7 +160,7 @@ class VmProvider(Provider, Adapter):
         guest = self.fleet.guest(machine)
         seen = guest.sighting
         is_booting = not guest.record.came_up and is_in(seen, Phase.RUNNING)
-        if not is_booting or now() - guest.sighted_at > _BOOTING_LOOK_SECONDS:
+        if not is_booting or monotonic() - guest.sighted_at > _BOOTING_LOOK_SECONDS:
             seen = await self.fleet.look(guest)
         state = judge(guest, seen)
         if state.condition is Condition.RUNNING and (fault := await self.instances.fault(machine)):
@@ -187,7 +188,7 @@ class VmProvider(Provider, Adapter):
 
     async def remains(
         self, machine: Machine, attempt: int, offset: int
-    ) -> AsyncIterator[Output | Report]:
+    ) -> AsyncIterator[Output | StatusReport]:
         guest = self.fleet.guest(machine)
         if not is_in(seen := guest.sighting, Phase.DELETED):
             seen = await self.fleet.look(guest)

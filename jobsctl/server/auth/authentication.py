@@ -36,7 +36,7 @@ def page_cookie(request: web.Request) -> str:
 
 
 @dataclass
-class Callers:
+class Authenticator:
     tokens: Tokens
     _at_work: dict[asyncio.Task[object], Token] = field(default_factory=dict)
 

@@ -7,8 +7,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
-from jobsctl.controller.reconcile.registry import Ledger
-from jobsctl.server.auth.authentication import Callers, ForbiddenError
+from jobsctl.controller.reconcile.registry import JobRegistry
+from jobsctl.server.auth.authentication import Authenticator, ForbiddenError
 from jobsctl.server.auth.submission_checks import check_upload
 from jobsctl.server.http.route_table import Operation, Who, operation_of
 from jobsctl.server.http.schemas import read
@@ -25,8 +25,8 @@ class _Ids(BaseModel, defer_build=True):
 
 @dataclass(frozen=True)
 class Authorization:
-    callers: Callers
-    ledger: Ledger
+    callers: Authenticator
+    registry: JobRegistry
 
     @web.middleware
     async def enforce(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -58,11 +58,11 @@ class Authorization:
             case Who.JOBS_OWNER:
                 await self._check_jobs(caller, (await read(request, _Ids)).ids)
             case Who.UPLOADER:
-                await check_upload(self.ledger, caller, path["run"])
+                await check_upload(self.registry, caller, path["run"])
             case _:
                 raise ForbiddenError("Only an admin may do that.")
 
     async def _check_jobs(self, caller: Token, job_ids: list[int]) -> None:
-        for job in await self.ledger.get_all(job_ids):
+        for job in await self.registry.get_all(job_ids):
             if job.request.user != caller.user:
                 raise ForbiddenError(f"Job {job.id} is for {job.request.user} and admins only.")

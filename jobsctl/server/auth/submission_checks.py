@@ -12,10 +12,10 @@ from pydantic import BaseModel
 
 from jobsctl.controller.admission.admin_policy import apply_policy
 from jobsctl.controller.admission.submission import Submission
-from jobsctl.controller.reconcile.registry import Ledger
+from jobsctl.controller.reconcile.registry import JobRegistry
 from jobsctl.controller.service import Controller
 from jobsctl.server.auth.authentication import CALLER, ForbiddenError
-from jobsctl.server.auth.tenant_policy import Restrictions
+from jobsctl.server.auth.tenant_policy import TenantPolicy
 from jobsctl.spec import Config, TaskSpec
 from jobsctl.spec.config.installation import for_jobs
 from jobsctl.state import uploads
@@ -29,7 +29,7 @@ class _Upload(BaseModel):
 
 
 @dataclass(frozen=True)
-class Gate:
+class SubmissionChecks:
     controller: Controller
 
     async def admit(self, submission: Submission, *, dryrun: bool = False) -> Submission:
@@ -38,7 +38,7 @@ class Gate:
         if caller.id:
             if caller.role is not Role.ADMIN:
                 for run_id in filter(None, submission.uploads):
-                    await check_upload(self.controller.services.ledger, caller, run_id)
+                    await check_upload(self.controller.components.registry, caller, run_id)
             tasks = [self._of_remote_user(task, submission.pool) for task in submission.spec.tasks]
             # The caller's PATH and accounts are about another machine.
             identity = {"user": caller.user, "search_path": "", "accounts": None}
@@ -50,7 +50,7 @@ class Gate:
         return submission
 
     async def preview(self, submission: Submission) -> Preview:
-        preview = await self.controller.intake.preview(await self.admit(submission, dryrun=True))
+        preview = await self.controller.submitter.preview(await self.admit(submission, dryrun=True))
         if (caller := CALLER.get()).role is not Role.ADMIN:
             for store in filter(None, preview.stores):
                 await self._database.write(
@@ -60,7 +60,7 @@ class Gate:
 
     async def check_retry(self, job_ids: Sequence[int]) -> None:
         """The rules may have been tightened since. A retry is refused, but never changed."""
-        for job in await self.controller.services.ledger.get_all(job_ids[:1]):
+        for job in await self.controller.components.registry.get_all(job_ids[:1]):
             if CALLER.get().role is not Role.ADMIN:
                 self._restrictions.check_places(job.request)
             if policy := self._config.admin_policy:
@@ -95,20 +95,20 @@ class Gate:
         return task.model_copy(update={"config": config})
 
     @property
-    def _restrictions(self) -> Restrictions:
-        return Restrictions(self._config, self.controller.clouds.enabled)
+    def _restrictions(self) -> TenantPolicy:
+        return TenantPolicy(self._config, self.controller.clouds.enabled)
 
     @property
     def _config(self) -> Config:
-        return self.controller.services.providers.context.config()
+        return self.controller.components.providers.context.config()
 
     @property
     def _database(self) -> Database:
-        return self.controller.services.ledger.store.database
+        return self.controller.components.registry.store.database
 
 
-async def check_upload(ledger: Ledger, caller: Token, run_id: str) -> None:
-    if not await ledger.store.database.read(lambda db: uploads.is_owner(db, run_id, caller.user)):
+async def check_upload(registry: JobRegistry, caller: Token, run_id: str) -> None:
+    if not await registry.store.database.read(lambda db: uploads.is_owner(db, run_id, caller.user)):
         raise ForbiddenError(f"The upload {run_id} is not yours, or has expired.")
 
 

@@ -28,7 +28,7 @@ _HARMLESS = (
 
 
 @dataclass(frozen=True)
-class Restrictions:
+class TenantPolicy:
     config: Config  # the controller's
     enabled: Sequence[str]
 

@@ -11,7 +11,16 @@ from jobsctl.pool_views import PoolInfo
 from jobsctl.server.http import schemas
 from jobsctl.state.spend import Spend
 from jobsctl.state.tokens import Token
-from jobsctl.views import CheckpointInfo, EventInfo, Finding, JobFilter, JobInfo, LogChunk, Preview
+from jobsctl.views import (
+    CheckpointInfo,
+    EventInfo,
+    Finding,
+    JobFilter,
+    JobInfo,
+    LogChunk,
+    Preview,
+    Totals,
+)
 
 
 class Who(Enum):
@@ -52,7 +61,7 @@ OPERATIONS = {
     "GET /v1/controller": Operation(
         Who.TEAM, "The controller, and who is calling", None, schemas.ControllerInfo, **_SHOWN
     ),
-    "GET /v1/overview": Operation(Who.TEAM, "What is under way", None, schemas.Totals, **_LIVE),
+    "GET /v1/overview": Operation(Who.TEAM, "What is under way", None, Totals, **_LIVE),
     "GET /v1/spend": Operation(
         Who.TEAM, "Cost by hour and user", schemas.Since, list[Spend], **_SHOWN
     ),

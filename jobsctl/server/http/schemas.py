@@ -123,11 +123,3 @@ class ControllerInfo:
     fingerprint: str | None  # of its self-signed certificate
     user: str
     role: Role
-
-
-@dataclass(frozen=True)
-class Totals:
-    statuses: dict[str, int]  # of unfinished jobs
-    machines: int
-    dollars_per_hour: float
-    on_demand_per_hour: float

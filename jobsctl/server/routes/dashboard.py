@@ -6,8 +6,8 @@ from pathlib import PurePath
 
 from aiohttp import web
 
-from jobsctl.controller.background.spend import Meter
-from jobsctl.controller.views.stats import Overview
+from jobsctl.controller.background.spend import SpendRecorder
+from jobsctl.controller.views.stats import Stats
 from jobsctl.server.auth.authentication import CALLER, UnauthorizedError, is_local, page_cookie
 from jobsctl.server.http.responses import reply, stream
 from jobsctl.server.http.schemas import Port, Since, Ticket, read
@@ -15,12 +15,15 @@ from jobsctl.state.tokens import Scope, Tokens
 
 _TICKET_SECONDS = 300
 _SESSION_SECONDS = 7 * 86400
-_STATIC = files(__package__) / "static"
+_STATIC = files("jobsctl.server") / "static"
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 def routes(
-    tokens: Tokens, overview: Overview, meter: Meter, open_loopback: Callable[[int], Awaitable[str]]
+    tokens: Tokens,
+    overview: Stats,
+    meter: SpendRecorder,
+    open_loopback: Callable[[int], Awaitable[str]],
 ) -> list[web.RouteDef]:
     async def derive(scope: Scope, seconds: float) -> str:
         caller = CALLER.get()

@@ -11,7 +11,7 @@ from jobsctl.controller.background.retention import Retention
 from jobsctl.controller.logs.job_logs import Source
 from jobsctl.controller.service import Controller
 from jobsctl.server.auth.authentication import CALLER
-from jobsctl.server.auth.submission_checks import Gate, own_key
+from jobsctl.server.auth.submission_checks import SubmissionChecks, own_key
 from jobsctl.server.http import schemas
 from jobsctl.server.http.responses import reply, stream
 from jobsctl.server.http.schemas import read
@@ -22,23 +22,25 @@ JOB = r"/v1/jobs/{id:-?\d{1,100}}"
 _FILTER = TypeAdapter(JobFilter)
 
 
-def routes(controller: Controller, gate: Gate, retention: Retention) -> list[web.RouteDef]:
+def routes(
+    controller: Controller, gate: SubmissionChecks, retention: Retention
+) -> list[web.RouteDef]:
     return [*_changing_routes(controller, gate), *_reading_routes(controller, retention)]
 
 
-def _changing_routes(controller: Controller, gate: Gate) -> list[web.RouteDef]:
+def _changing_routes(controller: Controller, gate: SubmissionChecks) -> list[web.RouteDef]:
     async def preview(request: web.Request) -> web.Response:
         return reply(await gate.preview(await read(request, Submission)))
 
     async def submit(request: web.Request) -> web.Response:
         submission = await gate.admit(await read(request, Submission))
-        return reply(schemas.JobIds(list(await controller.intake.submit(submission))))
+        return reply(schemas.JobIds(list(await controller.submitter.submit(submission))))
 
     async def retry(request: web.Request) -> web.Response:
         asked = await read(request, schemas.Retry)
         await gate.check_retry(asked.ids)
         key = own_key(asked.key)
-        job_ids = await controller.intake.retry(asked.ids, asked.secrets, key, asked.checkpoint)
+        job_ids = await controller.submitter.retry(asked.ids, asked.secrets, key, asked.checkpoint)
         return reply(schemas.JobIds(list(job_ids)))
 
     async def cancel(request: web.Request) -> web.Response:

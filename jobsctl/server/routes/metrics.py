@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from jobsctl.controller.background.notifications import Notifier
-from jobsctl.controller.views.stats import Overview
+from jobsctl.controller.views.stats import Stats
 from jobsctl.events import AttemptEnded, LaunchRefused, StatusChanged
 from jobsctl.home import Home
 from jobsctl.lifecycle.step import Step
@@ -22,7 +22,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 @dataclass(eq=False)
 class Metrics:
     home: Home
-    overview: Overview
+    overview: Stats
     notifier: Notifier
     _statuses: Counter[str] = field(default_factory=Counter)
     _causes: Counter[str] = field(default_factory=Counter)

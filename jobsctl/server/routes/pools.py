@@ -4,25 +4,27 @@ from aiohttp import web
 
 from jobsctl.controller.admission.submission import Submission
 from jobsctl.controller.service import Controller
-from jobsctl.server.auth.submission_checks import Gate
+from jobsctl.server.auth.submission_checks import SubmissionChecks
 from jobsctl.server.http.responses import reply
 from jobsctl.server.http.schemas import Resize, read
 
 _POOL = "/v1/pools/{name}"
 
 
-def routes(controller: Controller, gate: Gate) -> list[web.RouteDef]:
+def routes(controller: Controller, gate: SubmissionChecks) -> list[web.RouteDef]:
     pools = controller.pools
 
     async def list_all(request: web.Request) -> web.Response:
-        return reply([await pools.describe(pool) for _, pool in sorted(pools.roster.pools.items())])
+        return reply(
+            [await pools.describe(pool) for _, pool in sorted(pools.pool_index.pools.items())]
+        )
 
     async def show(request: web.Request) -> web.Response:
-        return reply(await pools.describe(pools.roster.get(request.match_info["name"])))
+        return reply(await pools.describe(pools.pool_index.get(request.match_info["name"])))
 
     async def apply(request: web.Request) -> web.Response:
         submission = await gate.admit(await read(request, Submission))
-        await controller.intake.apply_pool(request.match_info["name"], submission)
+        await controller.submitter.apply_pool(request.match_info["name"], submission)
         return reply({})
 
     async def resize(request: web.Request) -> web.Response:

@@ -3,7 +3,7 @@
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from jobsctl.controller.data.job_files import Files
+from jobsctl.controller.data.job_files import JobFiles
 from jobsctl.errors import InvalidInputError
 from jobsctl.protocol.manifest import MAX_PIECE
 from jobsctl.server.http import schemas
@@ -31,8 +31,8 @@ class _Span(BaseModel, extra="forbid"):
     length: int
 
 
-def routes(files: Files) -> list[web.RouteDef]:
-    depot = files.depot
+def routes(files: JobFiles) -> list[web.RouteDef]:
+    uploads = files.uploads
 
     async def begin(request: web.Request) -> web.Response:
         body = _Begin.model_validate_json(await request.read())
@@ -41,7 +41,7 @@ def routes(files: Files) -> list[web.RouteDef]:
 
     async def locate(request: web.Request) -> web.Response:
         digests = _Locate.model_validate_json(await request.read()).digests
-        return web.json_response(await depot.locate(request.match_info["run"], digests))
+        return web.json_response(await uploads.locate(request.match_info["run"], digests))
 
     async def add_pack(request: web.Request) -> web.Response:
         run_id, name = request.match_info["run"], request.match_info["name"]
@@ -51,11 +51,11 @@ def routes(files: Files) -> list[web.RouteDef]:
         async for piece in request.content.iter_any():
             pack[filled : filled + len(piece)] = piece
             filled += len(piece)
-        return web.json_response(await depot.add_pack(run_id, name, pack))
+        return web.json_response(await uploads.add_pack(run_id, name, pack))
 
     async def add_manifest(request: web.Request) -> web.Response:
         run_id, position = request.match_info["run"], int(request.match_info["position"])
-        await depot.add_manifest(run_id, position, await request.read())
+        await uploads.add_manifest(run_id, position, await request.read())
         return web.json_response({})
 
     async def begin_download(request: web.Request) -> web.Response:

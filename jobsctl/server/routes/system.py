@@ -13,12 +13,14 @@ from jobsctl.server.auth.authentication import CALLER, is_local
 from jobsctl.server.http.openapi import openapi_document
 from jobsctl.server.http.responses import reply
 from jobsctl.server.http.schemas import Check, ControllerInfo, read
-from jobsctl.server.listeners import Sites
+from jobsctl.server.listeners import Listeners
 from jobsctl.server.routes import metrics as prometheus
 
 
-def routes(controller: Controller, sites: Sites, metrics: prometheus.Metrics) -> list[web.RouteDef]:
-    context = controller.services.providers.context
+def routes(
+    controller: Controller, sites: Listeners, metrics: prometheus.Metrics
+) -> list[web.RouteDef]:
+    context = controller.components.providers.context
 
     async def health(request: web.Request) -> web.Response:
         return reply({})
@@ -28,7 +30,7 @@ def routes(controller: Controller, sites: Sites, metrics: prometheus.Metrics) ->
             ControllerInfo(
                 pid=os.getpid(),
                 version=__version__,
-                active_jobs=len(controller.services.ledger.active),
+                active_jobs=len(controller.components.registry.active),
                 enabled_clouds=controller.clouds.enabled,
                 listen=sites.url,
                 fingerprint=sites.listener.fingerprint if sites.listener else None,

@@ -3,12 +3,12 @@
 from aiohttp import web
 
 from jobsctl.errors import InvalidInputError
-from jobsctl.server.auth.authentication import Callers
+from jobsctl.server.auth.authentication import Authenticator
 from jobsctl.server.http.responses import reply
 from jobsctl.server.http.schemas import NewToken, TokenText, read
 
 
-def routes(callers: Callers) -> list[web.RouteDef]:
+def routes(callers: Authenticator) -> list[web.RouteDef]:
     async def find(request: web.Request) -> web.Response:
         return reply(await callers.tokens.issued())
 

@@ -8,7 +8,7 @@ from random import Random
 from jobsctl.agent.options import fingerprint
 from jobsctl.agent.preemption import POLL_SECONDS
 from jobsctl.machines import Launch, Machine, Offer
-from jobsctl.protocol.messages import HEARTBEAT_SECONDS, Notice
+from jobsctl.protocol.messages import HEARTBEAT_SECONDS, PreemptionNotice
 from jobsctl.providers.base import Condition, MachineState
 from jobsctl.providers.errors import CapacityError
 from jobsctl.sim.cloud.market import HOUR, Market
@@ -169,7 +169,9 @@ class Cloud:
 
     def _give_notice(self, instance: Instance) -> None:
         if instance.stopped_at is None and instance.dies_at:
-            instance.agent.take_notice(Notice(_TAKEN_BACK, instance.dies_at - self.loop.time()))
+            instance.agent.take_notice(
+                PreemptionNotice(_TAKEN_BACK, instance.dies_at - self.loop.time())
+            )
 
     def _stop(self, instance: Instance) -> None:
         if instance.stopped_at is None:

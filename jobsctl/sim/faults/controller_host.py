@@ -12,7 +12,7 @@ from jobsctl.errors import InvalidInputError, JobsctlError, NoSuchJobError
 from jobsctl.home import Home
 from jobsctl.lifecycle.model import Job
 from jobsctl.sim.cloud.instances import Cloud
-from jobsctl.sim.faults.injector import Luck, Mishap
+from jobsctl.sim.faults.injector import Fault, FaultInjector
 from jobsctl.sim.faults.network import FaultyNetwork
 from jobsctl.sim.installation import simulated_controller
 from jobsctl.sim.kernel import Kernel, Process
@@ -26,7 +26,12 @@ _RETRY_SECONDS = 3
 
 class Host:
     def __init__(
-        self, kernel: Kernel, home: Home, cloud: Cloud, luck: Luck, show: Callable[[Job], None]
+        self,
+        kernel: Kernel,
+        home: Home,
+        cloud: Cloud,
+        luck: FaultInjector,
+        show: Callable[[Job], None],
     ) -> None:
         self.network = FaultyNetwork(cloud, luck, self.crash_point)
         self.clock_error = 0.0
@@ -58,7 +63,7 @@ class Host:
 
     def crash_point(self) -> bool:
         """Returns whether the controller has died here."""
-        return self.luck.has(Mishap.CRASH) and self.crash()
+        return self.luck.has(Fault.CRASH) and self.crash()
 
     def crash(self) -> bool:
         """All its memory goes. The database has what was committed, and nothing else."""
@@ -87,8 +92,8 @@ class Host:
 
     async def _run(self) -> None:
         async with simulated_controller(self._home, self.network, Clock(self.now)) as controller:
-            ledger = controller.services.ledger
-            ledger.observers.append(lambda step: self._show(step.job))
+            registry = controller.components.registry
+            registry.observers.append(lambda step: self._show(step.job))
             self._controller = controller
             await asyncio.sleep(math.inf)
 
@@ -106,7 +111,7 @@ class _FragileProcess(Process):
     def execute(self, result: asyncio.Future[T], func: Callable[..., T], args: Any) -> None:
         if self._host.crash_point():
             return
-        if getattr(func, "__name__", "") == "_commit" and self._host.luck.has(Mishap.FULL_DISK):
+        if getattr(func, "__name__", "") == "_commit" and self._host.luck.has(Fault.FULL_DISK):
             func = _overflow
         super().execute(result, func, args)
         self._host.crash_point()

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from random import Random
 
 
-class Mishap(Enum):
+class Fault(Enum):
     CRASH = auto()  # of the controller, just before or after a commit or a call
     FULL_DISK = auto()
     LOST_REQUEST = auto()
@@ -16,14 +16,14 @@ class Mishap(Enum):
     FAILS_YET_SUCCEEDS = auto()
 
 
-class Luck:
+class FaultInjector:
     def __init__(self, random: Random) -> None:
         self.random = random
         self.tally: Counter[str] = Counter()  # of the faults that have struck
-        self._chances = {mishap: random.choice((0, 0, 0.03, 0.15)) for mishap in Mishap}
-        self._chances[Mishap.CRASH] /= 10  # there are many more occasions for it
+        self._chances = {mishap: random.choice((0, 0, 0.03, 0.15)) for mishap in Fault}
+        self._chances[Fault.CRASH] /= 10  # there are many more occasions for it
 
-    def has(self, mishap: Mishap) -> bool:
+    def has(self, mishap: Fault) -> bool:
         strikes = self.random.random() < self._chances.get(mishap, 0)
         if strikes:
             self.tally[mishap.name.lower()] += 1

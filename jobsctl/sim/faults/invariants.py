@@ -36,7 +36,7 @@ class Acknowledged:
 
 
 @dataclass
-class Witness:
+class InvariantChecker:
     cloud: Cloud
     jobs: dict[int, Acknowledged] = field(default_factory=dict)
     violations: list[Violation] = field(default_factory=list)
@@ -95,7 +95,7 @@ class Witness:
 class _Case:
     """Of one job that has ended. Each check yields the promises that were broken, and how."""
 
-    def __init__(self, job: JobInfo, told: Acknowledged, witness: Witness) -> None:
+    def __init__(self, job: JobInfo, told: Acknowledged, witness: InvariantChecker) -> None:
         self._job, self._told = job, told
         self._submission, self._spec = told.submission, told.submission.spec
         self._holders = witness.workers if told.submission.pool else {job.id}

@@ -10,7 +10,7 @@ from jobsctl.sim.faults.controller_host import Host
 _DURATIONS = (1, 5, 20, 70, 70, 300, 1200)
 
 
-class Storm:
+class Nemesis:
     def __init__(self, host: Host) -> None:
         self._host, self._network, self._cloud = host, host.network, host.network.cloud
         self._random = host.luck.random

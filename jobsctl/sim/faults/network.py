@@ -17,7 +17,7 @@ from jobsctl.providers.errors import (
 from jobsctl.sim.cloud.instances import Cloud, Instance
 from jobsctl.sim.cloud.pipe import Carrier, PipeEnd, pipe
 from jobsctl.sim.cloud.provider import Network
-from jobsctl.sim.faults.injector import Luck, Mishap
+from jobsctl.sim.faults.injector import Fault, FaultInjector
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ _LATEST = 150
 
 
 class FaultyNetwork(Network):
-    def __init__(self, cloud: Cloud, luck: Luck, crash_point: Callable[[], bool]) -> None:
+    def __init__(self, cloud: Cloud, luck: FaultInjector, crash_point: Callable[[], bool]) -> None:
         super().__init__(cloud)
         self.signed_out_until = self.throttled_until = self.offline_until = 0.0
         self.connections: list[tuple[PipeEnd, PipeEnd]] = []  # the controller's end, the agent's
@@ -57,9 +57,9 @@ class FaultyNetwork(Network):
         self, name: str, request: Callable[[], T], reply: asyncio.Future[T]
     ) -> None:
         luck = self._luck
-        if self.cloud.loop.time() < self.offline_until or luck.has(Mishap.LOST_REQUEST):
+        if self.cloud.loop.time() < self.offline_until or luck.has(Fault.LOST_REQUEST):
             return
-        if luck.has(Mishap.REPEATED_REQUEST):
+        if luck.has(Fault.REPEATED_REQUEST):
             self.cloud.loop.call_later(self._random.uniform(0, _LATEST), _quietly, request)
         await asyncio.sleep(self._latency())
         answer: T | ProviderError
@@ -69,7 +69,7 @@ class FaultyNetwork(Network):
             answer = error
         self._crash_point()
         await asyncio.sleep(self._latency())
-        if not (reply.done() or luck.has(Mishap.LOST_REPLY)):
+        if not (reply.done() or luck.has(Fault.LOST_REPLY)):
             if isinstance(answer, ProviderError):
                 reply.set_exception(answer)
             else:
@@ -83,14 +83,14 @@ class FaultyNetwork(Network):
         answer = request()
         if name.startswith("list"):
             stale: T = self._lists.get(name, answer)
-            answer = self._lists[name] = stale if self._luck.has(Mishap.STALE_LIST) else answer
-        elif self._luck.has(Mishap.FAILS_YET_SUCCEEDS):
+            answer = self._lists[name] = stale if self._luck.has(Fault.STALE_LIST) else answer
+        elif self._luck.has(Fault.FAILS_YET_SUCCEEDS):
             is_refusal = name == "launch" and self._random.random() < 0.5
             raise (CapacityError if is_refusal else OutcomeUnknownError)("an internal error")
         return answer
 
     def _latency(self) -> float:
-        return self._random.uniform(0, _LATEST if self._luck.has(Mishap.LATENESS) else 0.3)
+        return self._random.uniform(0, _LATEST if self._luck.has(Fault.LATENESS) else 0.3)
 
     def _held_up(self, instance: Instance) -> float:
         """Until when nothing gets through. TCP loses nothing meanwhile."""

@@ -17,9 +17,9 @@ from jobsctl.lifecycle.model import Job
 from jobsctl.sim.cloud.instances import Cloud, Terms
 from jobsctl.sim.cloud.market import DAY, HOUR, Market, generate_market
 from jobsctl.sim.faults.controller_host import Host
-from jobsctl.sim.faults.injector import Luck
-from jobsctl.sim.faults.invariants import Acknowledged, Logs, Violation, Witness
-from jobsctl.sim.faults.nemesis import Storm
+from jobsctl.sim.faults.injector import FaultInjector
+from jobsctl.sim.faults.invariants import Acknowledged, InvariantChecker, Logs, Violation
+from jobsctl.sim.faults.nemesis import Nemesis
 from jobsctl.sim.faults.workload import POOL_NAME, Order, make_pool, make_workload
 from jobsctl.sim.kernel import Kernel
 from jobsctl.views import JobFilter
@@ -43,7 +43,7 @@ class Verdict:
         return hashlib.sha256("\n".join(self.history).encode()).hexdigest()[:16]
 
 
-def run_trial(seed: int) -> Verdict:
+def run_scenario(seed: int) -> Verdict:
     kernel, logger = Kernel(), logging.getLogger("jobsctl")
     logger.addHandler(handler := _ExceptionCollector(kernel))
     try:
@@ -56,8 +56,8 @@ def run_trial(seed: int) -> Verdict:
 async def _run(kernel: Kernel, home: Home, seed: int) -> Verdict:
     random = Random(seed)
     terms = Terms(random.choice((1, 45)), 2, random.choice((30, 120)), random.choice((0, 0.3)))
-    cloud, luck = Cloud(_market(random), terms, random), Luck(random)
-    witness = Witness(cloud)
+    cloud, luck = Cloud(_market(random), terms, random), FaultInjector(random)
+    witness = InvariantChecker(cloud)
 
     def show(job: Job) -> None:
         witness.see(job_info(job, host.now()))
@@ -65,12 +65,12 @@ async def _run(kernel: Kernel, home: Home, seed: int) -> Verdict:
     host = Host(kernel, home, cloud, luck, show)
     if has_pool := seed % _SEEDS_PER_POOL == 0:
         pool = make_pool(random)
-        await host.ask(lambda controller: controller.intake.apply_pool(POOL_NAME, pool))
+        await host.ask(lambda controller: controller.submitter.apply_pool(POOL_NAME, pool))
     workload = make_workload(random, STORM_SECONDS, has_pool)
     orders = [_place(order, host, witness) for order in workload]
     cloud.loop.create_task(cloud.stop_idle_machines())
     try:
-        await asyncio.gather(Storm(host).rage(STORM_SECONDS), *orders)
+        await asyncio.gather(Nemesis(host).rage(STORM_SECONDS), *orders)
     except (InvalidInputError, NoSuchJobError) as error:
         witness.violations.append(Violation("P1", f"a user was told: {error}"))
     await asyncio.sleep(_LATE_REQUEST_SECONDS)
@@ -103,11 +103,11 @@ def _market(random: Random) -> Market:
     return replace(market, zones=tuple(zones), length=DAY)
 
 
-async def _place(order: Order, host: Host, witness: Witness) -> None:
+async def _place(order: Order, host: Host, witness: InvariantChecker) -> None:
     await asyncio.sleep(order.at)
     depends_on = list(witness.jobs)[-1:] if order.follows_the_last else []
     submission = order.submission.model_copy(update={"depends_on": depends_on})
-    ids = await host.ask(lambda controller: controller.intake.submit(submission))
+    ids = await host.ask(lambda controller: controller.submitter.submit(submission))
     for job_id in ids:
         if job_id in witness.jobs:
             witness.violations.append(Violation("P1", f"two submissions got the id {job_id}"))
@@ -120,7 +120,7 @@ async def _place(order: Order, host: Host, witness: Witness) -> None:
         host.luck.tally["cancel"] += 1
 
 
-async def _any_unfinished(controller: Controller, witness: Witness) -> bool:
+async def _any_unfinished(controller: Controller, witness: InvariantChecker) -> bool:
     return any(job.id in witness.jobs for job in await controller.jobs(JobFilter(unfinished=True)))
 
 
@@ -129,7 +129,7 @@ async def _is_over(controller: Controller, cloud: Cloud) -> bool:
     return is_clean and not await controller.jobs(JobFilter(unfinished=True))
 
 
-async def _examine(controller: Controller, witness: Witness, home: Home) -> list[str]:
+async def _examine(controller: Controller, witness: InvariantChecker, home: Home) -> list[str]:
     jobs = await controller.jobs(JobFilter())
     for job in jobs:
         logs: Logs = defaultdict(bytes)
@@ -144,7 +144,7 @@ async def _examine(controller: Controller, witness: Witness, home: Home) -> list
     ]
     history += [str(each) for job in jobs for each in witness.executions_of(job.id)]
     history += map(str, witness.cloud.instances.values())
-    prefix = f"jobsctl-{controller.services.providers.context.installation}-"
+    prefix = f"jobsctl-{controller.components.providers.context.installation}-"
     return [line.replace(prefix, "") for line in history]
 
 

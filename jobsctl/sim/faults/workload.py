@@ -59,8 +59,8 @@ def _pipeline(random: Random) -> Submission:
 
 def _group(random: Random) -> Submission:
     tasks = [_task(random) | {"name": name} for name in ("trainer", "helper")]
-    ending = {"primary_tasks": ["trainer"], "termination_delay": random.choice((0, 30))}
-    header = {"name": "group", "execution": "parallel"} | random.choice(({}, ending))
+    end_reason = {"primary_tasks": ["trainer"], "termination_delay": random.choice((0, 30))}
+    header = {"name": "group", "execution": "parallel"} | random.choice(({}, end_reason))
     return _submission(tasks, **header)
 
 

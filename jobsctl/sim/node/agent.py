@@ -8,16 +8,16 @@ from functools import partial
 from jobsctl.agent.options import fingerprint
 from jobsctl.protocol import messages
 from jobsctl.protocol.messages import (
-    Ending,
+    AttemptSpec,
+    CheckpointPart,
+    EndReason,
     Heartbeat,
     Hello,
     Message,
-    Notice,
-    Orders,
     Output,
-    Part,
-    Report,
-    Survey,
+    PreemptionNotice,
+    PrepareCheckpoint,
+    StatusReport,
     Welcome,
 )
 from jobsctl.providers.base import Stream, receive_message
@@ -34,9 +34,9 @@ class _Told:
 
     attempt: Attempt | None = None
     offset: int = 0
-    report: Report | None = None
-    part: Part | None = None
-    notice: Notice | None = None
+    report: StatusReport | None = None
+    part: CheckpointPart | None = None
+    notice: PreemptionNotice | None = None
 
 
 @dataclass(eq=False)
@@ -50,7 +50,7 @@ class Agent:
 
     def __post_init__(self) -> None:
         self.attempt: Attempt | None = None
-        self.notice: Notice | None = None
+        self.notice: PreemptionNotice | None = None
         self._is_dead = False
         self._session: asyncio.Task[object] | None = None
         self._changed = asyncio.Event()
@@ -75,7 +75,7 @@ class Agent:
                 await stream.send(messages.encode(welcome))
                 await self._hold(stream)
 
-    def take_notice(self, notice: Notice) -> None:
+    def take_notice(self, notice: PreemptionNotice) -> None:
         self.notice = self.notice or notice
         if self.attempt:
             self.attempt.interrupt(notice.seconds)
@@ -109,31 +109,31 @@ class Agent:
 
     def _handle(self, message: Message, told: _Told) -> None:
         match message:
-            case Orders():
+            case AttemptSpec():
                 self._obey(message)
                 attempt = self.attempt
-                is_named = attempt and attempt.orders.attempt == message.attempt
+                is_named = attempt and attempt.spec.attempt == message.attempt
                 if is_named and attempt is not told.attempt:
                     told.attempt, told.offset = attempt, message.output_offset
                     told.report = told.part = None
                     self._changed.set()
-            case Notice():
+            case PreemptionNotice():
                 self.take_notice(message)
-            case Survey() if told.attempt:
+            case PrepareCheckpoint() if told.attempt:
                 told.attempt.answer(message)
 
-    def _obey(self, orders: Orders) -> None:
+    def _obey(self, spec: AttemptSpec) -> None:
         current = self.attempt
-        if not current or (current.orders.attempt < orders.attempt and current.report.ending):
+        if not current or (current.spec.attempt < spec.attempt and current.report.end_reason):
             slots = Slots(lambda digest: replace(self, token_fingerprint=digest))
             current = Attempt(
-                orders, self.machine, self.records, self.bucket, slots, self._changed.set
+                spec, self.machine, self.records, self.bucket, slots, self._changed.set
             )
             self.attempt = current
             if self.notice:
-                current.interrupt(orders.grace)
-        if current.orders.attempt == orders.attempt:
-            current.obey(orders)
+                current.interrupt(spec.grace)
+        if current.spec.attempt == spec.attempt:
+            current.obey(spec)
 
     async def _push(self, stream: Stream, told: _Told) -> None:
         with suppress(OSError):
@@ -155,18 +155,21 @@ class Agent:
             return None
         if attempt.part and attempt.part is not told.part:
             is_first, told.part = told.part is None, attempt.part
-            return replace(attempt.part, survey=0) if is_first else attempt.part
+            return replace(attempt.part, prepare_id=0) if is_first else attempt.part
         if output := bytes(attempt.execution.output[told.offset :]):
             told.offset += len(output)
-            return Output(attempt.orders.attempt, told.offset - len(output), output)
+            return Output(attempt.spec.attempt, told.offset - len(output), output)
         if attempt.report != told.report:
             told.report = attempt.report
             return attempt.report
         return None
 
     def _owes_a_result(self, told: _Told) -> bool:
-        has_result = self.attempt and self.attempt.ending in (Ending.EXITED, Ending.OVER_LIMIT)
-        return bool(has_result) and not (told.report and told.report.ending)
+        has_result = self.attempt and self.attempt.end_reason in (
+            EndReason.EXITED,
+            EndReason.OVER_LIMIT,
+        )
+        return bool(has_result) and not (told.report and told.report.end_reason)
 
 
 def _encode(news: Message, told: _Told) -> bytes:

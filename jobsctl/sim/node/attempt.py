@@ -12,7 +12,16 @@ from typing import TypeVar
 from jobsctl.errors import JobsctlError
 from jobsctl.protocol import messages
 from jobsctl.protocol.manifest import Manifest
-from jobsctl.protocol.messages import Ending, Goal, Orders, Output, Part, Report, Stage, Survey
+from jobsctl.protocol.messages import (
+    AttemptSpec,
+    CheckpointPart,
+    DesiredState,
+    EndReason,
+    Output,
+    PrepareCheckpoint,
+    Stage,
+    StatusReport,
+)
 from jobsctl.sim.cloud.store import MemoryBucket
 from jobsctl.sim.node.program import End, Execution, Program, Records
 from jobsctl.sim.node.slots import Slots
@@ -29,34 +38,36 @@ _TERMINATED = 143
 class Attempt:
     def __init__(
         self,
-        orders: Orders,
+        spec: AttemptSpec,
         machine: str,
         records: Records,
         bucket: MemoryBucket,
         slots: Slots,
         notify: Callable[[], None],
     ) -> None:
-        variables = orders.run_variables
+        variables = spec.run_variables
         self.execution = Execution(
             job=int(variables["SKYPILOT_MANAGED_JOB_ID"]),
             task=int(variables["SKYPILOT_TASK_ID"].rpartition("-")[2]),
-            attempt=orders.attempt,
+            attempt=spec.attempt,
             rank=int(variables["SKYPILOT_NODE_RANK"]),
             ranks=int(variables["SKYPILOT_NUM_NODES"]),
             machine=machine,
             on_peer_vanished=self._miss_peer,
         )
         records.add(self.execution)
-        self.orders = orders
-        self.report = Report(orders.attempt, Stage.FILES)
-        self.ending: Ending | None = None  # known before the report says so
-        self.part: Part | None = None  # on offer to the controller
+        self.spec = spec
+        self.report = StatusReport(spec.attempt, Stage.FILES)
+        self.end_reason: EndReason | None = None  # known before the report says so
+        self.part: CheckpointPart | None = None  # on offer to the controller
         self._records, self._bucket, self._notify = records, bucket, notify
         self.slots = slots  # if this is a pool's worker
-        self._program = _WORKER if orders.serves_pool else Program.parse(orders.run)
+        self._program = _WORKER if spec.serves_pool else Program.parse(spec.run)
         self._loop = asyncio.get_running_loop()
-        self._order_to_run: asyncio.Future[Orders] = self._loop.create_future()
-        self._state = Part(orders.attempt, 0, 0, False, None, [], Manifest([], [], [], []).encode())
+        self._order_to_run: asyncio.Future[AttemptSpec] = self._loop.create_future()
+        self._state = CheckpointPart(
+            spec.attempt, 0, 0, False, None, [], Manifest([], [], [], []).encode()
+        )
         self._kill_at = math.inf
         self._may_save = False
         self._limit: asyncio.TimerHandle | None = None
@@ -65,33 +76,33 @@ class Attempt:
 
     @property
     def is_serving_pool(self) -> bool:
-        return self.orders.serves_pool and self.report.stage is Stage.RUN and not self.execution.end
+        return self.spec.serves_pool and self.report.stage is Stage.RUN and not self.execution.end
 
     @property
     def is_at_work(self) -> bool:
         if self.is_serving_pool:
             return self.slots.are_at_work
-        return not self.report.ending and self.report.stage is not Stage.READY
+        return not self.report.end_reason and self.report.stage is not Stage.READY
 
-    def obey(self, orders: Orders) -> None:
+    def obey(self, spec: AttemptSpec) -> None:
         if self._limit:
             self._limit.cancel()
-        if orders.limit:
-            stop = partial(self._cut_short, Ending.OVER_LIMIT, self.orders.grace, gently=True)
-            self._limit = self._loop.call_later(orders.limit_seconds, stop)
-        if orders.goal is Goal.RUN and not self._order_to_run.done():
-            self._order_to_run.set_result(orders)
-        elif orders.goal is Goal.INTERRUPT:
-            self.interrupt(orders.grace)
-        elif orders.goal in (Goal.SAVE, Goal.STOP):
-            self._cut_short(Ending.STOPPED, orders.grace, gently=orders.goal is Goal.SAVE)
+        if spec.limit:
+            stop = partial(self._cut_short, EndReason.OVER_LIMIT, self.spec.grace, gently=True)
+            self._limit = self._loop.call_later(spec.limit_seconds, stop)
+        if spec.desired is DesiredState.RUN and not self._order_to_run.done():
+            self._order_to_run.set_result(spec)
+        elif spec.desired is DesiredState.INTERRUPT:
+            self.interrupt(spec.grace)
+        elif spec.desired in (DesiredState.SAVE, DesiredState.STOP):
+            self._cut_short(EndReason.STOPPED, spec.grace, gently=spec.desired is DesiredState.SAVE)
 
     def interrupt(self, grace: float) -> None:
-        self._cut_short(Ending.INTERRUPTED, grace, gently=True)
+        self._cut_short(EndReason.INTERRUPTED, grace, gently=True)
 
-    def answer(self, survey: Survey) -> None:
+    def answer(self, survey: PrepareCheckpoint) -> None:
         if not self._state.exit:
-            self.part = replace(self._state, survey=survey.number)
+            self.part = replace(self._state, prepare_id=survey.number)
             self._notify()
 
     def kill(self) -> None:
@@ -105,10 +116,10 @@ class Attempt:
         await asyncio.sleep(program.setup)
         if not self._order_to_run.done():
             self._enter(Stage.READY)
-        orders = await self._order_to_run
+        spec = await self._order_to_run
         self._enter(Stage.FILES)
-        if orders.checkpoints:
-            manifest = await _persistently(partial(self._bucket.get, orders.checkpoints[0]))
+        if spec.checkpoints:
+            manifest = await _persistently(partial(self._bucket.get, spec.checkpoints[0]))
             assert manifest, "the latest checkpoint is not in the bucket"
             links = json.loads(zlib.decompress(manifest, wbits=31))["links"]
             execution.restored = tuple(json.loads(dict(links)[_PROGRESS]))
@@ -124,41 +135,41 @@ class Attempt:
         await self._work_until(program.work)
         return End.FINISHED, 0
 
-    async def _work_until(self, goal: float) -> None:
+    async def _work_until(self, desired: float) -> None:
         period = self._program.period or math.inf
-        while self._progress() + period < goal:
+        while self._progress() + period < desired:
             await asyncio.sleep(period)
             self._save()
-        await asyncio.sleep(goal - self._progress())
+        await asyncio.sleep(desired - self._progress())
 
     async def _see_to_the_end(self) -> None:
         await asyncio.wait([self._script])
         if not self._script.cancelled():
             end, exit_code = self._script.result()
         else:
-            end, exit_code = (End.STOPPED, _TERMINATED) if self.ending else (End.CRASHED, 1)
-        self.ending = self.ending or Ending.EXITED
-        if self.ending is not Ending.EXITED:
+            end, exit_code = (End.STOPPED, _TERMINATED) if self.end_reason else (End.CRASHED, 1)
+        self.end_reason = self.end_reason or EndReason.EXITED
+        if self.end_reason is not EndReason.EXITED:
             await self._save_on_signal(has_finished=end is End.FINISHED)
             end = End.STOPPED
         self._end(end, exit_code)
-        detail = self.orders.limit if self.ending is Ending.OVER_LIMIT else None
+        detail = self.spec.limit if self.end_reason is EndReason.OVER_LIMIT else None
         size = len(self.execution.output)
-        self.report = Report(
-            self.orders.attempt,
+        self.report = StatusReport(
+            self.spec.attempt,
             self.report.stage,
-            self.ending,
+            self.end_reason,
             exit_code,
             detail,
             size,
             is_reusable=True,
         )
         self._notify()
-        if self.orders.signed:
+        if self.spec.signed:
             await _persistently(self._leave_results)
 
     async def _save_on_signal(self, has_finished: bool) -> None:
-        if self._may_save and self.orders.serves_pool:
+        if self._may_save and self.spec.serves_pool:
             await self.slots.drain(self._kill_at)
         elif self._may_save and self._program.save is not None:
             progress = self._progress()
@@ -168,12 +179,12 @@ class Attempt:
                 self._save(progress, is_last=True)
 
     async def _leave_results(self) -> None:
-        execution, logs = self.execution, self.orders.log_folder
+        execution, logs = self.execution, self.spec.log_folder
         output = Output(execution.attempt, 0, bytes(execution.output))
         await self._bucket.put(f"{logs}0", messages.encode(output))
         execution.hand_over_output(len(execution.output))
-        if self._state.exit or (self._state.serial and self.orders.alone):
-            key = self.orders.checkpoint_folder + messages.LAST_PART
+        if self._state.exit or (self._state.serial and self.spec.alone):
+            key = self.spec.checkpoint_folder + messages.LAST_PART
             await self._bucket.put(key, messages.encode(self._state))
         await self._bucket.put(logs + messages.RESULT, messages.encode(self.report))
         execution.result_handed_over = True
@@ -182,23 +193,23 @@ class Attempt:
         progress = self._progress() if progress is None else progress
         self._print(f"saved {progress:.0f}")
         if self.execution.rank == 0:
-            link = (_PROGRESS, json.dumps([self.orders.attempt, progress]))
+            link = (_PROGRESS, json.dumps([self.spec.attempt, progress]))
             manifest = Manifest([], [], [], [link]).encode()
             serial = self._state.serial + 1
             self._state = replace(self._state, serial=serial, fresh=[_PROGRESS], payload=manifest)
-        if is_last and not self.orders.alone:
+        if is_last and not self.spec.alone:
             self._state = replace(self._state, exit=messages.FAILURE)
         if self.execution.rank == 0 or is_last:
             self.part = self._state
 
-    def _cut_short(self, ending: Ending, grace: float, gently: bool) -> None:
+    def _cut_short(self, end_reason: EndReason, grace: float, gently: bool) -> None:
         self._kill_at = min(self._kill_at, self._loop.time() + grace)
-        if self.ending or self._script.done():
+        if self.end_reason or self._script.done():
             return
-        self.ending = ending
+        self.end_reason = end_reason
         self._may_save = gently and self.report.stage is Stage.RUN
-        lead = self.orders.preemption_lead
-        if self._may_save and lead and ending is Ending.INTERRUPTED:
+        lead = self.spec.preemption_lead
+        if self._may_save and lead and end_reason is EndReason.INTERRUPTED:
             self._loop.call_later(grace - lead, self._script.cancel)
         else:
             self._script.cancel()

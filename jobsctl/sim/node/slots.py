@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jobsctl.protocol.channels import SLOT_SERVER_CHANNEL, Kind, channel_of_slot, frame
-from jobsctl.protocol.messages import Hello, Notice
+from jobsctl.protocol.messages import Hello, PreemptionNotice
 from jobsctl.providers.base import Stream
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class Slots:
     def __init__(self, make_agent: Callable[[str], "Agent"]) -> None:
         self._make_agent = make_agent  # given the fingerprint of its token
         self._agents: dict[str, Agent] = {}
-        self._notice: Notice | None = None
+        self._notice: PreemptionNotice | None = None
 
     @property
     def are_at_work(self) -> bool:
@@ -35,7 +35,7 @@ class Slots:
     async def drain(self, until: float) -> None:
         """Give the slots notice, and most of the time that the worker has left."""
         now = asyncio.get_running_loop().time
-        self._notice = Notice("its worker is being stopped", 0.9 * (until - now()))
+        self._notice = PreemptionNotice("its worker is being stopped", 0.9 * (until - now()))
         for agent in self._agents.values():
             agent.take_notice(self._notice)
         while self.are_at_work and now() + _LOOK_SECONDS < until:

@@ -121,7 +121,7 @@ class _Replay:
         self, controller: Controller, cloud: Cloud, start: float, work: float
     ) -> Result:
         await asyncio.sleep(start - cloud.loop.time())
-        ids = await controller.intake.submit(Submission(spec=self._spec(work)))
+        ids = await controller.submitter.submit(Submission(spec=self._spec(work)))
         try:
             async with asyncio.timeout(_PATIENCE * work):
                 (job,) = [job async for job in controller.endings(ids)]

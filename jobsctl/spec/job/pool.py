@@ -8,7 +8,7 @@ from jobsctl.spec.base.section import Section
 from jobsctl.spec.base.units import Seconds
 
 
-class Pool(Section):
+class PoolSpec(Section):
     """Reusable workers: a fixed number, or a range to scale within."""
 
     workers: Count | None = None
@@ -25,7 +25,7 @@ class Pool(Section):
             yield Problem(("min_workers",), "is more than max_workers")
 
 
-class Service(Section):
+class ServiceSpec(Section):
     """A serving deployment. Only the names of its keys are checked."""
 
     readiness_probe: FreeForm = None

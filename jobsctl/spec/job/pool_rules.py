@@ -7,7 +7,7 @@ from jobsctl.pool_views import check_pool_name
 from jobsctl.spec.job.infra import PLACE_KEYS
 from jobsctl.spec.job.job import JobSpec
 from jobsctl.spec.job.mounts import Storage
-from jobsctl.spec.job.pool import Pool
+from jobsctl.spec.job.pool import PoolSpec
 from jobsctl.spec.job.resources import Candidate
 from jobsctl.spec.job.task import TaskSpec
 
@@ -32,7 +32,7 @@ def as_run(spec: JobSpec, pool: str | None, worker_of: str | None) -> tuple[JobS
     return (spec, []) if pool is None else _on_pool(spec, pool)
 
 
-def size_range(section: Pool | None, workers: int | None) -> tuple[int, int]:
+def size_range(section: PoolSpec | None, workers: int | None) -> tuple[int, int]:
     """The least and most workers, by the file and by `--workers`."""
     if workers is not None:
         return workers, workers
@@ -46,7 +46,7 @@ def size_range(section: Pool | None, workers: int | None) -> tuple[int, int]:
     raise InvalidInputError("Say how many workers: `pool: {workers: N}` in the file, or --workers.")
 
 
-def sizing_remarks(section: Pool | None, workers: int | None) -> list[str]:
+def sizing_remarks(section: PoolSpec | None, workers: int | None) -> list[str]:
     least, most = size_range(section, workers)
     given = section.model_fields_set if section else set()
     if least == most:

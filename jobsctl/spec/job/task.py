@@ -36,7 +36,7 @@ from jobsctl.spec.job.mounts import (
     mount_conflicts,
     place_on_node,
 )
-from jobsctl.spec.job.pool import Pool, Service
+from jobsctl.spec.job.pool import PoolSpec, ServiceSpec
 from jobsctl.spec.job.resources import Candidate, Resources
 from jobsctl.spec.job.variables import REGISTRY_LOGIN, SUBSTITUTED_KEYS, Envs, Secrets, substitute
 
@@ -75,8 +75,8 @@ class TaskSpec(Section):
     )
     event_callback: Text | None = None
     api_server_access: bool = True
-    pool: Pool | None = None
-    service: Service | None = None
+    pool: PoolSpec | None = None
+    service: ServiceSpec | None = None
     inputs: dict[Name, Gigabytes] = Field(default_factory=dict)
     outputs: dict[Name, Gigabytes] = Field(default_factory=dict)
     volume_mounts: tuple[FreeFormMap, ...] = ()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from jobsctl.agent.checkpoint import names
 from jobsctl.agent.checkpoint.unfinished import UnfinishedFinder
 from jobsctl.protocol.manifest import Manifest, UnpackError, decode_manifest
-from jobsctl.protocol.messages import Part
+from jobsctl.protocol.messages import CheckpointPart
 from jobsctl.protocol.origins import Origin, decode_origins
 from jobsctl.storage.checkpoints.merge import merge, revert, tree_of
 from jobsctl.storage.layout import TaskFolders, is_in_node_folder
@@ -49,7 +49,9 @@ class Assembled:
         self.changed_at = max(times, default=None)
 
 
-def assemble(task: TaskFolders, parts: Sequence[Part], known_packs: set[str]) -> Assembled:
+def assemble(
+    task: TaskFolders, parts: Sequence[CheckpointPart], known_packs: set[str]
+) -> Assembled:
     """A part may name only packs of its own node's, and those that the task already has."""
     try:
         manifests, written, from_setup = [], [], []

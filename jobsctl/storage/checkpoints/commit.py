@@ -10,7 +10,7 @@ from jobsctl.agent.checkpoint.unfinished import UnfinishedFinder
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.protocol import messages
 from jobsctl.protocol.manifest import Manifest, UnpackError, decode_manifest
-from jobsctl.protocol.messages import SUCCESS, Part
+from jobsctl.protocol.messages import SUCCESS, CheckpointPart
 from jobsctl.state import generations as queries
 from jobsctl.state.database import Database
 from jobsctl.state.generations import Generation
@@ -91,31 +91,31 @@ class Checkpoints:
             raise InvalidInputError(f"{key} is in no checkpoint that this job still has.")
         return await (await self._open(task.store)).read(key, start, length)
 
-    async def keep_last_part(self, task: TaskFolders, rank: int, part: Part) -> None:
+    async def keep_last_part(self, task: TaskFolders, rank: int, part: CheckpointPart) -> None:
         row = task.job, task.task, rank, part.attempt, messages.encode(part)
         await self._database.write(lambda db: queries.keep_last_part(db, *row))
 
-    async def last_parts(self, task: TaskFolders, attempt: int) -> dict[int, Part]:
+    async def last_parts(self, task: TaskFolders, attempt: int) -> dict[int, CheckpointPart]:
         frames = await self._database.read(
             lambda db: queries.last_parts(db, task.job, task.task, attempt)
         )
         parts = {rank: messages.decode_frame(frame) for rank, frame in frames.items()}
-        return {rank: part for rank, part in parts.items() if isinstance(part, Part)}
+        return {rank: part for rank, part in parts.items() if isinstance(part, CheckpointPart)}
 
     async def commit(
-        self, task: TaskFolders, parts: Sequence[Part], finder: UnfinishedFinder
+        self, task: TaskFolders, parts: Sequence[CheckpointPart], finder: UnfinishedFinder
     ) -> Committed:
         """Make a new checkpoint of a part from each rank, or amend the one that they build on."""
         attempt, generations = parts[0].attempt, await self.generations(task)
         own = next((each for each in generations if each.attempt == attempt), None)
-        asked = any(part.asked for part in parts)
+        explicit = any(part.explicit for part in parts)
         _check(parts, generations, own)
         if not any(part.serial for part in parts):
             return Committed()
         serials = _joined([part.serial for part in parts])
         if own and own.serials == serials:
-            if asked and not own.asked:
-                await self._add(task, own._replace(asked=True), set())
+            if explicit and not own.explicit:
+                await self._add(task, own._replace(explicit=True), set())
             return Committed()
 
         restored = max(part.restored for part in parts)
@@ -163,31 +163,33 @@ class Checkpoints:
         return list(self._pins.values())
 
 
-def _check(parts: Sequence[Part], generations: list[Generation], own: Generation | None) -> None:
+def _check(
+    parts: Sequence[CheckpointPart], generations: list[Generation], own: Generation | None
+) -> None:
     if any(each.attempt > parts[0].attempt for each in generations):
         raise RefusedPartsError("a later attempt has taken over")
     if own:
         committed = map(int, own.serials.rstrip(_MORE_TO_COME).split(","))
         if any(part.serial < serial for part, serial in zip(parts, committed, strict=False)):
             raise RefusedPartsError("a newer state is stored", is_passing=True)
-    is_vouched_for = len(parts) == 1 or any(part.asked for part in parts) or _succeeded(parts)
-    if generations and generations[0].asked and not is_vouched_for:
+    is_vouched_for = len(parts) == 1 or any(part.explicit for part in parts) or _succeeded(parts)
+    if generations and generations[0].explicit and not is_vouched_for:
         raise RefusedPartsError("the job calls save(), and did not for this", is_passing=True)
 
 
-def _needs_judging(parts: Sequence[Part]) -> bool:
+def _needs_judging(parts: Sequence[CheckpointPart]) -> bool:
     """A lone node leaves out what is unfinished itself. The first release's never calls again."""
-    is_automatic = not any(part.asked for part in parts) and not _succeeded(parts)
+    is_automatic = not any(part.explicit for part in parts) and not _succeeded(parts)
     return len(parts) > 1 and is_automatic and all(p.checkpoint_serial is not None for p in parts)
 
 
-def _succeeded(parts: Sequence[Part]) -> bool:
+def _succeeded(parts: Sequence[CheckpointPart]) -> bool:
     return all(part.exit == SUCCESS for part in parts)
 
 
 def _describe(
     task: TaskFolders,
-    parts: Sequence[Part],
+    parts: Sequence[CheckpointPart],
     assembled: Assembled,
     base: Generation | None,
     next_number: int,
@@ -205,7 +207,7 @@ def _describe(
         attempt=attempt,
         serials=_joined([part.serial for part in parts]) + suffix,
         checkpoint_serials=_joined(marks) + suffix if is_new else known,
-        asked=base.asked or any(part.asked for part in parts),
+        explicit=base.explicit or any(part.explicit for part in parts),
         size=sum(chunk[3] for *_, chunks in files for chunk in chunks),
         files=len(files),
     )

@@ -21,7 +21,7 @@ Places = dict[str, Sequence[tuple[str, int, int]]]  # pack key: (digest, offset,
 GRACE_PERIOD = 24 * 3600  # how long a run that no job uses is kept after its last sign of life
 
 
-class Depot:
+class UploadStore:
     """A run pins each pack in the commit that offers it, so clean-up never races an upload."""
 
     def __init__(

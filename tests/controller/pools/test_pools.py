@@ -10,7 +10,7 @@ import pytest
 from jobsctl import InvalidInputError, JobSpec, Status
 from jobsctl.controller.data.job_files import KEEP_FILES_SECONDS
 from jobsctl.state.database import Database
-from jobsctl.state.jobs import JobStore
+from jobsctl.state.jobs import JobRepository
 from tests.controller.pools.pooled import apply, output_of, submit, until_workers
 from tests.harness import AWAIT_GO, is_alive, until
 
@@ -216,7 +216,7 @@ async def test_a_pools_files_stay_while_it_has_no_workers(site):
     site.stop_controller()
     database = Database(site.home.database)
     try:
-        assert len(await JobStore(database).run_ids(ended_after=KEEP_FILES_SECONDS**2)) == 1
+        assert len(await JobRepository(database).run_ids(ended_after=KEEP_FILES_SECONDS**2)) == 1
     finally:
         await database.close()
 

@@ -71,7 +71,7 @@ class FakeAws:
         self.reuses_addresses = False
         self.boots = True  # if not, new instances run, and nothing answers there
         self.image_files = {}  # extra files on each new host
-        self.services = {}  # ports on each new host's loopback, and the ports here that they reach
+        self.components = {}  # ports on each new host's loopback, and the ports here that they reach
         self.lock = threading.RLock()
         self._network = network
         self._faults = {}

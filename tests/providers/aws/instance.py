@@ -62,7 +62,7 @@ class Instance:
             script,
             files={"/etc/environment": environment, **self._aws.image_files},
             reaches={
-                **self._aws.services,
+                **self._aws.components,
                 self._aws.port: self._aws.port,
                 METADATA_PORT: self._metadata_server.port,
             },

@@ -13,7 +13,7 @@ from jobsctl.providers.errors import (
     QuotaError,
 )
 from jobsctl.status import Status
-from tests.harness import open_site, until
+from tests.harness import open_installation, until
 from tests.providers.aws.rig import AWS, SPOT
 
 pytestmark = pytest.mark.slow
@@ -134,7 +134,7 @@ async def test_a_listing_follows_its_pages(paper_aws, account, monkeypatch):
 
 async def test_c15_queued_jobs_are_cancelled_with_no_call(paper_aws, tmp_path):
     paper_aws.full_zones |= set(paper_aws.market.zones)
-    async with open_site(tmp_path) as site:
+    async with open_installation(tmp_path) as site:
         first = await site.submit("true", resources=SPOT)
         await until(lambda: "no capacity" in site.cli("show", first.id).stdout)
         file = site.write("job.yaml", {"resources": SPOT, "run": "true"})
@@ -149,7 +149,7 @@ async def test_c15_queued_jobs_are_cancelled_with_no_call(paper_aws, tmp_path):
 
 async def test_c16_with_no_capacity_each_place_is_shown_until_the_wait_ends(paper_aws, tmp_path):
     paper_aws.full_zones |= set(paper_aws.market.zones)
-    async with open_site(tmp_path) as site:
+    async with open_installation(tmp_path) as site:
         job = await site.submit("true", resources=SPOT)
         await until(lambda: "no capacity" in site.cli("show", job.id).stdout)
         shown = site.cli("show", job.id).stdout

@@ -24,7 +24,7 @@ LOGIN = {
 @pytest.fixture
 def private_registry(aws):
     server = Server(registry.registry("puller", LOGIN["SKYPILOT_DOCKER_PASSWORD"]))
-    aws.services[registry.PORT] = server.port
+    aws.components[registry.PORT] = server.port
     yield
     server.close()
 

@@ -53,7 +53,7 @@ class FakeAzure:
         self.unregistered = set()
         self.is_signed_in = True
         self.image_files = {}  # extra files on each new host
-        self.services = {}  # ports on each new host's loopback, and the ports here that they reach
+        self.components = {}  # ports on each new host's loopback, and the ports here that they reach
         self._network = network
         self._lock = threading.RLock()
         self._faults = {}

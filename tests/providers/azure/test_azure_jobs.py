@@ -35,7 +35,7 @@ async def test_a_vm_leaves_its_result_in_the_private_container_and_deletes_itsel
     azure,
     azure_site,
 ):
-    azure.services[azurite.port] = azurite.port
+    azure.components[azurite.port] = azurite.port
     azure_site.configure({"azure": {"storage_account": AZURE_ACCOUNT}})
     resources = SPOT | {"autostop": {"idle_minutes": 0, "down": True}}
     job = await azure_site.submit(UNTIL_TOLD, resources=resources)

@@ -82,7 +82,7 @@ class Vm:
         azure = self._azure
         reaches = {azure.port: azure.port, METADATA_PORT: self._metadata_server.port}
         self.host = network.add(
-            self.script, files=azure.image_files, reaches=azure.services | reaches
+            self.script, files=azure.image_files, reaches=azure.components | reaches
         )
         self.host.on_power_off = self._on_power_off
         self.host.boot()

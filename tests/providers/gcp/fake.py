@@ -54,7 +54,7 @@ class FakeGcp:
         self.refusal = "ZONE_RESOURCE_POOL_EXHAUSTED"  # where there is none
         self.denied = set()  # permissions
         self.access_token = "an-access-token"
-        self.services = {}  # ports on each new host's loopback, and the ports here that they reach
+        self.components = {}  # ports on each new host's loopback, and the ports here that they reach
         self.violations = []
         self._lock = threading.RLock()
         self._operations = {}

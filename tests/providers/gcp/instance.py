@@ -51,7 +51,7 @@ class Instance:
         if self._gcp.network and not self.host:
             self._metadata_server = Server(Request.application(self._answer_metadata))
             metadata = {item["key"]: item["value"] for item in self.request["metadata"]["items"]}
-            reaches = {**self._gcp.services, METADATA_PORT: self._metadata_server.port}
+            reaches = {**self._gcp.components, METADATA_PORT: self._metadata_server.port}
             self.host = self._gcp.network.add(metadata["startup-script"], reaches=reaches)
             self.host.on_power_off = lambda: self.end("compute.instances.guestTerminate", True)
         if self.host:

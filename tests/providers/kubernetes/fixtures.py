@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.harness import open_site
+from tests.harness import open_installation
 from tests.providers.kubernetes.cluster import VARIABLE, open_cluster
 
 
@@ -21,6 +21,6 @@ async def cluster(tmp_path, monkeypatch):
 @pytest.fixture
 async def cluster_site(cluster, tmp_path):
     """Like `site`, but its jobs run on the cluster."""
-    async with open_site(tmp_path) as site:
+    async with open_installation(tmp_path) as site:
         site.configure(cluster.config())
         yield site

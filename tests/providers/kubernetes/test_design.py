@@ -9,14 +9,14 @@ from jobsctl import JobSpec
 from jobsctl.machines import Offer
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.kubernetes.nodes import Node, fit
-from jobsctl.providers.kubernetes.pod_builder import Design
+from jobsctl.providers.kubernetes.nodes import KubeNode, fit
+from jobsctl.providers.kubernetes.pod_builder import PodBuilder
 from jobsctl.providers.kubernetes.settings import settings_for
 
 
 def node(labels, gpus=8):
     size = {"cpu": "7910m", "memory": "32000000Ki", "nvidia.com/gpu": str(gpus)}
-    return Node.parse({"metadata": {"labels": labels}, "status": {"allocatable": size}})
+    return KubeNode.parse({"metadata": {"labels": labels}, "status": {"allocatable": size}})
 
 
 PLAIN = [node({}, gpus=0)]
@@ -26,7 +26,9 @@ def pod_for(nodes=PLAIN, settings=None, count=1, **fields):
     config = {"kubernetes": {"namespace": "jobs", **(settings or {})}}
     (task,) = JobSpec(run="true", config=config, **fields).tasks
     candidate, settings = task.candidates[0], settings_for(task.config, "main")
-    design = Design(task, candidate, "main", settings, fit(candidate, nodes, settings.autoscaler))
+    design = PodBuilder(
+        task, candidate, "main", settings, fit(candidate, nodes, settings.autoscaler)
+    )
     offer = Offer("kubernetes", "main")
     request = LaunchRequest("key", offer, count, 1, 0, "name", 1, task, candidate, "user", "")
     return design.blueprint(request, "ours").objects("key-0", "fingerprint", {})[0]

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from jobsctl import JobSpec
-from jobsctl.providers.contract import Bench
+from jobsctl.providers.contract import ProviderHarness
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.kubernetes.kubeconfig import read_kubeconfig
 
@@ -25,7 +25,7 @@ def kubeconfig(tmp_path, monkeypatch):
 
 
 def bench_for(directory, **fields):
-    return Bench("kubernetes", JobSpec(run="true", **fields).tasks[0], directory)
+    return ProviderHarness("kubernetes", JobSpec(run="true", **fields).tasks[0], directory)
 
 
 def test_the_first_file_wins(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 
 from jobsctl import JobSpec
 from jobsctl.providers.base import Condition
-from jobsctl.providers.contract import Bench
+from jobsctl.providers.contract import ProviderHarness
 from jobsctl.providers.errors import CredentialsError, OutcomeUnknownError
 from jobsctl.providers.kubernetes import api, informer, pod_status
 from tests.harness import until
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.cluster
 
 
 def bench_for(config, directory):
-    return Bench("kubernetes", JobSpec(run="true", config=config).tasks[0], directory)
+    return ProviderHarness("kubernetes", JobSpec(run="true", config=config).tasks[0], directory)
 
 
 async def launched(bench):

@@ -6,7 +6,7 @@ from jobsctl.machines import RefusalKind
 from jobsctl.providers.base import Condition
 from jobsctl.providers.kubernetes.final_state import unread_output
 from jobsctl.providers.kubernetes.pod import TERMS_ANNOTATION, Pod, Terms
-from jobsctl.providers.kubernetes.pod_status import Sighting
+from jobsctl.providers.kubernetes.pod_status import PodStatus
 
 RUNNING = {"running": {}}
 KILLED = {"terminated": {"exitCode": 137, "reason": "Error"}}
@@ -26,7 +26,7 @@ def seen(state, conditions=None, has_run_before=False, absent=False, **status):
             "status": status,
         }
     )
-    sighting = Sighting(pod, 1)
+    sighting = PodStatus(pod, 1)
     sighting.update(pod, 1, absent)
     return sighting
 

@@ -34,7 +34,7 @@ class FakeNebius:
         self.calls = []
         self.instances = []
         self.image_files = {}  # extra files on each new host
-        self.services = {}  # ports on each new host's loopback, and the ports here that they reach
+        self.components = {}  # ports on each new host's loopback, and the ports here that they reach
         self.resources = defaultdict(list)  # subnets, groups and rules, by service
         self.network = network
         self._lock = threading.RLock()

@@ -4,7 +4,7 @@ import shlex
 
 import yaml
 
-from jobsctl.agent.options import PID
+from jobsctl.protocol.node_layout import PID
 from jobsctl.providers.vm.bootstrap import AGENT_OPTIONS
 
 
@@ -36,7 +36,7 @@ class Instance:
         cloud = self._cloud
         if cloud.network and not self.host:
             script = _as_script(self.spec["cloud_init_user_data"])
-            self.host = cloud.network.add(script, files=cloud.image_files, reaches=cloud.services)
+            self.host = cloud.network.add(script, files=cloud.image_files, reaches=cloud.components)
             self.host.on_power_off = self._after_power_off
         if self.host:
             self.host.boot()

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from jobsctl.providers.base import Condition, LaunchRequest
-from jobsctl.providers.contract import Bench
+from jobsctl.providers.contract import ProviderHarness
 from jobsctl.providers.errors import CapacityError
 from jobsctl.spec import JobSpec
 from jobsctl.status import Status
@@ -17,7 +17,7 @@ FAR, LAB = {"infra": "ssh/far"}, {"infra": "ssh/lab"}
 
 
 def bench_for(path, resources, **fields):
-    return Bench("ssh", JobSpec(run="true", resources=resources, **fields).tasks[0], path)
+    return ProviderHarness("ssh", JobSpec(run="true", resources=resources, **fields).tasks[0], path)
 
 
 async def test_two_nodes_resume_from_a_checkpoint_and_leave_what_is_not_theirs(lab, lab_site):

@@ -15,7 +15,7 @@ from jobsctl.machines import Launch
 from jobsctl.providers.base import Context, LaunchRequest
 from jobsctl.providers.registry import provider_class
 from jobsctl.spec import JobSpec
-from tests.harness import open_site
+from tests.harness import open_installation
 from tests.providers.vm.hosts import Network
 
 # Such jobs get their files over the link.
@@ -41,7 +41,7 @@ class Rig:
 
     @asynccontextmanager
     async def site(self, path):
-        async with open_site(path) as site:
+        async with open_installation(path) as site:
             site.configure(self.config)
             yield site
 

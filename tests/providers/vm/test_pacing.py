@@ -2,7 +2,9 @@ import asyncio
 
 import pytest
 
-from jobsctl.providers.vm.pacing import Background, Batcher, Memo, RateLimit
+from jobsctl.aio.single_flight import SingleFlight
+from jobsctl.aio.tasks import Supervisor
+from jobsctl.providers.vm.pacing import Batcher, RateLimit
 
 
 async def test_a_limit_lets_only_its_burst_through_at_once():
@@ -21,7 +23,7 @@ async def test_one_who_gives_up_leaves_the_batch_to_the_rest():
         calls.append(ids)
         return {id: id.upper() for id in ids if id != "unknown"}
 
-    batcher = Batcher(call, RateLimit(1, 1), Background())
+    batcher = Batcher(call, RateLimit(1, 1), Supervisor())
     first, *rest = (asyncio.create_task(batcher.ask(id)) for id in ("a", "b", "unknown"))
     await asyncio.sleep(0)
     first.cancel()
@@ -35,7 +37,7 @@ async def test_an_answer_is_kept_and_a_failure_is_not():
     async def make():
         return 1 / answers.pop()
 
-    memo = Memo(Background())
+    memo = SingleFlight(Supervisor())
     with pytest.raises(ZeroDivisionError):
         await memo.get("key", make)
     assert await asyncio.gather(memo.get("key", make), memo.get("key", make)) == [1, 1]

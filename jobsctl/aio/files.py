@@ -1,0 +1,31 @@
+"""Atomic writes."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+
+@contextmanager
+def atomic_write(path: Path, *, overwrite: bool = True) -> Iterator[IO[bytes]]:
+    """Write a file that only its owner can read, and that is whole or absent after a power cut.
+
+    Without `overwrite`, a file that is there already stays, and FileExistsError is raised.
+    """
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".writing-")
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file)
+        (os.replace if overwrite else os.link)(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)

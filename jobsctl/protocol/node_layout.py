@@ -1,0 +1,36 @@
+"""The files in a node's directory, which the agent writes and providers read."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from contextlib import suppress
+
+SOCKET = "agent.sock"
+LOCK = "agent.lock"  # held for as long as the agent or its keeper lives
+PID = "agent.pid"
+REPORT = "report.json"
+REAPED = "swept"  # written last, once no process of the job is left
+UNREPORTED = "unreported"  # the agent has left, and its result is nowhere but on this disk
+MOUNTED = "buckets"  # for each, its cache and a link named `place`
+HOSTS = "hosts"  # the names of a group's nodes
+PRIVATE_HOSTS = "etc-hosts"  # scripts may see it as /etc/hosts
+SLOTS = "slots"  # on a pool's worker, holds a directory for each
+# Links to what the node has outside its directory.
+JOB_DIRECTORY = "job-directory"
+TEMPORARY_DIRECTORY = "tmp"
+PRIVATE_HOME = "home"
+PRIVATE_MOUNTS = "mounts"
+
+
+def output_file(attempt: int) -> str:
+    return f"output-{attempt}.log"
+
+
+def is_alive(directory: str | os.PathLike[str]) -> bool:
+    with suppress(FileNotFoundError), open(f"{directory}/{LOCK}") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
