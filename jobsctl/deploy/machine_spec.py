@@ -3,9 +3,9 @@
 from pydantic import ValidationError
 
 from jobsctl.deploy.bundle import parcel
+from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.spec import Config, Overrides, SpecError, TaskSpec
 from jobsctl.spec.base.errors import problems_of
-from jobsctl.spec.config.providers import VmCloudConfig
 from jobsctl.spec.load.overrides import apply_overrides
 from jobsctl.spec.yaml.writer import write_yaml
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from jobsctl.errors import InvalidInputError
+from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.spec import TaskSpec
 from jobsctl.spec.job.mounts import Storage, is_url, place_on_node
 from jobsctl.storage.urls import Address, azure_url
@@ -33,7 +34,7 @@ class BucketMount:
 def bucket_mounts(task: TaskSpec) -> list[BucketMount]:
     """Outer ones first."""
     mounts = [
-        _resolve(destination, source, task.config.azure.storage_account)
+        _resolve(destination, source, AzureConfig.of(task.config).storage_account)
         for destination, source in task.file_mounts.items()
         if destination not in task.local_mounts
     ]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jobsctl.aio.parallel import for_each
 from jobsctl.errors import InvalidInputError
+from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.spec import Config
 from jobsctl.storage.backends.azure import AzureAccount
 from jobsctl.storage.backends.base import Account
@@ -20,8 +21,8 @@ _SCHEMES = {"aws": "s3", "gcp": "gs", "nebius": "nebius"}
 
 def private_bucket(name: str, cloud: str, config: Config) -> str:
     """Where the installation's own bucket goes, for a job on that cloud."""
-    if cloud == "azure" and config.azure.storage_account:
-        return azure_url(config.azure.storage_account, name)
+    if cloud == "azure" and AzureConfig.of(config).storage_account:
+        return azure_url(AzureConfig.of(config).storage_account, name)
     if cloud == "azure":
         raise InvalidInputError("With `azure.storage_account`, jobsctl would make one.")
     if cloud not in _SCHEMES:

@@ -17,7 +17,7 @@ from tests.plugins import write_distribution
 UNLIMITED = resource.RLIM_INFINITY
 PLUGINS = """
 import asyncio, time
-from jobsctl.providers.local import LocalProvider
+from jobsctl.providers.local.provider import LocalProvider
 from jobsctl.recovery import Strategy
 
 class Raises(Strategy):

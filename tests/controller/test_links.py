@@ -9,7 +9,7 @@ from jobsctl import JobSpec, Status
 from jobsctl.controller.admission.submission import Submission
 from jobsctl.controller.app import open_controller
 from jobsctl.home import Home
-from jobsctl.providers.local import LocalProvider
+from jobsctl.providers.local.provider import LocalProvider
 from tests.harness import until
 
 PATIENCE = 2

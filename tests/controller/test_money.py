@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from jobsctl import Status
-from jobsctl.providers.local import LocalProvider
+from jobsctl.providers.local.provider import LocalProvider
 from tests.harness import REPOSITORY
 from tests.plugins import write_distribution
 

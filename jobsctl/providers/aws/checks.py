@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from jobsctl.providers.aws.api import Api, tags
 from jobsctl.providers.aws.catalog import PRICE_LIST_REGION, SHIPPED_REGION, PriceCatalog
+from jobsctl.providers.aws.config import AwsConfig
 from jobsctl.providers.aws.errors import DENIED, code_of
 from jobsctl.providers.aws.images import parameter
 from jobsctl.providers.aws.network import Network
 from jobsctl.providers.errors import ProviderError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
-from jobsctl.spec.config.providers import AwsConfig
 from jobsctl.views import Finding
 
 _READS = (

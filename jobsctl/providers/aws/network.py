@@ -7,13 +7,13 @@ from functools import partial
 
 from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.aws.api import Api, filters, tags
+from jobsctl.providers.aws.config import AwsConfig
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import CapacityError, PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
 from jobsctl.providers.vm.settings import by_glob
-from jobsctl.spec.config.providers import AwsConfig
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,11 @@ class Network:
     installation: str
 
     async def interfaces(self, request: LaunchRequest, shape: Shape) -> list[Json]:
-        config, offer, ports = request.task.config.aws, request.offer, request.candidate.ports
+        config, offer, ports = (
+            AwsConfig.of(request.task.config),
+            request.offer,
+            request.candidate.ports,
+        )
         subnet = await self._subnet(offer.region, offer.zone, config)
         name = by_glob(config.security_group_name, request.task) or f"jobsctl-{self.installation}"
         group = partial(self._group, offer.region, subnet["VpcId"])

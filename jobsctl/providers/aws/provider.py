@@ -6,6 +6,7 @@ from jobsctl.machines import Offer
 from jobsctl.providers.aws.api import Api, tags
 from jobsctl.providers.aws.catalog import PriceCatalog
 from jobsctl.providers.aws.checks import Checks
+from jobsctl.providers.aws.config import AwsConfig
 from jobsctl.providers.aws.images import Images, check_images, disks
 from jobsctl.providers.aws.instances import Ec2Instances
 from jobsctl.providers.aws.network import Network
@@ -55,13 +56,13 @@ class AwsProvider(VmProvider):
         self._reservations = Reservations(api, self.memo)
 
     async def examine(self, config: Config) -> Sequence[Finding]:
-        return await Checks(self.api, self._market, self._network).run(config.aws)
+        return await Checks(self.api, self._market, self._network).run(AwsConfig.of(config))
 
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
         check_images(candidate)
-        user_labels(task.config.aws, candidate, "aws:")
+        user_labels(AwsConfig.of(task.config), candidate, "aws:")
         offers = await super().offers(task, candidate)
-        return await self._reservations.repriced(offers, task.config.aws, task.num_nodes)
+        return await self._reservations.repriced(offers, AwsConfig.of(task.config), task.num_nodes)
 
     def identity_reaches(self, task: TaskSpec, bucket_url: str) -> bool:
         return bucket_url.startswith("s3://") and has_role(task)
@@ -70,7 +71,7 @@ class AwsProvider(VmProvider):
         return await self._market.catalogs(candidate, regions)
 
     async def compose(self, request: LaunchRequest, shape: Shape, stops: bool) -> Json:
-        offer, config = request.offer, request.task.config.aws
+        offer, config = request.offer, AwsConfig.of(request.task.config)
         image = await self._images.choose(offer.region, request.candidate, shape)
         marks = tags({"Name": f"{request.job_name[:200]}-{request.job_id}"} | self.labels(request))
         call: Json = {

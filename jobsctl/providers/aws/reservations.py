@@ -7,9 +7,9 @@ from functools import partial
 from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.machines import Offer
 from jobsctl.providers.aws.api import Api, filters
+from jobsctl.providers.aws.config import AwsConfig
 from jobsctl.providers.common.catalog import free_where_reserved
 from jobsctl.providers.vm.api import Json
-from jobsctl.spec.config.providers import AwsConfig
 
 _FRESH_SECONDS = 30
 

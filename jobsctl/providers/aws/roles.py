@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.aws.api import Api, tags
+from jobsctl.providers.aws.config import AwsConfig
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
@@ -26,7 +27,7 @@ _FOR_EC2 = {
 
 
 def has_role(task: TaskSpec) -> bool:
-    return by_glob(task.config.aws.remote_identity, task) not in NO_IDENTITY
+    return by_glob(AwsConfig.of(task.config).remote_identity, task) not in NO_IDENTITY
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Roles:
     installation: str
 
     async def profile(self, task: TaskSpec) -> Json | None:
-        identity = by_glob(task.config.aws.remote_identity, task)
+        identity = by_glob(AwsConfig.of(task.config).remote_identity, task)
         if identity not in (*_OURS, *NO_IDENTITY):
             return {"Arn" if str(identity).startswith("arn:") else "Name": identity}
         if identity in NO_IDENTITY or not (buckets := mounted_buckets(task)):

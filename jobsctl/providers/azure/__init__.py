@@ -1,5 +1,1 @@
 """Azure's virtual machines."""
-
-from jobsctl.providers.azure.provider import AzureProvider
-
-__all__ = ["AzureProvider"]

@@ -5,10 +5,10 @@ from fnmatch import fnmatchcase
 
 from jobsctl.providers.azure.api import Api, root, subscription
 from jobsctl.providers.azure.catalog import PriceCatalog
+from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.providers.azure.network import Network, check_network
 from jobsctl.providers.errors import PermanentError, ProviderError
 from jobsctl.providers.vm.api import Json
-from jobsctl.spec.config.providers import AzureConfig
 from jobsctl.views import Finding
 
 _NEEDED = (

@@ -9,6 +9,7 @@ import shlex
 import uuid
 
 from jobsctl.providers.azure.api import AUDIENCE, Api, root, url_of
+from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.providers.errors import CapacityError, PermanentError, RefusedError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.boot import DIRECTORY
@@ -38,13 +39,13 @@ for _ in range(20):
 
 
 def named_identity(task: TaskSpec) -> str | None:
-    name = by_glob(task.config.azure.remote_identity, task)
+    name = by_glob(AzureConfig.of(task.config).remote_identity, task)
     return None if name in (*NO_IDENTITY, "SERVICE_ACCOUNT") else name
 
 
 def check_identity(task: TaskSpec) -> None:
     name = named_identity(task)
-    if name and not name.startswith("/") and not task.config.azure.resource_group_vm:
+    if name and not name.startswith("/") and not AzureConfig.of(task.config).resource_group_vm:
         raise PermanentError(
             f"give the whole id of the identity {name}, or its group as `azure.resource_group_vm`"
         )
@@ -53,7 +54,10 @@ def check_identity(task: TaskSpec) -> None:
 def identity_for(task: TaskSpec, group: str) -> Json | None:
     """Never two: programs on the VM would have to say which they mean."""
     if not (name := named_identity(task)):
-        is_unwanted = by_glob(task.config.azure.remote_identity, task) in ("NO_UPLOAD", "NONE")
+        is_unwanted = by_glob(AzureConfig.of(task.config).remote_identity, task) in (
+            "NO_UPLOAD",
+            "NONE",
+        )
         return None if is_unwanted else {"type": "SystemAssigned"}
     if not name.startswith("/"):
         name = f"{group}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/{name}"

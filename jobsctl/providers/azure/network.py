@@ -9,11 +9,11 @@ from functools import partial
 
 from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.azure.api import Api, root
+from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import CapacityError, PermanentError
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
-from jobsctl.spec.config.providers import AzureConfig
 
 _NETWORK = "providers/Microsoft.Network"
 _OWN_NETWORK = {
@@ -52,7 +52,7 @@ class Network:
 
     async def profile(self, group: str, request: LaunchRequest) -> Json:
         """The interface and its address are made by the VM's own call, and deleted with it."""
-        config, region = request.task.config.azure, request.offer.region
+        config, region = AzureConfig.of(request.task.config), request.offer.region
         addresses: Json = {"subnet": {"id": await self._subnet(group, region, config)}}
         if not config.use_internal_ips:
             addresses["publicIPAddressConfiguration"] = {

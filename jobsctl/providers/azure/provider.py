@@ -9,6 +9,7 @@ from jobsctl.providers.azure import identity
 from jobsctl.providers.azure.api import Api, subscription
 from jobsctl.providers.azure.catalog import PriceCatalog
 from jobsctl.providers.azure.checks import check_subscription
+from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.providers.azure.images import check_storage, storage_profile
 from jobsctl.providers.azure.instances import AzureInstances
 from jobsctl.providers.azure.network import Network, check_network
@@ -52,19 +53,21 @@ class AzureProvider(VmProvider):
         self._network = Network(api, self.memo, context.installation)
 
     async def examine(self, config: Config) -> Sequence[Finding]:
-        return await check_subscription(self.api, self._market, self._network, config.azure)
+        return await check_subscription(
+            self.api, self._market, self._network, AzureConfig.of(config)
+        )
 
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
         if candidate.zone:
             raise PermanentError("jobsctl does not choose zones on Azure; name only a region")
         check_storage(candidate)
-        check_network(task.config.azure)
+        check_network(AzureConfig.of(task.config))
         identity.check_identity(task)
-        for key in user_labels(task.config.azure, candidate):
+        for key in user_labels(AzureConfig.of(task.config), candidate):
             if barred := re.search(r"[<>%&\\?/]", key):
                 raise PermanentError(f"Azure allows no {barred[0]} in the label {key}")
         offers = await super().offers(task, candidate)
-        if name := task.config.azure.vpc_name:
+        if name := AzureConfig.of(task.config).vpc_name:
             regions = await self._network.subnets_of(name)
             if not (offers := [offer for offer in offers if offer.region in regions]):
                 raise PermanentError(f"the network {name} is only in {', '.join(regions)}")
@@ -84,7 +87,7 @@ class AzureProvider(VmProvider):
 
     async def compose(self, request: LaunchRequest, shape: Shape, stops: bool) -> Json:
         region = request.offer.region
-        group = await self._network.group(region, request.task.config.azure)
+        group = await self._network.group(region, AzureConfig.of(request.task.config))
         machine: Json = {
             "location": region,
             "tags": self.labels(request),

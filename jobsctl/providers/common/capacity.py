@@ -12,6 +12,7 @@ import psutil
 from jobsctl.providers.common.gpus import Device
 from jobsctl.providers.common.host_processes import installed_gpus
 from jobsctl.providers.errors import CapacityError
+from jobsctl.providers.local.config import LocalConfig
 from jobsctl.spec import Accelerator, Candidate, Config
 
 # Jobs that ask for nothing would otherwise all start at once, however many there are.
@@ -36,7 +37,7 @@ class Capacity:
 
     @classmethod
     def of_this_machine(cls, config: Config) -> Self:
-        local = config.local
+        local = LocalConfig.of(config)
         gpus = _installed_gpus()
         if local.gpus:
             memory = local.gpus.memory.value if local.gpus.memory else None

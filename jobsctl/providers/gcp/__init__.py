@@ -1,5 +1,1 @@
 """Runs jobs on Compute Engine VMs, spot or on demand."""
-
-from jobsctl.providers.gcp.provider import GcpProvider
-
-__all__ = ["GcpProvider"]

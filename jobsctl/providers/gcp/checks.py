@@ -3,8 +3,8 @@
 from jobsctl.providers.errors import ProviderError
 from jobsctl.providers.gcp.api import Api
 from jobsctl.providers.gcp.billing import SKUS
+from jobsctl.providers.gcp.config import GcpConfig
 from jobsctl.providers.gcp.network import Network
-from jobsctl.spec.config.providers import GcpConfig
 from jobsctl.views import Finding
 
 # What each role is needed for.

@@ -11,9 +11,9 @@ from functools import partial
 from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, name_of, path_of
+from jobsctl.providers.gcp.config import GcpConfig
 from jobsctl.providers.gcp.errors import ExistsError, NotFoundError
 from jobsctl.providers.vm.api import Json
-from jobsctl.spec.config.providers import GcpConfig
 
 _ANYWHERE = ["0.0.0.0/0"]
 # The last is where Identity-Aware Proxy's tunnels come from.

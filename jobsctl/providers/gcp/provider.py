@@ -12,17 +12,18 @@ from jobsctl.providers.gcp import hardware, scheduling
 from jobsctl.providers.gcp.api import Api
 from jobsctl.providers.gcp.catalog import PriceCatalog
 from jobsctl.providers.gcp.checks import check_project
+from jobsctl.providers.gcp.config import GcpConfig
 from jobsctl.providers.gcp.credentials import SCOPE
 from jobsctl.providers.gcp.images import boot_disk, check_images, find_image
 from jobsctl.providers.gcp.instances import GcpInstances
 from jobsctl.providers.gcp.network import Network
 from jobsctl.providers.gcp.reservations import Reservations
 from jobsctl.providers.vm.api import Json
+from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.providers.vm.labels import user_labels
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.providers.vm.settings import NO_IDENTITY, by_glob, honoured
 from jobsctl.spec import Candidate, Config, TaskSpec
-from jobsctl.spec.config.providers import VmCloudConfig
 from jobsctl.views import Finding
 
 _SETTINGS = (
@@ -51,34 +52,38 @@ class GcpProvider(VmProvider):
         self.instances = GcpInstances(api, self._market, context.installation)
 
     async def examine(self, config: Config) -> Sequence[Finding]:
-        return await check_project(self.api, self._network, config.gcp)
+        return await check_project(self.api, self._network, GcpConfig.of(config))
 
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
         wanted, named = candidate.accelerator, candidate.instance_type
         if wanted and (wanted.name or "").lower().startswith("tpu"):
             raise PermanentError(f"jobsctl does not run TPU VMs, so it cannot give {wanted.name}")
         check_images(candidate)
-        _check_labels(user_labels(task.config.gcp, candidate))
-        scheduling.check_queue(task.config.gcp, candidate)
+        _check_labels(user_labels(GcpConfig.of(task.config), candidate))
+        scheduling.check_queue(GcpConfig.of(task.config), candidate)
         if wanted and wanted.name and named and hardware.takes_gpus(named):
             named = hardware.joined(named, wanted.name, wanted.count)
             candidate = candidate.model_copy(update={"instance_type": named})
         offers = await super().offers(task, candidate)
-        return await self._reservations.repriced(offers, task.config.gcp, task.num_nodes)
+        return await self._reservations.repriced(offers, GcpConfig.of(task.config), task.num_nodes)
 
     def identity_reaches(self, task: TaskSpec, bucket_url: str) -> bool:
         return bucket_url.startswith("gs://") and bool(_service_account(task))
 
     def settings(self, config: Config) -> VmCloudConfig:
         """The time in a queue is no part of `boot_timeout`."""
-        limit = config.gcp.boot_timeout + scheduling.queue_seconds(config.gcp)
-        return config.gcp.model_copy(update={"boot_timeout": limit})
+        limit = GcpConfig.of(config).boot_timeout + scheduling.queue_seconds(GcpConfig.of(config))
+        return GcpConfig.of(config).model_copy(update={"boot_timeout": limit})
 
     async def catalogs(self, candidate: Candidate, regions: set[str] | None) -> Sequence[Catalog]:
         return await self._market.catalogs(candidate, regions)
 
     async def compose(self, request: LaunchRequest, shape: Shape, stops: bool) -> Json:
-        offer, candidate, config = request.offer, request.candidate, request.task.config.gcp
+        offer, candidate, config = (
+            request.offer,
+            request.candidate,
+            GcpConfig.of(request.task.config),
+        )
         if not (zone := offer.zone):
             raise PermanentError(f"`price_table` gives no AvailabilityZone for {shape.name}")
         given = self.labels(request) | {"jobsctl-name": request.job_name}
@@ -125,7 +130,7 @@ def _as_label(text: str) -> str:
 
 
 def _service_account(task: TaskSpec) -> str | None:
-    identity = by_glob(task.config.gcp.remote_identity, task)
+    identity = by_glob(GcpConfig.of(task.config).remote_identity, task)
     if identity in NO_IDENTITY:
         return None
     return "default" if identity == "SERVICE_ACCOUNT" else identity

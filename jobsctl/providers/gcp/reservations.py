@@ -10,9 +10,9 @@ from jobsctl.machines import Offer
 from jobsctl.providers.common.catalog import free_where_reserved
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, name_of
+from jobsctl.providers.gcp.config import GcpConfig
 from jobsctl.providers.gcp.hardware import split, takes_gpus
 from jobsctl.providers.vm.api import Json
-from jobsctl.spec.config.providers import GcpConfig
 
 _FRESH_SECONDS = 30
 _NAME = re.compile(r"(?:projects/([a-z][\w.:-]*)/reservations/)?([a-z][a-z0-9-]*)")

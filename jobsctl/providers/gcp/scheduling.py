@@ -3,9 +3,9 @@
 from jobsctl.machines import Offer
 from jobsctl.providers.common.catalog_csv import Shape
 from jobsctl.providers.errors import PermanentError
+from jobsctl.providers.gcp.config import GcpConfig
 from jobsctl.providers.vm.api import Json
 from jobsctl.spec import Candidate
-from jobsctl.spec.config.providers import GcpConfig
 
 _DEFAULT_QUEUE_SECONDS = 900
 _NOTICE = {"seconds": "120"}  # by default the shutdown begins with the notice

@@ -8,6 +8,7 @@ from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.kubernetes import rbac
 from jobsctl.providers.kubernetes.api import Json
+from jobsctl.providers.kubernetes.config import KubernetesContext
 from jobsctl.providers.kubernetes.manifest import AGENT_DIRECTORY, REGISTRY_PASSWORD, PodTemplate
 from jobsctl.providers.kubernetes.nodes import GPU_RESOURCE, Fit, both
 from jobsctl.providers.kubernetes.pod import CONTAINER, INSTALLATION_LABEL, TERMS_ANNOTATION, Terms
@@ -15,7 +16,6 @@ from jobsctl.providers.kubernetes.settings import identity_in, namespace_in, ser
 from jobsctl.providers.kubernetes.volumes import pod_volume
 from jobsctl.spec import Candidate, TaskSpec
 from jobsctl.spec.config.layering import layer
-from jobsctl.spec.config.providers import KubernetesContext
 from jobsctl.spec.job.variables import REGISTRY_LOGIN
 
 DEFAULT_IMAGE = "python:3.12"

@@ -13,6 +13,7 @@ from jobsctl.providers.base import Context, LaunchRequest, MachineState, Provide
 from jobsctl.providers.errors import PermanentError, ProviderError, describe
 from jobsctl.providers.kubernetes import nodes, rbac
 from jobsctl.providers.kubernetes.cluster import Cluster
+from jobsctl.providers.kubernetes.config import KubernetesConfig
 from jobsctl.providers.kubernetes.final_state import remains
 from jobsctl.providers.kubernetes.kubeconfig import read_kubeconfig, search_path
 from jobsctl.providers.kubernetes.manifest import PodTemplate
@@ -116,7 +117,7 @@ class KubernetesProvider(Provider):
         return bool(accounts) and all(accounts)
 
     def _contexts(self, config: Config, named: str | None = None) -> list[str]:
-        kubeconfig, allowed = read_kubeconfig(), config.kubernetes.allowed_contexts
+        kubeconfig, allowed = read_kubeconfig(), KubernetesConfig.of(config).allowed_contexts
         if not (known := list(kubeconfig.namespaces)):
             raise PermanentError(f"there is no context in {search_path()}")
         if named and isinstance(allowed, tuple) and named not in allowed:

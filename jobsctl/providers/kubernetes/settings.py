@@ -4,16 +4,16 @@ import re
 from fnmatch import fnmatchcase
 
 from jobsctl.providers.errors import PermanentError
+from jobsctl.providers.kubernetes.config import KubernetesConfig, KubernetesContext
 from jobsctl.providers.kubernetes.kubeconfig import read_kubeconfig
 from jobsctl.spec import Config
 from jobsctl.spec.config.layering import layer
-from jobsctl.spec.config.providers import KubernetesContext
 
 _NOT_ACCOUNTS = (None, "SERVICE_ACCOUNT", "NO_UPLOAD", "NONE", "LOCAL_CREDENTIALS")
 
 
 def settings_for(config: Config, context: str) -> KubernetesContext:
-    general = config.kubernetes
+    general = KubernetesConfig.of(config)
     if not (own := general.context_configs.get(context)):
         return general
     shared = {k: v for k, v in general.written().items() if k in KubernetesContext.model_fields}

@@ -19,11 +19,11 @@ from jobsctl.providers.errors import (
     RefusedError,
     describe,
 )
+from jobsctl.providers.nebius.config import NebiusConfig
 from jobsctl.providers.nebius.errors import AlreadyExistsError, from_status
 from jobsctl.providers.nebius.login import SIGN_IN, Login
 from jobsctl.providers.vm.api import Client, Json, import_sdk
 from jobsctl.providers.vm.pacing import RateLimit
-from jobsctl.spec.config.providers import NebiusConfig
 
 # Each service that we use, and its package.
 SERVICES = {

@@ -8,11 +8,11 @@ from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.nebius.api import Api, id_of
+from jobsctl.providers.nebius.config import NebiusConfig, NebiusRegion
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.labels import INSTALLATION_TAG
 from jobsctl.providers.vm.settings import by_glob
 from jobsctl.spec import Candidate
-from jobsctl.spec.config.providers import NebiusRegion
 
 # A rule takes no range, only a few single ports.
 _PORTS_PER_RULE = 8
@@ -34,7 +34,7 @@ class Network:
     installation: str
 
     async def interface(self, request: LaunchRequest, project: str, local: NebiusRegion) -> Json:
-        config = request.task.config.nebius
+        config = NebiusConfig.of(request.task.config)
         subnet = await self.subnet(project, local.subnet_id)
         network = subnet["spec"]["network_id"]
         group = partial(self._group, project, network)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.nebius.api import Api, id_of
+from jobsctl.providers.nebius.config import NebiusConfig
 from jobsctl.providers.nebius.errors import DeniedError
 from jobsctl.providers.nebius.login import Login, saved
 from jobsctl.providers.vm.api import Json
-from jobsctl.spec.config.providers import NebiusConfig
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from jobsctl.providers.common.prices import available
 from jobsctl.providers.errors import PermanentError, ProviderError, describe
 from jobsctl.providers.nebius.api import Api
 from jobsctl.providers.nebius.catalog import PriceCatalog, rental
+from jobsctl.providers.nebius.config import NebiusConfig, NebiusRegion
 from jobsctl.providers.nebius.images import boot_disk, check_images
 from jobsctl.providers.nebius.instances import NebiusInstances
 from jobsctl.providers.nebius.network import Network, ports_of
@@ -19,7 +20,6 @@ from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.providers.vm.settings import NO_IDENTITY, by_glob, honoured
 from jobsctl.spec import Candidate, Config, TaskSpec
-from jobsctl.spec.config.providers import NebiusConfig, NebiusRegion
 from jobsctl.views import Finding
 
 _SETTINGS = (
@@ -44,13 +44,17 @@ class NebiusProvider(VmProvider):
         self.instances = NebiusInstances(api, self._projects, context.installation)
 
     async def examine(self, config: Config) -> Sequence[Finding]:
-        self._projects.require_same(config.nebius)
-        regions = config.nebius.allowed_regions or (await self._projects.tenant()).projects
-        found = await asyncio.gather(*(self._check(r, config.nebius) for r in sorted(regions)))
+        self._projects.require_same(NebiusConfig.of(config))
+        regions = (
+            NebiusConfig.of(config).allowed_regions or (await self._projects.tenant()).projects
+        )
+        found = await asyncio.gather(
+            *(self._check(r, NebiusConfig.of(config)) for r in sorted(regions))
+        )
         return list(dict.fromkeys(found))
 
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
-        self._projects.require_same(task.config.nebius)
+        self._projects.require_same(NebiusConfig.of(task.config))
         check_images(candidate)
         ports_of(candidate)
         _service_account(task)
@@ -67,7 +71,7 @@ class NebiusProvider(VmProvider):
         return await available(map(self._catalog, usable))
 
     async def compose(self, request: LaunchRequest, shape: Shape, stops: bool) -> Json:
-        offer, config = request.offer, request.task.config.nebius
+        offer, config = request.offer, NebiusConfig.of(request.task.config)
         project, local = await self._projects.of(offer.region), _local(config, offer.region)
         if local.filesystems:
             raise PermanentError("`filesystems` in `nebius.region_configs` is not supported")
@@ -93,7 +97,7 @@ class NebiusProvider(VmProvider):
         return not offer.spot  # a stopped one is taken for preempted, and its disk is not read
 
     def _own_settings(self) -> NebiusConfig:
-        return self.context.config().nebius
+        return NebiusConfig.of(self.context.config())
 
     async def _catalog(self, region: str) -> Catalog:
         market = PriceCatalog(self.api, region, await self._projects.of(region))
@@ -122,7 +126,7 @@ def _has_spot(offer: Offer) -> bool:
 
 
 def _service_account(task: TaskSpec) -> str:
-    identity = by_glob(task.config.nebius.remote_identity, task)
+    identity = by_glob(NebiusConfig.of(task.config).remote_identity, task)
     if not identity or identity in NO_IDENTITY:
         return ""
     if not identity.startswith("serviceaccount-"):

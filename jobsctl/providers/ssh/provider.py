@@ -21,6 +21,7 @@ from jobsctl.providers.common.reservations import Reservations
 from jobsctl.providers.errors import CapacityError, PermanentError, all_of, describe
 from jobsctl.providers.local.provider import absolute_mounts
 from jobsctl.providers.ssh.allocation import Allocation, seat
+from jobsctl.providers.ssh.config import SshConfig
 from jobsctl.providers.ssh.host import Facts, Host, UnreachableError
 from jobsctl.providers.ssh.node_pools import VARIABLE, Group, Login, groups_file, read_groups
 from jobsctl.providers.vm.pacing import RateLimit
@@ -227,7 +228,7 @@ class SshProvider(Provider):
 
     def _groups(self, config: Config, only: str | None = None) -> dict[str, Group]:
         listed = read_groups(path := groups_file(self.context.home))
-        allowed = config.ssh.allowed_node_pools
+        allowed = SshConfig.of(config).allowed_node_pools
         groups = {name: g for name, g in listed.items() if allowed is None or name in allowed}
         if only and only not in listed:
             raise PermanentError(f"there is no group {only} in {path}, only {', '.join(listed)}")

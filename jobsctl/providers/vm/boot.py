@@ -8,9 +8,9 @@ from importlib.resources import files
 from typing import Self
 
 from jobsctl.providers.errors import PermanentError
+from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.providers.vm.images import docker_image
 from jobsctl.spec import Candidate, TaskSpec
-from jobsctl.spec.config.providers import VmCloudConfig
 from jobsctl.spec.job.variables import REGISTRY_LOGIN
 
 DIRECTORY = "/var/lib/jobsctl"

@@ -18,11 +18,11 @@ from jobsctl.providers.errors import (
     all_of,
 )
 from jobsctl.providers.vm.bootstrap import Guest
+from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.providers.vm.health import is_removed, judge
 from jobsctl.providers.vm.instances import Instances, InstanceStatus, Phase, is_in
 from jobsctl.providers.vm.pacing import Batcher, RateLimit
 from jobsctl.providers.vm.records import Access, Record, Records, access_of
-from jobsctl.spec.config.providers import VmCloudConfig
 
 _WAKE_SECONDS = 600
 

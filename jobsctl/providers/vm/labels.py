@@ -2,8 +2,8 @@
 
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import PermanentError
+from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.spec import Candidate
-from jobsctl.spec.config.providers import VmCloudConfig
 
 INSTALLATION_TAG = "jobsctl-installation"
 LAUNCH_TAG = "jobsctl-launch"

@@ -33,6 +33,7 @@ from jobsctl.providers.errors import (
 from jobsctl.providers.vm.adapter import Adapter
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.boot import Boot, check_bootable
+from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.providers.vm.fleet import Fleet
 from jobsctl.providers.vm.health import judge
 from jobsctl.providers.vm.images import docker_image
@@ -41,7 +42,6 @@ from jobsctl.providers.vm.labels import all_labels, user_labels
 from jobsctl.providers.vm.records import Access, Record, Records, access_of
 from jobsctl.providers.vm.settings import allowed_regions
 from jobsctl.spec import Candidate, Config, TaskSpec
-from jobsctl.spec.config.providers import VmCloudConfig
 from jobsctl.views import Finding
 
 # While a machine boots, a failed dial is no news, and not worth a call each time.

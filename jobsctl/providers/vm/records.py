@@ -9,8 +9,6 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from jobsctl.spec.config.providers import VmCloudConfig
-
 
 @dataclass(frozen=True)
 class Access:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from jobsctl.providers.errors import PermanentError
+from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.providers.vm.images import machine_images
 from jobsctl.spec import Candidate, TaskSpec
-from jobsctl.spec.config.providers import VmCloudConfig
 
 # The values of `remote_identity` with which a machine gets no access to anything of the user's.
 NO_IDENTITY = ("NO_UPLOAD", "NONE", "LOCAL_CREDENTIALS")

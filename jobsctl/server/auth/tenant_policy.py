@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from functools import reduce
 
 from jobsctl.lifecycle.model import Request
+from jobsctl.providers.kubernetes.config import KubernetesConfig
 from jobsctl.server.auth.authentication import ForbiddenError
 from jobsctl.spec import Config, Storage, TaskSpec, Volume
 from jobsctl.spec.job.mounts import is_url
@@ -103,7 +104,7 @@ class TenantPolicy:
                 yield "volumes.name"
             elif volume.host_path:
                 yield "volumes.host_path"
-        if self.config.kubernetes.allowed_contexts is None:
+        if KubernetesConfig.of(self.config).allowed_contexts is None:
             for candidate in (each for each in task.candidates if each.region):
                 if "kubernetes" in (
                     [candidate.cloud] if candidate.cloud else self.clouds_for(task)

@@ -1,7 +1,7 @@
 """The config section of each provider."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Self, cast
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
@@ -66,8 +66,20 @@ AllOrNames = Annotated[
 ]
 
 
-class LocalConfig(Section):
+class ProviderConfig(Section):
+    """A provider's section of the config."""
+
+    section: ClassVar[str]
+
+    @classmethod
+    def of(cls, config: Any) -> Self:
+        return cast(Self, getattr(config, cls.section))
+
+
+class LocalConfig(ProviderConfig):
     """What the local provider may hand out, in place of what it finds on the machine."""
+
+    section = "local"
 
     cpus: PositiveNumber | None = None
     memory: Gib | None = None
@@ -75,7 +87,7 @@ class LocalConfig(Section):
     remote_identity: Identity | None = None
 
 
-class VmCloudConfig(Section):
+class VmCloudConfig(ProviderConfig):
     remote_identity: IdentityByGlob | None = None
     use_internal_ips: bool = False
     ssh_proxy_command: CommandByRegion | None = None
@@ -92,6 +104,8 @@ class VmCloudConfig(Section):
 
 
 class AwsConfig(VmCloudConfig):
+    section = "aws"
+
     vpc_name: Name | None = None
     vpc_names: Texts = ()
     subnet_names: Texts = ()
@@ -109,6 +123,8 @@ class ManagedInstanceGroup(Section):
 
 
 class GcpConfig(VmCloudConfig):
+    section = "gcp"
+
     vpc_name: Name | None = None
     subnet_names: Texts = ()
     specific_reservations: Texts = ()
@@ -121,6 +137,8 @@ class GcpConfig(VmCloudConfig):
 
 
 class AzureConfig(VmCloudConfig):
+    section = "azure"
+
     vpc_name: Name | None = None
     resource_group_vm: Name | None = None
     storage_account: Name | None = None
@@ -135,6 +153,8 @@ class NebiusRegion(Section):
 
 
 class NebiusConfig(VmCloudConfig):
+    section = "nebius"
+
     tenant_id: Name | None = None
     domain: Name | None = None
     security_group_name: NameByGlob | None = None
@@ -149,7 +169,7 @@ class Kueue(Section):
     admission_timeout: int | None = None
 
 
-class PodSettings(Section):
+class PodSettings(ProviderConfig):
     pod_config: FreeFormMap = Field(default_factory=dict)
     custom_metadata: FreeFormMap = Field(default_factory=dict)
     provision_timeout: int | None = None
@@ -184,11 +204,15 @@ class KubernetesContext(PodSettings):
 
 
 class KubernetesConfig(KubernetesContext):
+    section = "kubernetes"
+
     allowed_contexts: AllOrNames | None = None
     context_configs: dict[Name, KubernetesContext] = Field(default_factory=dict)
 
 
 class SshConfig(PodSettings):
+    section = "ssh"
+
     allowed_node_pools: Texts | None = None
     context_configs: dict[Name, PodSettings] = Field(default_factory=dict)
 

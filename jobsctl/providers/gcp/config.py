@@ -1,0 +1,5 @@
+"""The config section."""
+
+from jobsctl.spec.config.providers import GcpConfig
+
+__all__ = ["GcpConfig"]
