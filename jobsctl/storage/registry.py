@@ -21,8 +21,8 @@ _SCHEMES = {"aws": "s3", "gcp": "gs", "nebius": "nebius"}
 
 def private_bucket(name: str, cloud: str, config: Config) -> str:
     """Where the installation's own bucket goes, for a job on that cloud."""
-    if cloud == "azure" and AzureConfig.of(config).storage_account:
-        return azure_url(AzureConfig.of(config).storage_account, name)
+    if cloud == "azure" and (account := AzureConfig.of(config).storage_account):
+        return azure_url(account, name)
     if cloud == "azure":
         raise InvalidInputError("With `azure.storage_account`, jobsctl would make one.")
     if cloud not in _SCHEMES:

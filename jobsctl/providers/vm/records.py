@@ -9,6 +9,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from jobsctl.providers.vm.config import VmCloudConfig
+
 
 @dataclass(frozen=True)
 class Access:
