@@ -1,4 +1,4 @@
-"""Requests to a store, some at a time."""
+"""Runs many requests concurrently, a bounded number at a time."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -11,11 +11,11 @@ _PARALLEL_REQUESTS = 32
 
 
 async def for_each(request: Callable[[Item], Awaitable[T]], items: Iterable[Item]) -> list[T]:
-    """One that fails holds up no other, and is raised at the end."""
-    room = asyncio.Semaphore(_PARALLEL_REQUESTS)
+    """Make the request for each item. A failure stops no other, and is raised at the end."""
+    semaphore = asyncio.Semaphore(_PARALLEL_REQUESTS)
 
     async def run(item: Item) -> T:
-        async with room:
+        async with semaphore:
             return await request(item)
 
     tasks = [asyncio.create_task(run(item)) for item in items]

@@ -1,42 +1,46 @@
-"""Wakes those who follow something, without making the one who changes it wait for them."""
+"""Publish and subscribe within the process. A publisher never waits for a subscriber."""
 
 import asyncio
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-Note = TypeVar("Note", bound=Hashable)
+Message = TypeVar("Message", bound=Hashable)
 
 
-class Subscription(Generic[Note]):
+class Subscription(Generic[Message]):
+    """One subscriber's unread messages. Equal ones are merged, so a slow reader costs no memory."""
+
     def __init__(self) -> None:
-        self.notes: set[Note] = set()
+        self.notes: set[Message] = set()
         self.rung = asyncio.Event()
 
-    async def wait(self) -> set[Note]:
-        """Return the notes since the last call, as soon as there is one."""
+    async def wait(self) -> set[Message]:
+        """Return the messages since the last call, as soon as there is one."""
         await self.rung.wait()
         self.rung.clear()
-        notes, self.notes = self.notes, set()
-        return notes
+        messages, self.notes = self.notes, set()
+        return messages
 
 
-class Broadcaster(Generic[Note]):
+class Broadcaster(Generic[Message]):
+    """Delivers each message to the subscribers of its topic."""
+
     def __init__(self) -> None:
-        self._listeners: dict[Hashable, list[Subscription[Note]]] = {}
+        self._subscriptions: dict[Hashable, list[Subscription[Message]]] = {}
 
-    def publish(self, topic: Hashable, note: Note) -> None:
-        for listener in self._listeners.get(topic, ()):
-            listener.notes.add(note)
-            listener.rung.set()
+    def publish(self, topic: Hashable, message: Message) -> None:
+        for subscription in self._subscriptions.get(topic, ()):
+            subscription.notes.add(message)
+            subscription.rung.set()
 
     @contextmanager
-    def listen(self, topic: Hashable) -> Iterator[Subscription[Note]]:
-        listener = Subscription[Note]()
-        self._listeners.setdefault(topic, []).append(listener)
+    def listen(self, topic: Hashable) -> Iterator[Subscription[Message]]:
+        subscription = Subscription[Message]()
+        self._subscriptions.setdefault(topic, []).append(subscription)
         try:
-            yield listener
+            yield subscription
         finally:
-            self._listeners[topic].remove(listener)
-            if not self._listeners[topic]:
-                del self._listeners[topic]
+            self._subscriptions[topic].remove(subscription)
+            if not self._subscriptions[topic]:
+                del self._subscriptions[topic]

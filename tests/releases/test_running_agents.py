@@ -1,28 +1,16 @@
 """Jobs that the first release started go on under this controller, with that release's agents."""
 
-import tarfile
 import time
 
 import pytest
 
 from jobsctl import Status
 from tests.controller.pools.pooled import pooled, submit
-from tests.harness import AWAIT_GO, REPOSITORY, until
+from tests.harness import AWAIT_GO, until
 from tests.storage.test_checkpoints import ENTER, SAVE, preempt
 from tests.storage.test_training_directories import stored
 
 pytestmark = pytest.mark.slow
-
-RELEASE = REPOSITORY / "tests/releases/0.1.0.tar.xz"  # `git archive d2abc19 jobsctl`
-
-
-@pytest.fixture
-def released(site, tmp_path):
-    """Runs the released version of the command."""
-    with tarfile.open(RELEASE) as files:
-        files.extractall(tmp_path / "release", filter="data")
-    environment = {"PYTHONPATH": str(tmp_path / "release")}
-    return lambda *arguments: site.cli(*arguments, env=environment, check=None).stdout
 
 
 async def upgrade(site, released, nodes):

@@ -1,0 +1,63 @@
+import asyncio
+
+import pytest
+
+from jobsctl.aio.backoff import Backoff
+from jobsctl.aio.files import atomic_write
+from jobsctl.aio.retry import retry
+from jobsctl.aio.tasks import Supervisor
+from jobsctl.sim.kernel import Kernel
+
+
+def test_a_backoff_doubles_with_jitter_up_to_its_limit_and_starts_over():
+    backoff = Backoff(first=1, most=4)
+    delays = [backoff.next_delay() for _ in range(2000)]
+    assert all(0.75 * d <= got <= d for got, d in zip(delays, (1, 2, 4, 4), strict=False))
+    assert len(set(delays)) > 1000
+    backoff.reset()
+    assert backoff.next_delay() <= 1
+
+
+@pytest.mark.parametrize(("error", "calls"), [(OSError, 3), (ValueError, 1)])
+async def test_only_the_chosen_errors_are_retried_and_the_last_is_raised(error, calls):
+    made = []
+
+    async def fail():
+        made.append(1)
+        raise error
+
+    with pytest.raises(error):
+        await retry(lambda: fail(), lambda e: isinstance(e, OSError), tries=3, first=0, most=0)
+    assert len(made) == calls
+
+
+def test_a_supervised_task_that_raises_is_logged_and_restarted(caplog):
+    starts = []
+
+    async def work():
+        starts.append(1)
+        if len(starts) < 3:
+            raise OSError("no space")
+        await asyncio.Future()
+
+    async def main():
+        supervisor = Supervisor()
+        task = supervisor.supervise("The gc", work)
+        await asyncio.sleep(60)
+        await supervisor.close()
+        return task.cancelled()
+
+    assert Kernel().run(main())
+    assert (len(starts), caplog.text.count("The gc failed")) == (3, 2)
+
+
+def test_an_atomic_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "file"
+    with atomic_write(path) as file:
+        file.write(b"old")
+    with pytest.raises(ZeroDivisionError), atomic_write(path) as file:
+        file.write(b"%d" % (1 / 0))
+    with pytest.raises(FileExistsError), atomic_write(path, overwrite=False) as file:
+        file.write(b"new")
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"old", 0o600)
+    assert list(tmp_path.iterdir()) == [path]

@@ -1,0 +1,23 @@
+import tarfile
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The package, docs and examples of version 0.1.0, from `git archive d2abc19`."""
+    directory = tmp_path_factory.mktemp("release")
+    for archive in HERE.glob("0.1.0*.tar.xz"):
+        with tarfile.open(archive) as files:
+            files.extractall(directory, filter="data")
+    return directory
+
+
+@pytest.fixture
+def released(site, release):
+    """Runs the released version of the command."""
+    environment = {"PYTHONPATH": str(release)}
+    return lambda *arguments: site.cli(*arguments, env=environment, check=None).stdout
