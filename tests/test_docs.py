@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*/*.md"))]
 
 
 def anchors(page):
