@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from jobsctl.aio import backoff
+
 T = TypeVar("T")
 
 # Time passes with every turn, so that a busy loop cannot stop the clock.
@@ -18,7 +20,8 @@ _TURN_SECONDS = 1e-6
 class Kernel:
     """Runs its processes in one thread, always in the same order."""
 
-    def __init__(self) -> None:
+    def __init__(self, seed: int = 0) -> None:
+        backoff.jitter.seed(seed)  # so that retries come at the same moments in every run
         self.now = 0.0
         self.processes: list[Process] = []  # those that are alive and awake
         self.errors: list[dict[str, Any]] = []  # that asyncio would have logged

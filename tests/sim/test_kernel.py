@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from jobsctl.aio import backoff
 from jobsctl.sim.kernel import Kernel, Process
 
 
@@ -47,3 +48,10 @@ def test_a_sleeping_process_loses_the_time():
 def test_a_deadlock_is_an_error():
     with pytest.raises(RuntimeError, match="waits"):
         Kernel().run(asyncio.Event().wait())
+
+
+def test_the_seed_decides_the_jitter_of_retries():
+    async def delay():
+        return backoff.delay(1, 10, 10)
+
+    assert Kernel(1).run(delay()) == Kernel(1).run(delay()) != Kernel(2).run(delay())

@@ -44,7 +44,7 @@ class Verdict:
 
 
 def run_scenario(seed: int) -> Verdict:
-    kernel, logger = Kernel(), logging.getLogger("jobsctl")
+    kernel, logger = Kernel(seed), logging.getLogger("jobsctl")
     logger.addHandler(handler := _ExceptionCollector(kernel))
     try:
         with tempfile.TemporaryDirectory(prefix="jobsctl-trial-") as directory:
