@@ -1,4 +1,4 @@
-"""Counts what goes wrong for real jobs while processes are killed and links are cut."""
+"""Counts what goes wrong for real jobs while processes are killed and connections are cut."""
 
 import argparse
 import asyncio
@@ -39,18 +39,18 @@ async def measure(arguments: argparse.Namespace) -> dict:
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         async with open_installation(Path(scratch)) as site:
-            havoc = Havoc(site, random.Random(arguments.seed))
+            injector = FaultInjector(site, random.Random(arguments.seed))
             jobs = []
             # A batch or two is always under way, so that every kill finds jobs in every state.
             for _ in range(arguments.kills):
                 jobs += await _submit(site, -(-arguments.jobs // arguments.kills))
-                await havoc.strike(backlog=jobs[: -3 * arguments.jobs // arguments.kills])
-            faults = await _audit(site, jobs, havoc.victims)
+                await injector.strike(backlog=jobs[: -3 * arguments.jobs // arguments.kills])
+            faults = await _audit(site, jobs, injector.victims)
             usage = [await _usage_after_calm(site, arguments.jobs // 10) for _ in range(3)]
         faults["processes left"] = sum(map(_belongs_to_a_node_in(scratch), psutil.process_iter()))
     return {
         "jobs": len(jobs),
-        "done to them": dict(havoc.done),
+        "done to them": dict(injector.done),
         "faults": faults,
         "controller after each further tenth as many jobs": {
             "MiB": [memory for memory, _ in usage],
@@ -60,7 +60,7 @@ async def measure(arguments: argparse.Namespace) -> dict:
     }
 
 
-class Havoc:
+class FaultInjector:
     def __init__(self, site, chance: random.Random) -> None:
         self.done = Counter()
         self.victims = set()  # the jobs whose agent was killed
@@ -86,15 +86,18 @@ class Havoc:
             self.done["agent kills"] += 1
 
     def _cut_link(self, node: Path) -> None:
-        """An agent drops its link for a newer one, which then hangs up."""
+        """An agent drops its connection for a newer one, which then hangs up."""
         token = (
             SecretBox(self._site.home.key).derive(f"agent of {node.name.rpartition('-')[0]}").hex()
         )
-        with socket.socket(socket.AF_UNIX) as link, socket_address(node / "agent.sock") as address:
-            link.settimeout(5)
-            link.connect(address)
-            link.sendall(messages.encode(messages.Hello(messages.VERSION, token)))
-            self.done["links cut"] += bool(link.recv(1024))
+        with (
+            socket.socket(socket.AF_UNIX) as connection,
+            socket_address(node / "agent.sock") as address,
+        ):
+            connection.settimeout(5)
+            connection.connect(address)
+            connection.sendall(messages.encode(messages.Hello(messages.VERSION, token)))
+            self.done["connections cut"] += bool(connection.recv(1024))
 
 
 async def _submit(site, count: int) -> list:

@@ -67,7 +67,7 @@ async def measure(arguments: argparse.Namespace) -> dict:
         sys.exit("MinIO is not installed: run .ci/install-stores")
     began = time.monotonic()
     plans = _plan(arguments)
-    tally = Tally(arguments.preemptions)
+    totals = Totals(arguments.preemptions)
     async with AsyncExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         for name in ("data", *STORES):
@@ -84,12 +84,12 @@ async def measure(arguments: argparse.Namespace) -> dict:
             while plans:
                 seed, plan = plans.pop(0)
                 training = await Training.submit(sites[plan[0].store], plan[0].trainer, seed)
-                await _run(training, plan, tally)
+                await _run(training, plan, totals)
 
         async with asyncio.TaskGroup() as group:
             for _ in range(JOBS_AT_ONCE):
                 group.create_task(work())
-    return tally.figures() | {"seconds": time.monotonic() - began}
+    return totals.figures() | {"seconds": time.monotonic() - began}
 
 
 def _plan(arguments: argparse.Namespace) -> list[tuple[int, list[Preemption]]]:
@@ -118,7 +118,7 @@ def _plan(arguments: argparse.Namespace) -> list[tuple[int, list[Preemption]]]:
     return sorted(plans, key=lambda each: -len(each[1]))
 
 
-async def _run(training: Training, plan: list[Preemption], tally: "Tally") -> None:
+async def _run(training: Training, plan: list[Preemption], totals: "Totals") -> None:
     job, dealt = training.job, []
     try:
         for preemption in plan:
@@ -131,12 +131,12 @@ async def _run(training: Training, plan: list[Preemption], tally: "Tally") -> No
             notice = rig.NOTICE_SECONDS if preemption.notice else None
             await job.preempt(notice=notice, node=preemption.node)
             dealt.append(preemption)
-            tally.announce(preemption)
+            totals.announce(preemption)
         await asyncio.wait_for(job.wait(), 180)
     except (EndedEarlyError, TimeoutError) as error:
         _say(f"{plan[0].trainer} on {plan[0].store} did not finish: {error!r:.3000}")
         await job.cancel()
-    await tally.add(training, dealt)
+    await totals.add(training, dealt)
 
 
 async def _await_moment(training: Training, preemption: Preemption, after: int) -> int:
@@ -194,7 +194,7 @@ def _judge(training: Training, preemption: Preemption) -> Outcome | None:
     )
 
 
-class Tally:
+class Totals:
     def __init__(self, planned: int) -> None:
         self._planned = planned
         self._dealt: list[Preemption] = []

@@ -20,7 +20,7 @@ from tests.plugins import write_distribution
 CLIENTS = 64
 QUIET_SECONDS = 20  # one round of heartbeats
 LOG_BYTES = 500_000_000
-PATIENCE = 600
+TIMEOUT = 600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +60,7 @@ class Scale:
         figures["one log to a follower, MB/s"] = await self._follow()
         return figures
 
-    def _orders_given(self) -> int:
+    def _specs_sent(self) -> int:
         return (self._site.path / "orders").stat().st_size
 
     async def _submit(self, run: str) -> int:
@@ -77,7 +77,7 @@ class Scale:
         began = time.monotonic()
         await asyncio.gather(*(submit_each() for _ in range(CLIENTS)))
         submitted, self._jobs = time.monotonic(), size
-        await until(lambda: self._orders_given() >= size, PATIENCE)
+        await until(lambda: self._specs_sent() >= size, TIMEOUT)
         running = time.monotonic()
         await asyncio.sleep(2)
         controller = await self._site.controller()
@@ -91,15 +91,15 @@ class Scale:
         }
 
     async def _preempt(self) -> dict:
-        count, orders, latencies = (
+        count, sent, latencies = (
             min(self._jobs, _fleet.PREEMPTED_AT_ONCE),
-            self._orders_given(),
+            self._specs_sent(),
             [],
         )
         began = time.time()
         self._nodes.send_signal(signal.SIGUSR1)
-        async with asyncio.timeout(PATIENCE):
-            while self._orders_given() < orders + count:
+        async with asyncio.timeout(TIMEOUT):
+            while self._specs_sent() < sent + count:
                 asked = time.monotonic()
                 await self._site.client.job(self._jobs).info()
                 latencies.append(time.monotonic() - asked)
@@ -117,9 +117,9 @@ class Scale:
     async def _restart(self) -> float:
         await asyncio.sleep(2)
         await self._site.kill_controller()
-        orders, began = self._orders_given(), time.monotonic()
+        sent, began = self._specs_sent(), time.monotonic()
         await self._site.controller()
-        await until(lambda: self._orders_given() >= orders + self._jobs, PATIENCE)
+        await until(lambda: self._specs_sent() >= sent + self._jobs, TIMEOUT)
         return time.monotonic() - began
 
     async def _follow(self) -> float:

@@ -1,4 +1,4 @@
-"""Runs the real controller through seeded storms of faults, and checks its promises."""
+"""Runs the real controller through seeded faults, and checks its promises."""
 
 import argparse
 import sys
@@ -13,7 +13,7 @@ from jobsctl.sim.faults.scenario import Verdict, run_scenario
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seeds", type=_count, default=200, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
-    parser.add_argument("--replay", type=int, metavar="SEED", help="run one, and tell its story")
+    parser.add_argument("--replay", type=int, metavar="SEED", help="run one, and print its history")
 
 
 async def measure(arguments: argparse.Namespace) -> dict:
@@ -21,25 +21,25 @@ async def measure(arguments: argparse.Namespace) -> dict:
     with ProcessPoolExecutor() as pool:
         if arguments.replay is None:
             seeds = range(arguments.first, arguments.first + arguments.seeds)
-            verdicts = list(pool.map(_run_and_report, seeds, chunksize=10))
+            results = list(pool.map(_run_and_report, seeds, chunksize=10))
         else:
-            verdicts = [pool.submit(_run_and_report, arguments.replay, in_full=True).result()]
-    if failed := [verdict.seed for verdict in verdicts if verdict.violations]:
-        sys.exit(f"{len(failed)} of {len(verdicts)} seeds failed. Try --replay {failed[0]}.")
+            results = [pool.submit(_run_and_report, arguments.replay, in_full=True).result()]
+    if failed := [result.seed for result in results if result.violations]:
+        sys.exit(f"{len(failed)} of {len(results)} seeds failed. Try --replay {failed[0]}.")
     return {
-        "seeds": len(verdicts),
-        "violations": sum(len(verdict.violations) for verdict in verdicts),
+        "seeds": len(results),
+        "violations": sum(len(result.violations) for result in results),
         "seconds": time.monotonic() - began,
-        "met": dict(sorted(sum((verdict.tally for verdict in verdicts), Counter()).items())),
+        "counts": dict(sorted(sum((result.tally for result in results), Counter()).items())),
     }
 
 
 def _run_and_report(seed: int, in_full: bool = False) -> Verdict:
-    verdict = run_scenario(seed)
-    lines = [f"seed {seed}: {each.promise}: {each.detail}" for each in verdict.violations]
-    for line in [*verdict.history, *lines] if in_full else lines:
+    result = run_scenario(seed)
+    lines = [f"seed {seed}: {each.promise}: {each.detail}" for each in result.violations]
+    for line in [*result.history, *lines] if in_full else lines:
         print(line, file=sys.stderr)
-    return replace(verdict, history=[])
+    return replace(result, history=[])
 
 
 def _count(text: str) -> int:

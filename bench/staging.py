@@ -1,7 +1,7 @@
 """Seconds to get files to a node through one MinIO, beside s5cmd's upload plus download.
 
 Ours run from the call to `submit` until a job that needs the files runs its first command, so they
-include starting its node. Each round has a new MinIO and new installations, in a turning order.
+include starting its node. Each round has a new MinIO and new installations, in rotating order.
 """
 
 import argparse

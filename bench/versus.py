@@ -22,7 +22,7 @@ import yaml
 from tests.harness import COMMAND, until
 
 NODE_ADDRESS = "10.244.0.1"
-PATIENCE = 400
+TIMEOUT = 400
 # The job tells us when it starts, exits with the code that we answer, and tells us when.
 SCRIPT = """\
 exec 3<>/dev/tcp/{host}/{port}
@@ -108,7 +108,7 @@ class Contender:
         }
 
         async def next_start(what: str, since: float) -> None:
-            started, self._job = await asyncio.wait_for(self._starts.get(), PATIENCE)
+            started, self._job = await asyncio.wait_for(self._starts.get(), TIMEOUT)
             figures[what] = started - since
             await asyncio.sleep(pause)
 
@@ -133,10 +133,10 @@ class Contender:
         await watcher.stdout.readline()
         await asyncio.sleep(1)
         exited = await self._exit(0)
-        assert await asyncio.wait_for(watcher.stdout.readline(), PATIENCE)
+        assert await asyncio.wait_for(watcher.stdout.readline(), TIMEOUT)
         figures["exit to SUCCEEDED seen, s"] = time.time() - exited
         await watcher.wait()
-        await until(_no_pod_is_left, PATIENCE)
+        await until(_no_pod_is_left, TIMEOUT)
         return figures
 
     async def _greet(self, reader, writer) -> None:

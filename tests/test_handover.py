@@ -6,7 +6,7 @@ from jobsctl import Status
 from tests.providers.aws.rig import SPOT, aws, ec2_site, paper_aws  # noqa: F401
 from tests.providers.kubernetes.fixtures import cluster, cluster_site  # noqa: F401
 
-# It never asks for a checkpoint, and writes one only when it is told to stop.
+# It never calls save(), and writes a checkpoint only when it is signalled.
 TRAIN = """
 import os, pathlib, signal, time
 file = pathlib.Path(os.environ["JOBSCTL_CHECKPOINT_DIR"], "step")

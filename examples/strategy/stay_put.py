@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from jobsctl.recovery import Offer, Situation, Strategy
 
-PATIENCE = 15 * 60
+TIMEOUT = 15 * 60
 
 
 class StayPut(Strategy):
@@ -16,6 +16,6 @@ class StayPut(Strategy):
 
     def rank(self, offers: Sequence[Offer], situation: Situation) -> Sequence[Offer]:
         setback = situation.setback
-        if setback is None or situation.now - setback.at > PATIENCE:
+        if setback is None or situation.now - setback.at > TIMEOUT:
             return offers
         return [offer for offer in offers if offer.place == setback.offer.place]
