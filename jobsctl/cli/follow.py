@@ -28,9 +28,9 @@ async def follow(job: Job, task: str | None = None, tail: int | None = None) -> 
         await watching
     except asyncio.CancelledError:
         status_line.close()
-        display.say(f"\nJob {job.id} goes on without you.")
+        display.say(f"\nDetached. Job {job.id} keeps running.")
         display.hint(
-            f"Follow it with `jobsctl logs {job.id}`, or end it with `jobsctl cancel {job.id}`."
+            f"Follow it with `jobsctl logs {job.id}`, or stop it with `jobsctl cancel {job.id}`."
         )
         raise
     finally:
@@ -38,7 +38,7 @@ async def follow(job: Job, task: str | None = None, tail: int | None = None) -> 
         status_line.close()
     display.say(display.outcome(status_line.info))
     if status_line.info.status.is_failure:
-        display.hint(f"`jobsctl show {job.id}` lists its attempts.")
+        display.hint(f"Run `jobsctl show {job.id}` to see its attempts.")
     return status_line.info.status
 
 

@@ -71,11 +71,11 @@ async def queue(
     elif jobs:
         click.echo(_queue_table(jobs, verbose))
     elif after or any(wanted.values()):
-        display.hint("No job matches.")
+        display.hint("No job matches these filters.")
     else:
-        display.hint("No jobs. Submit one with `jobsctl submit job.yaml`.")
+        display.hint("There are no jobs yet. Submit one with `jobsctl submit job.yaml`.")
     if len(jobs) == limit:
-        display.hint(f"These are the latest {limit}. Pass -a for all.")
+        display.hint(f"These are the latest {limit} jobs. Pass -a to list all.")
 
 
 def _queue_table(jobs: list["JobInfo"], verbose: bool) -> str:

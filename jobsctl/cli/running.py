@@ -79,9 +79,9 @@ async def preempt(client: "Client", job_id: int, notice: float | None, node: int
     """Really take a node away, as a drill, to see the job recover."""
     await client.job(job_id).preempt(notice=notice, node=node)
     if notice:
-        display.say(f"Rank {node} of job {job_id} has {notice:g} s left.")
+        display.say(f"Rank {node} of job {job_id} will be preempted in {notice:g} s.")
     else:
-        display.say(f"Took rank {node} of job {job_id} away.")
+        display.say(f"Preempted rank {node} of job {job_id}.")
     display.hint(f"Watch it recover with `jobsctl logs {job_id}`.")
 
 

@@ -115,11 +115,9 @@ async def announce(jobs: "Jobs", detach: bool, output: str | None) -> Status | N
         return None
     display.say(f"Submitted {ids.describe(jobs.ids)}.")
     if len(jobs) > 1:
-        display.hint(f"See them with `jobsctl queue`, or `jobsctl wait {ids.reference(jobs.ids)}`.")
+        display.hint(f"Wait for them with `jobsctl wait {ids.reference(jobs.ids)}`.")
     elif detach:
-        display.hint(
-            f"Follow it with `jobsctl logs {jobs[0].id}`, or see all with `jobsctl queue`."
-        )
+        display.hint(f"Follow its log with `jobsctl logs {jobs[0].id}`.")
     else:
         from jobsctl.cli.follow import follow
 
@@ -168,17 +166,15 @@ def _describe(draft: "Draft") -> None:
         from jobsctl.spec.job.pool_rules import size_range
 
         most = size_range(draft.spec.tasks[0].pool, draft.batch.workers)[1]
-        display.say(
-            f"A pool of up to {display.counted(most, 'such worker')}, until it is taken down."
-        )
+        display.say(f"The pool keeps up to {display.counted(most, 'worker')} until `pool down`.")
     if (size := draft.batch.size) > 1:
         at_once = min(size, draft.batch.max_parallel or size)
-        display.say(f"A sweep of {size:,} such jobs, up to {at_once:,} at once.")
+        display.say(f"The sweep has {size:,} jobs like this, and runs up to {at_once:,} at once.")
     for remark in draft.remarks:
         display.remark(remark)
     if not draft.is_remote and any(offer.price for offers in preview.offers for offer in offers):
         display.remark(
-            "recovery pauses while this computer is off; jobs that are running go on;"
+            "while this computer is off, jobs keep running but are not recovered;"
             " `jobsctl controller up` puts the controller on a VM"
         )
 

@@ -103,7 +103,7 @@ async def test_on_a_terminal_it_asks_and_ctrl_c_detaches(shared):
         await screen.expect("hello", after="\n")
         await screen.expect("Ctrl-C detaches")
         process.send_signal(signal.SIGINT)
-        await screen.expect("goes on without you")
+        await screen.expect("keeps running")
         assert process.wait() == 130
     assert (await shared.client.jobs(limit=1))[0].status is Status.RUNNING
 
