@@ -8,7 +8,7 @@ from jobsctl.errors import InvalidInputError
 from jobsctl.providers.base import Provider
 from jobsctl.providers.registry import provider_class, provider_names
 from jobsctl.recovery.registry import strategy_name, strategy_names
-from jobsctl.spec import Candidate, JobSpec, TaskSpec
+from jobsctl.spec import Candidate, Config, JobSpec, TaskSpec
 from jobsctl.spec.config.installation import CAPS
 from jobsctl.storage.mounts import bucket_mounts
 
@@ -38,11 +38,6 @@ _ESSENTIAL = (
     *("volumes", "volume_mounts", "resources.volumes"),
     *("resources.image_id", "resources.instance_type", "resources.accelerator_args"),
 )
-# Config sections that say nothing to a job that runs elsewhere.
-_CLOUD_SECTIONS = {
-    *("local", "kubernetes", "ssh", "aws", "gcp", "azure", "nebius"),
-    *("slurm", "vast", "oci"),
-}
 
 
 @dataclass(frozen=True)
@@ -113,7 +108,7 @@ def _remarks_on(task: TaskSpec, strategy: str) -> Iterator[str]:
     if any({"stop", "down"} & set(hook.events) for hook in task.config.hooks):
         when = "when an idle machine ends itself, not when jobsctl removes it"
         yield f"`stop` and `down` hooks run only {when}"
-    for cloud in sorted(task.config.model_fields_set & _CLOUD_SECTIONS):
+    for cloud in sorted(task.config.model_extra or ()):
         if cloud not in provider_names():
             yield f"`config.{cloud}` has no effect, as jobsctl has no such provider"
     if not task.run and not task.pool:
@@ -148,4 +143,4 @@ def _asked_of_provider(task: TaskSpec, candidate: Candidate) -> frozenset[str]:
 def _cloud_of(key: str) -> str | None:
     top, _, rest = key.partition(".")
     section = rest.partition(".")[0]
-    return section if top == "config" and section in _CLOUD_SECTIONS else None
+    return section if top == "config" and section not in Config.model_fields else None

@@ -1,7 +1,6 @@
 """The real controller, database included, with a simulated cloud as its only provider."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from jobsctl.clock import Clock
@@ -12,22 +11,19 @@ from jobsctl.home import Home
 from jobsctl.sim.cloud.instances import CLOUD
 from jobsctl.sim.cloud.provider import Network, QuietProvider, SimulatedProvider
 from jobsctl.sim.cloud.store import MemoryBuckets
+from jobsctl.state.database import in_simulation
 
 
-@asynccontextmanager
-async def simulated_controller(
+def simulated_controller(
     home: Home, network: Network, clock: Clock, gc_seconds: float = GC_SECONDS
-) -> AsyncIterator[Controller]:
+) -> AbstractAsyncContextManager[Controller]:
+    in_simulation.set(True)
     cloud = network.cloud
     provider = SimulatedProvider if cloud.terms.heartbeat else QuietProvider
-    async with open_controller(
+    return open_controller(
         home,
         clock=clock,
         gc_seconds=gc_seconds,
         extra_providers={CLOUD: partial(provider, network=network)},
         buckets=MemoryBuckets(cloud.bucket),
-    ) as controller:
-        # The host of a simulation does not lose power, so waiting for its disk shows nothing.
-        database = controller.components.registry.store.database
-        await database.read(lambda connection: connection.execute("PRAGMA synchronous = OFF"))
-        yield controller
+    )

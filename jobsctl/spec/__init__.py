@@ -4,6 +4,7 @@ from jobsctl.spec.base.errors import Problem, SpecError
 from jobsctl.spec.base.units import Amount
 from jobsctl.spec.config.files import Layers, load_config, read_config
 from jobsctl.spec.config.model import Config, Hook
+from jobsctl.spec.config.providers import ProviderConfig
 from jobsctl.spec.config.sky_import import import_sky_config
 from jobsctl.spec.job.accelerators import Accelerator
 from jobsctl.spec.job.job import JobSpec
@@ -31,6 +32,7 @@ __all__ = [
     "Layers",
     "Overrides",
     "Problem",
+    "ProviderConfig",
     "Resources",
     "SpecError",
     "Storage",

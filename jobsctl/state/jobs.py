@@ -1,20 +1,24 @@
 """Stores and finds jobs and their events."""
 
+import asyncio
 import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
 from jobsctl.events import Event, LaunchPlanned
 from jobsctl.lifecycle.model import Job, Request
 from jobsctl.lifecycle.step import Step
+from jobsctl.spec.config.providers import parsing_stored_config
 from jobsctl.state.database import Database
 from jobsctl.views import EventInfo, JobFilter
+
+T = TypeVar("T")
 
 # Built on first use, as they take megabytes.
 _request_schema = cache(lambda: TypeAdapter(Request))
@@ -37,6 +41,7 @@ _CONDITIONS = {
     "before": "submitted_at < :before",
 }
 _EVENTS_PER_PAGE = 1000
+_MAX_ROWS_ON_EVENT_LOOP = 16  # so few are parsed faster than a thread is woken
 
 
 @dataclass
@@ -44,7 +49,7 @@ class JobRepository:
     database: Database
 
     async def last_id(self) -> int:
-        rows = await self._rows("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")
+        rows = await self.database.select("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")
         return int(rows[0][0]) if rows else 0
 
     async def add(self, steps: list[Step], key: str | None, sealed_secrets: bytes | None) -> range:
@@ -52,16 +57,14 @@ class JobRepository:
         request = steps[0].job.request
         body = _request_schema().dump_json(request, exclude_unset=True).decode()
 
-        def insert(connection: Connection) -> range:
-            for first, size in connection.execute(
-                "SELECT id, size FROM requests WHERE key = ?", (key,)
-            ):
+        def insert(db: Connection) -> range:
+            for first, size in db.execute("SELECT id, size FROM requests WHERE key = ?", (key,)):
                 return range(first, first + size)
-            connection.execute(
+            db.execute(
                 "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?)",
                 (request.id, key, request.size, request.pool, request.worker_of, body),
             )
-            connection.executemany(
+            db.executemany(
                 "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (
                     (job.id, request.id, job.name, request.user, request.submitted_at, *_state(job))
@@ -69,35 +72,31 @@ class JobRepository:
                 ),
             )
             if sealed_secrets and not all(step.job.ended_at for step in steps):
-                connection.execute(
-                    "INSERT INTO secrets VALUES (?, ?)", (request.id, sealed_secrets)
-                )
-            _add_events(connection, steps)
+                db.execute("INSERT INTO secrets VALUES (?, ?)", (request.id, sealed_secrets))
+            _add_events(db, steps)
             return range(request.id, request.id + request.size)
 
         return await self.database.write(insert)
 
     async def save(self, steps: list[Step]) -> None:
-        def update(connection: Connection) -> None:
-            connection.executemany(
+        def update(db: Connection) -> None:
+            db.executemany(
                 "UPDATE jobs SET status = ?, ended_at = ?, settled = ?, state = ? WHERE id = ?",
                 ((*_state(step.job), step.job.id) for step in steps),
             )
-            _add_events(connection, steps)
+            _add_events(db, steps)
 
         await self.database.write(update)
 
     async def delete(self, job_ids: Sequence[int]) -> None:
         query = f"DELETE FROM jobs WHERE settled AND id IN {_IDS}"
-        await self.database.write(
-            lambda connection: connection.execute(query, (json.dumps(job_ids),))
-        )
+        await self.database.execute(query, (json.dumps(job_ids),))
 
     async def some(self, job_ids: Sequence[int]) -> list[Job]:
-        return await self._jobs(f"WHERE id IN {_IDS} ORDER BY id", (json.dumps(job_ids),))
+        return await self._jobs(f"WHERE id IN {_IDS}", (json.dumps(job_ids),))
 
     async def unsettled(self) -> list[Job]:
-        return await self._jobs("WHERE NOT settled ORDER BY id")
+        return await self._jobs("WHERE NOT settled")
 
     async def find(self, wanted: JobFilter) -> list[Job]:
         """Newest first. Folded, a sweep is found as its first job that matches."""
@@ -113,15 +112,15 @@ class JobRepository:
             first = f"SELECT min(id) FROM jobs WHERE request = requests.id AND {where}"
             firsts = f"SELECT ({first}) AS first FROM requests WHERE first"
             where = f"id IN ({firsts} ORDER BY id DESC LIMIT :limit)"
-        return await self._jobs(f"WHERE {where} ORDER BY id DESC LIMIT :limit", values)
+        return (await self._jobs(f"WHERE {where} ORDER BY id DESC LIMIT :limit", values))[::-1]
 
     async def statuses_in(self, request_id: int) -> dict[str, int]:
         query = "SELECT status, count(*) FROM jobs WHERE request = ? GROUP BY status"
-        return dict(await self._rows(query, (request_id,)))
+        return dict(await self.database.select(query, (request_id,)))
 
     async def run_ids(self, ended_after: float) -> set[str]:
         """Of the staged files that pools, and unfinished and lately ended jobs, use."""
-        rows = await self._rows(
+        rows = await self.database.select(
             "SELECT json_extract(value, '$.run_id') FROM requests, json_each(body, '$.plans')"
             " WHERE requests.id IN"
             " (SELECT request FROM jobs WHERE ended_at IS NULL OR ended_at > ?)"
@@ -131,7 +130,9 @@ class JobRepository:
         return {run_id for (run_id,) in rows if run_id}
 
     async def sealed_secrets(self, request_id: int) -> bytes | None:
-        rows = await self._rows("SELECT sealed FROM secrets WHERE request = ?", (request_id,))
+        rows = await self.database.select(
+            "SELECT sealed FROM secrets WHERE request = ?", (request_id,)
+        )
         return bytes(rows[0][0]) if rows else None
 
     async def events(self, job_id: int | None, after: int) -> list[EventInfo]:
@@ -147,34 +148,42 @@ class JobRepository:
         )
 
     async def regions(self) -> list[tuple[str, str]]:
-        return await self._rows("SELECT cloud, region FROM regions")
+        return await self.database.select("SELECT cloud, region FROM regions")
 
     async def _events(self, condition: str, values: Any) -> list[EventInfo]:
         query = f"SELECT id, job, at, kind, message, data FROM events WHERE {condition}"
-        return [
-            EventInfo(id, job, at, kind, message, json.loads(data))
-            for id, job, at, kind, message, data in await self._rows(query, values)
-        ]
+        return await _parse(_parse_events, await self.database.select(query, values))
 
     async def _jobs(self, clauses: str, values: Any = ()) -> list[Job]:
-        def read(connection: Connection) -> list[Job]:
-            @cache
-            def request(request_id: int) -> Request:
-                query = "SELECT body FROM requests WHERE id = ?"
-                return _request_schema().validate_json(
-                    connection.execute(query, (request_id,)).fetchone()[0]
-                )
+        # One statement, so one snapshot. A request is fetched once, however many jobs share it.
+        query = f"""
+            WITH found AS (SELECT id, request, state FROM jobs {clauses})
+            SELECT id, request, state FROM found
+            UNION ALL SELECT NULL, id, body FROM requests WHERE id IN (SELECT request FROM found)
+        """
+        return await _parse(_parse_jobs, await self.database.select(query, values))
 
-            rows = connection.execute(f"SELECT request, state FROM jobs {clauses}", values)
-            return [
-                _job_schema().validate_python({**json.loads(state), "request": request(request_id)})
-                for request_id, state in rows.fetchall()
-            ]
 
-        return await self.database.read(read)
+async def _parse(parser: Callable[[list[Any]], T], rows: list[Any]) -> T:
+    is_large = len(rows) > _MAX_ROWS_ON_EVENT_LOOP
+    return await asyncio.to_thread(parser, rows) if is_large else parser(rows)
 
-    async def _rows(self, query: str, values: Any = ()) -> list[Any]:
-        return await self.database.read(lambda c: c.execute(query, values).fetchall())
+
+def _parse_events(rows: list[Any]) -> list[EventInfo]:
+    return [
+        EventInfo(id, job, at, kind, text, json.loads(data))
+        for id, job, at, kind, text, data in rows
+    ]
+
+
+def _parse_jobs(rows: list[Any]) -> list[Job]:
+    """Make jobs of their rows, in order of id. The rows of their requests have no job id."""
+    with parsing_stored_config():
+        requests = {id: _request_schema().validate_json(body) for job, id, body in rows if not job}
+    return [
+        _job_schema().validate_python({**json.loads(state), "request": requests[request_id]})
+        for _, request_id, state in sorted(row for row in rows if row[0])
+    ]
 
 
 def _state(job: Job) -> tuple[str, float | None, bool, str]:
@@ -186,15 +195,13 @@ def _event_data(event: Event) -> str:
     return _event_schema(type(event)).dump_json(event, by_alias=True).decode()
 
 
-def _add_events(connection: Connection, steps: list[Step]) -> None:
+def _add_events(db: Connection, steps: list[Step]) -> None:
     events = [(step, event) for step in steps for event in step.events]
-    connection.executemany(
+    db.executemany(
         "INSERT INTO events (job, at, kind, message, data) VALUES (?, ?, ?, ?, ?)",
         ((step.job.id, step.now, e.kind, str(e), _event_data(e)) for step, e in events),
     )
     for _, event in events:
         if isinstance(event, LaunchPlanned):
             offer = event.launch.offer
-            connection.execute(
-                "INSERT OR IGNORE INTO regions VALUES (?, ?)", (offer.cloud, offer.region)
-            )
+            db.execute("INSERT OR IGNORE INTO regions VALUES (?, ?)", (offer.cloud, offer.region))

@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from jobsctl.lifecycle.model import Request
 from jobsctl.spec import TaskSpec
+from jobsctl.spec.config.providers import parsing_stored_config
 from jobsctl.state.database import Database
 
 
@@ -34,17 +35,14 @@ class PoolRepository:
     database: Database
 
     async def all(self) -> list[PoolRecord]:
-        query = "SELECT body, sealed_secrets FROM pools"
-        rows = await self.database.read(lambda db: db.execute(query).fetchall())
-        return [
-            replace(_schema().validate_json(body), sealed_secrets=sealed) for body, sealed in rows
-        ]
+        rows = await self.database.select("SELECT body, sealed_secrets FROM pools")
+        with parsing_stored_config():
+            return [replace(_schema().validate_json(body), sealed_secrets=s) for body, s in rows]
 
     async def save(self, pool: PoolRecord) -> None:
         body = _schema().dump_json(pool, exclude={"sealed_secrets"}).decode()
         row = (pool.name, pool.request.plans[0].run_id, body, pool.sealed_secrets)
-        await self.database.write(lambda db: db.execute("REPLACE INTO pools VALUES (?,?,?,?)", row))
+        await self.database.execute("REPLACE INTO pools VALUES (?, ?, ?, ?)", row)
 
     async def delete(self, name: str) -> None:
-        query = "DELETE FROM pools WHERE name = ?"
-        await self.database.write(lambda db: db.execute(query, (name,)))
+        await self.database.execute("DELETE FROM pools WHERE name = ?", (name,))

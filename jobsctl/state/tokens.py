@@ -74,8 +74,7 @@ class Tokens:
 
     async def revoke(self, token_id: int | None) -> bool:
         """False if it was gone already."""
-        query = "DELETE FROM tokens WHERE id = ?"
-        return await self.database.write(lambda db: db.execute(query, (token_id,)).rowcount > 0)
+        return await self.database.execute("DELETE FROM tokens WHERE id = ?", (token_id,)) > 0
 
     async def _valid(self, condition: str, **values: object) -> list[Token]:
         """One that was derived from another expires with it."""
@@ -86,7 +85,7 @@ class Tokens:
             ) ORDER BY id
         """
         values["now"] = self.clock.now()
-        rows = await self.database.read(lambda db: db.execute(query, values).fetchall())
+        rows = await self.database.select(query, values)
         return [Token(row[0], row[1], Role(row[2]), Scope(row[3]), *row[4:]) for row in rows]
 
 

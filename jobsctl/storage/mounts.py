@@ -48,7 +48,7 @@ def bucket_mounts(task: TaskSpec) -> list[BucketMount]:
 
 def sends_credentials(task: TaskSpec, cloud: str, region: str | None = None) -> bool:
     """Whether `remote_identity` is LOCAL_CREDENTIALS: in that region, or with none, in any."""
-    section = getattr(task.config, cloud, None)
+    section = task.config.provider_section(cloud)
     by_region = getattr(section, "context_configs", None) or {}
     overrides = [each for name, each in by_region.items() if region in (None, name)]
     identities = [i for each in overrides if (i := getattr(each, "remote_identity", None))]

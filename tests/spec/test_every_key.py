@@ -13,6 +13,7 @@ from jobsctl.providers.registry import provider_class, provider_names
 from jobsctl.spec import Config, JobSpec, Layers, TaskSpec, json_schema
 from jobsctl.spec.base.section import Section
 from jobsctl.spec.config.installation import installation_keys
+from jobsctl.spec.config.providers import section_model, section_names
 from jobsctl.storage.mounts import bucket_mounts
 from tests.harness import REPOSITORY
 
@@ -26,7 +27,7 @@ REQUIRED = {
     "Storage": {"name": "bucket"},
     "Volume": {"size": 1},
     "AttachedDisk": {"path": "x"},
-    "Pool": {"max_workers": 9},
+    "PoolSpec": {"max_workers": 9},
 }
 READ_WITHOUT_ITS_NAME = (
     *("resources.infra", "resources.accelerators", "resources.job_recovery"),  # in `candidates`
@@ -48,8 +49,11 @@ def sections_in(annotation, wrap=lambda inner: inner):
 def examples(section):
     """Each key, and a document that sets it."""
     required = REQUIRED.get(section.__name__, {})
-    for name, field in section.model_fields.items():
-        key, inner = field.alias or name, list(sections_in(field.annotation))
+    fields = [(name, f.alias or name, f.annotation) for name, f in section.model_fields.items()]
+    if section is Config:
+        fields += [(name, name, section_model(name)) for name in section_names()]
+    for name, key, annotation in fields:
+        inner = list(sections_in(annotation))
         if not inner:
             yield name, required | {key: value_for(section, required, key)}
         elif name not in ("any_of", "ordered"):  # they hold the keys of `resources` again
@@ -103,8 +107,8 @@ def is_accounted_for(key, spec, cloud):
         told = re.findall(r"`([\w.]+)` has no effect", str(mount.remarks))
         return flag in str(mount.flags) or any(f".{part}" in key for part in told)
     if with_parents(key) & kind.honours and not key.endswith("remote_identity"):
-        return is_read(key, [f"providers/{cloud}", "providers/vm"])
-    return is_read(key, ["client", "controller", "lifecycle", "placer", "recovery", "storage"]) or (
+        return is_read(key, [f"providers/{cloud}", "providers/vm", "providers/common"])
+    return is_read(key, ["client", "controller", "lifecycle", "recovery", "storage"]) or (
         key.endswith("remote_identity")  # storage reads it for whichever cloud a node is in
     )
 
@@ -167,5 +171,7 @@ def test_each_key_of_the_installation_is_read_or_remarked_on_in_every_layer(jobs
             assert is_told(name, remarks_of(plain, project=config)), key
             assert is_told(name, remarks_of(plain, flags=config)), key
             at_home = remarks_of(plain, home=config)
-            assert is_told(name, at_home) or is_read(key, ["client", "server"]), key
+            assert is_told(name, at_home) or is_read(
+                key, ["client", "controller", "deploy", "server"]
+            ), key
     assert checked > 50

@@ -1,5 +1,18 @@
-"""The config section."""
+"""The `aws` section of the config."""
 
-from jobsctl.spec.config.providers import AwsConfig
+from jobsctl.providers.vm.config import NameByGlob, VmCloudConfig
+from jobsctl.spec.base.field_types import Name, Texts
 
-__all__ = ["AwsConfig"]
+
+class AwsConfig(VmCloudConfig):
+    section = "aws"
+
+    vpc_name: Name | None = None
+    vpc_names: Texts = ()
+    subnet_names: Texts = ()
+    security_group_name: NameByGlob | None = None
+    specific_reservations: Texts = ()
+    prioritize_reservations: bool = False
+    disk_encrypted: bool = False
+    use_ssm: bool = False
+    enforce_tags: Texts = ()

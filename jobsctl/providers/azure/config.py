@@ -1,5 +1,12 @@
-"""The config section."""
+"""The `azure` section of the config."""
 
-from jobsctl.spec.config.providers import AzureConfig
+from jobsctl.providers.vm.config import VmCloudConfig
+from jobsctl.spec.base.field_types import Name
 
-__all__ = ["AzureConfig"]
+
+class AzureConfig(VmCloudConfig):
+    section = "azure"
+
+    vpc_name: Name | None = None
+    resource_group_vm: Name | None = None
+    storage_account: Name | None = None

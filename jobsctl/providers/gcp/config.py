@@ -1,5 +1,25 @@
-"""The config section."""
+"""The `gcp` section of the config."""
 
-from jobsctl.spec.config.providers import GcpConfig
+from jobsctl.providers.vm.config import VmCloudConfig
+from jobsctl.spec.base.field_types import Name, Texts
+from jobsctl.spec.base.section import Section
+from jobsctl.spec.base.units import Seconds
 
-__all__ = ["GcpConfig"]
+
+class ManagedInstanceGroup(Section):
+    run_duration: Seconds
+    provision_timeout: Seconds | None = None
+
+
+class GcpConfig(VmCloudConfig):
+    section = "gcp"
+
+    vpc_name: Name | None = None
+    subnet_names: Texts = ()
+    specific_reservations: Texts = ()
+    prioritize_reservations: bool = False
+    managed_instance_group: ManagedInstanceGroup | None = None
+    force_enable_external_ips: bool = False
+    enable_gvnic: bool = False
+    enable_gpu_direct: bool = False
+    placement_policy: Name | None = None

@@ -1,5 +1,17 @@
-"""The config section."""
+"""The `local` section of the config."""
 
-from jobsctl.spec.config.providers import LocalConfig
+from jobsctl.spec.base.field_types import PositiveNumber
+from jobsctl.spec.base.units import Gib
+from jobsctl.spec.config.providers import ProviderConfig, RemoteIdentity
+from jobsctl.spec.job.accelerators import OneAccelerator
 
-__all__ = ["LocalConfig"]
+
+class LocalConfig(ProviderConfig):
+    """What the local provider may hand out, in place of what it finds on the machine."""
+
+    section = "local"
+
+    cpus: PositiveNumber | None = None
+    memory: Gib | None = None
+    gpus: OneAccelerator | None = None
+    remote_identity: RemoteIdentity | None = None

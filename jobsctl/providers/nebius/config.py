@@ -1,5 +1,27 @@
-"""The config section."""
+"""The `nebius` section of the config."""
 
-from jobsctl.spec.config.providers import NebiusConfig, NebiusRegion
+from pydantic import Field
 
-__all__ = ["NebiusConfig", "NebiusRegion"]
+from jobsctl.providers.vm.config import NameByGlob, VmCloudConfig
+from jobsctl.spec.base.field_types import FreeFormMap, Name
+from jobsctl.spec.base.section import Section
+
+
+class NebiusRegion(Section):
+    project_id: Name | None = None
+    subnet_id: Name | None = None
+    fabric: Name | None = None
+    disk_encrypted: bool | None = None
+    filesystems: tuple[FreeFormMap, ...] = ()
+
+
+class NebiusConfig(VmCloudConfig):
+    section = "nebius"
+
+    tenant_id: Name | None = None
+    domain: Name | None = None
+    security_group_name: NameByGlob | None = None
+    disk_encrypted: bool = False
+    use_static_ip_address: bool = False
+    use_personal_pricing: bool | None = None
+    region_configs: dict[Name, NebiusRegion] = Field(default_factory=dict)

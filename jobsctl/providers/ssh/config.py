@@ -1,5 +1,13 @@
-"""The config section."""
+"""The `ssh` section of the config."""
 
-from jobsctl.spec.config.providers import SshConfig
+from pydantic import Field
 
-__all__ = ["SshConfig"]
+from jobsctl.providers.kubernetes.config import PodSettings
+from jobsctl.spec.base.field_types import Name, Texts
+
+
+class SshConfig(PodSettings):
+    section = "ssh"
+
+    allowed_node_pools: Texts | None = None
+    context_configs: dict[Name, PodSettings] = Field(default_factory=dict)

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import sqlite3
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ from jobsctl.sim.faults.injector import Fault, FaultInjector
 from jobsctl.sim.faults.network import FaultyNetwork
 from jobsctl.sim.installation import simulated_controller
 from jobsctl.sim.kernel import Kernel, Process
+from jobsctl.state import database
 
 T = TypeVar("T")
 
@@ -111,14 +111,14 @@ class _FragileProcess(Process):
     def execute(self, result: asyncio.Future[T], func: Callable[..., T], args: Any) -> None:
         if self._host.crash_point():
             return
-        if getattr(func, "__name__", "") == "_commit" and self._host.luck.has(Fault.FULL_DISK):
-            func = _overflow
+        if func is database.commit and self._host.luck.has(Fault.FULL_DISK):
+            func = _fail_with_full_disk
         super().execute(result, func, args)
         self._host.crash_point()
 
 
-def _overflow(*args: Any) -> Any:
-    raise sqlite3.OperationalError("database or disk is full")
+def _fail_with_full_disk(*args: Any) -> Any:
+    raise OSError("database or disk is full")
 
 
 async def _serve(answer: Awaitable[T], reply: asyncio.Future[T]) -> None:

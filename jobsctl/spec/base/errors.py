@@ -77,6 +77,10 @@ def nearest_name_hint(name: str, valid: Iterable[str]) -> str:
     return f"expected one of {', '.join(by_folded.values())}"
 
 
+def unknown_key(key: str, valid: Iterable[str]) -> RefusedKey:
+    return RefusedKey(f"unknown key; {nearest_name_hint(key, valid)}")
+
+
 def refuse_any(problems: Iterable[Problem]) -> None:
     """For a validator: fails with all of the problems, each at its own key."""
     errors = [

@@ -1,9 +1,9 @@
-"""The kinds of value that fields are made of: text, choices, lists and free-form data."""
+"""The field types that models share: text, choices, lists, secrets and free-form data."""
 
 import os
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -16,11 +16,14 @@ from pydantic import (
     SerializationInfo,
     Tag,
     WithJsonSchema,
+    create_model,
 )
 
 from jobsctl.spec.base.errors import nearest_name_hint
-from jobsctl.spec.base.section import REVEAL_SECRETS
+from jobsctl.spec.base.section import REVEAL_SECRETS, Section
 from jobsctl.spec.yaml.values import with_yaml_types
+
+T = TypeVar("T")
 
 VARIABLE_REFERENCE = re.compile(r"\$(?:\{(\w+)\}|(\w+))", re.ASCII)
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -87,7 +90,10 @@ def by_shape(expected: str) -> Discriminator:
     )
 
 
-IF_SCALAR, IF_LIST, IF_MAP = Tag("<scalar>"), Tag("<list>"), Tag("<map>")
+# The members of a union that `by_shape` chooses between.
+IfScalar = Annotated[T, Tag("<scalar>")]
+IfList = Annotated[T, Tag("<list>")]
+IfMap = Annotated[T, Tag("<map>")]
 
 
 def as_secret(value: Any) -> SecretStr:
@@ -107,6 +113,18 @@ def _as_free_form(value: Any) -> Any:
     return value if value is None or isinstance(value, int | float) else as_text(value)
 
 
+def as_free_form_map(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError("expected a map of `key: value` lines")
+    return dict(_as_free_form(value))
+
+
+def unchecked_section(name: str, keys: str) -> type[Section]:
+    """Make a section that takes any value for each of these keys. Only their names are checked."""
+    fields: dict[str, Any] = dict.fromkeys(keys.split(), (FreeForm, None))
+    return create_model(name, __base__=Section, **fields)
+
+
 Text = Annotated[
     str, BeforeValidator(as_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
 ]
@@ -119,5 +137,5 @@ PositiveCount = Annotated[int, Field(ge=1)]
 PositiveNumber = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 FreeForm = Annotated[Any, BeforeValidator(_as_free_form)]
-"""Data whose form is someone else's to judge."""
-FreeFormMap = Annotated[dict[str, Any], BeforeValidator(_as_free_form)]
+"""Data that jobsctl does not validate."""
+FreeFormMap = Annotated[dict[str, Any], BeforeValidator(as_free_form_map)]

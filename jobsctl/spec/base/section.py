@@ -15,7 +15,7 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
-from jobsctl.spec.base.errors import Problem, RefusedKey, nearest_name_hint, refuse_any
+from jobsctl.spec.base.errors import Problem, RefusedKey, refuse_any, unknown_key
 
 REVEAL_SECRETS = "reveal secrets"
 """The serialization context under which secrets keep their values."""
@@ -58,6 +58,12 @@ class Section(BaseModel):
         """Turns a section's other forms into its map form."""
         return data
 
+    @classmethod
+    def extra_value(cls, key: str, value: Any) -> Any:
+        """What to validate under a key that is not a field. None skips the key."""
+        is_skipped = cls.has_internal_keys and key.startswith("_")
+        return None if is_skipped else unknown_key(key, cls.spellings())
+
     def conflicts(self) -> Iterator[Problem]:
         """What is wrong between values that are each well formed."""
         return iter(())
@@ -84,9 +90,8 @@ class Section(BaseModel):
         given_as: dict[str, str] = {}
         for key, value in data.items():
             if (name := spellings.get(key)) is None:
-                if not (cls.has_internal_keys and str(key).startswith("_")):
-                    hint = nearest_name_hint(str(key), spellings)
-                    checked[str(key)] = RefusedKey(f"unknown key; {hint}")
+                if (extra := cls.extra_value(str(key), value)) is not None:
+                    checked[str(key)] = extra
             elif value is not None or cls.keeps_nulls:
                 first = given_as.setdefault(name, key)
                 checked[key] = value if first == key else RefusedKey(f"repeats {first!r}")
@@ -101,7 +106,7 @@ class Section(BaseModel):
     def _only_what_was_set(self, serialize: SerializerFunctionWrapHandler) -> Any:
         fields = type(self).model_fields
         return {
-            fields[name].alias or name: value
+            (name in fields and fields[name].alias) or name: value
             for name, value in serialize(self).items()
             if name in self.model_fields_set
         }

@@ -1,10 +1,21 @@
 """Configuration, with SkyPilot's keys and a few of our own."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, AliasChoices, Field, SecretStr
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SecretStr,
+    TypeAdapter,
+)
+from pydantic_core import core_schema
 
+from jobsctl.spec.base.errors import RefusedKey, unknown_key
 from jobsctl.spec.base.field_types import (
     FreeForm,
     FreeFormMap,
@@ -19,17 +30,7 @@ from jobsctl.spec.base.field_types import (
 from jobsctl.spec.base.section import Section
 from jobsctl.spec.base.units import Gib, TimeLimit
 from jobsctl.spec.config.layering import layer
-from jobsctl.spec.config.providers import (
-    AwsConfig,
-    AzureConfig,
-    GcpConfig,
-    KubernetesConfig,
-    LocalConfig,
-    NebiusConfig,
-    SlurmConfig,
-    SshConfig,
-    VastConfig,
-)
+from jobsctl.spec.config.providers import is_section, parse_section, section_model, section_names
 from jobsctl.spec.job.infra import Cloud
 from jobsctl.spec.job.machine import AutostopOrOff
 from jobsctl.spec.job.mounts import is_url
@@ -143,8 +144,26 @@ class ProvisionConfig(Section):
     health_check_timeout: FreeForm = None
 
 
+def _parse_extra(extra: RefusedKey | tuple[str, Any]) -> Any:
+    if isinstance(extra, RefusedKey):
+        raise ValueError(extra.reason)
+    return parse_section(*extra)
+
+
+def _dump_extra(section: Any, info: core_schema.SerializationInfo) -> Any:
+    if not isinstance(section, Section):
+        return section
+    return section.model_dump(mode=info.mode, context=info.context, exclude_unset=True)
+
+
+_ProviderSection = Annotated[Any, PlainValidator(_parse_extra), PlainSerializer(_dump_extra)]
+
+
 class Config(Section):
-    """One layer of configuration, or several merged."""
+    """One layer of configuration, or several merged. Each provider adds a section of its own."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, _ProviderSection] = Field(init=False)
 
     allowed_clouds: Annotated[tuple[Cloud, ...], one_or_several(Cloud)] | None = None
     jobs: JobsConfig = Field(
@@ -160,17 +179,6 @@ class Config(Section):
     logs: LogsConfig = Field(default_factory=LogsConfig.model_construct)
     provision: ProvisionConfig = Field(default_factory=ProvisionConfig.model_construct)
 
-    local: LocalConfig = Field(default_factory=LocalConfig.model_construct)
-    kubernetes: KubernetesConfig = Field(default_factory=KubernetesConfig.model_construct)
-    aws: AwsConfig = Field(default_factory=AwsConfig.model_construct)
-    gcp: GcpConfig = Field(default_factory=GcpConfig.model_construct)
-    azure: AzureConfig = Field(default_factory=AzureConfig.model_construct)
-    nebius: NebiusConfig = Field(default_factory=NebiusConfig.model_construct)
-    ssh: SshConfig = Field(default_factory=SshConfig.model_construct)
-    slurm: SlurmConfig = Field(default_factory=SlurmConfig.model_construct)
-    vast: VastConfig = Field(default_factory=VastConfig.model_construct)
-    oci: FreeFormMap | None = None
-
     active_workspace: Name | None = None
     workspace: Name | None = None
     db: Secret | None = None
@@ -183,6 +191,41 @@ class Config(Section):
     serve: FreeFormMap | None = None
     workspace_config: FreeFormMap | None = None
     workspaces: FreeFormMap | None = None
+
+    def provider_section(self, name: str) -> Any:
+        """The section of the provider with that name, or its defaults. None if it has none."""
+        if name in self.__pydantic_extra__:
+            return self.__pydantic_extra__[name]
+        model = section_model(name)
+        return model.model_construct() if model else None
+
+    if not TYPE_CHECKING:  # so that a type checker still finds misspelt attributes
+
+        def __getattr__(self, name):
+            if name.startswith("_") or name not in (*self.model_fields_set, *section_names()):
+                return super().__getattr__(name)
+            return self.provider_section(name)
+
+    def __iter__(self) -> Any:
+        """Each key with its value, including the providers' sections that were not given."""
+        defaults = {name: self.provider_section(name) for name in section_names()}
+        return iter((defaults | dict(super().__iter__())).items())
+
+    @classmethod
+    def extra_value(cls, key: str, value: Any) -> Any:
+        if not is_section(key):
+            return unknown_key(key, [*cls.spellings(), *section_names()])
+        return None if value is None else (key, value)  # a validator is not given its key
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: core_schema.CoreSchema, handler: Any) -> Any:
+        result = handler(schema)
+        own = handler.resolve_ref_schema(result)
+        own["additionalProperties"] = False
+        for name in section_names():
+            section = TypeAdapter[Any]((section_model(name) or dict) | None)
+            own["properties"].setdefault(name, handler(section.core_schema))
+        return result
 
     def settings(self) -> frozenset[str]:
         """The keys that were set, as `SECTION.KEY`, or as `KEY` outside a section."""

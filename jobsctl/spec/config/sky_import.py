@@ -50,7 +50,7 @@ def _is_worth_importing(setting: Config, keep: Callable[[str], bool]) -> bool:
 
 def _single_settings(data: dict[str, Any], defaults: Section) -> Iterator[tuple[list[str], Any]]:
     for key, value in data.items():
-        section = getattr(defaults, defaults.spellings().get(key, ""), None)
+        section = getattr(defaults, defaults.spellings().get(key, key), None)
         if isinstance(section, Section) and isinstance(value, dict) and key != "resources":
             yield from (([key, *path], item) for path, item in _single_settings(value, section))
         else:

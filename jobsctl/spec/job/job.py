@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ValidationError
 
 from jobsctl.spec.base.errors import Problem, SpecError, nearest_name_hint, problems_of
-from jobsctl.spec.base.field_types import IF_MAP, IF_SCALAR, Name, Texts, by_shape, choice
+from jobsctl.spec.base.field_types import IfMap, IfScalar, Name, Texts, by_shape, choice
 from jobsctl.spec.base.section import Section
 from jobsctl.spec.base.units import Seconds
 from jobsctl.spec.job.task import TaskSpec
@@ -15,7 +15,7 @@ from jobsctl.spec.job.task import TaskSpec
 GROUP_KEYS = ("primary_tasks", "termination_delay", "inter_connection")
 
 Delay = Annotated[
-    Annotated[Seconds, IF_SCALAR] | Annotated[dict[Name, Seconds], IF_MAP],
+    IfScalar[Seconds] | IfMap[dict[Name, Seconds]],
     by_shape("a duration, or a map from task name to duration"),
 ]
 

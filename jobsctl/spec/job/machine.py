@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, WithJsonSchema
 
 from jobsctl.spec.base.field_types import (
-    IF_MAP,
-    IF_SCALAR,
     Count,
+    IfMap,
+    IfScalar,
     Labels,
     Name,
     PositiveNumber,
@@ -71,7 +71,7 @@ def _expand_autostop(value: Any) -> Any:
 
 
 AutostopOrOff = Annotated[
-    Annotated[Autostop, IF_MAP] | Annotated[Literal[False], IF_SCALAR],
+    IfMap[Autostop] | IfScalar[Literal[False]],
     by_shape("true, false, a duration or a map"),
     BeforeValidator(_expand_autostop, json_schema_input_type=Autostop | bool | float | str),
 ]
@@ -127,7 +127,7 @@ Ports = Annotated[
     WithJsonSchema({"type": ["integer", "string", "array"]}),
 ]
 Image = Annotated[
-    Annotated[Name, IF_SCALAR] | Annotated[dict[Name, Name], IF_MAP],
+    IfScalar[Name] | IfMap[dict[Name, Name]],
     by_shape("an image, or a map from region to image"),
 ]
 Recovery = Annotated[

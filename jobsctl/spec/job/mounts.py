@@ -9,11 +9,11 @@ from pydantic import AfterValidator, Field
 
 from jobsctl.spec.base.errors import Problem
 from jobsctl.spec.base.field_types import (
-    IF_LIST,
-    IF_MAP,
-    IF_SCALAR,
     Count,
     FreeFormMap,
+    IfList,
+    IfMap,
+    IfScalar,
     Labels,
     Name,
     PositiveCount,
@@ -78,7 +78,7 @@ class StorageOptions(DiskOptions):
 
 
 StorageSource = Annotated[
-    Annotated[Name, IF_SCALAR] | Annotated[tuple[Name, ...], IF_LIST],
+    IfScalar[Name] | IfList[tuple[Name, ...]],
     by_shape("a bucket URL, a local directory or a list of local paths"),
 ]
 
@@ -138,16 +138,14 @@ class Volume(Section):
 
 
 Workdir = Annotated[
-    Annotated[Name, AfterValidator(_local_workdir), IF_SCALAR] | Annotated[GitWorkdir, IF_MAP],
+    IfScalar[Annotated[Name, AfterValidator(_local_workdir)]] | IfMap[GitWorkdir],
     by_shape("a directory, or a map with url and ref"),
 ]
 FileMount = Annotated[
-    Annotated[Name, IF_SCALAR] | Annotated[Storage, IF_MAP],
+    IfScalar[Name] | IfMap[Storage],
     by_shape("a local path, a bucket URL or a storage map"),
 ]
-VolumeMount = Annotated[
-    Annotated[Name, IF_SCALAR] | Annotated[Volume, IF_MAP], by_shape("a volume's name or a map")
-]
+VolumeMount = Annotated[IfScalar[Name] | IfMap[Volume], by_shape("a volume's name or a map")]
 
 
 def mount_conflicts(mounts: dict[str, str | Storage], has_workdir: bool) -> Iterator[Problem]:

@@ -15,9 +15,9 @@ from pydantic import (
 
 from jobsctl.spec.base.errors import Problem, RefusedKey, SpecError, refuse_any
 from jobsctl.spec.base.field_types import (
-    IF_MAP,
-    IF_SCALAR,
     FreeFormMap,
+    IfMap,
+    IfScalar,
     Name,
     PositiveCount,
     Text,
@@ -46,7 +46,7 @@ class SecretFile(Section):
 
 
 ManagedSecret = Annotated[
-    Annotated[Name, IF_SCALAR] | Annotated[dict[Name, SecretFile], IF_MAP],
+    IfScalar[Name] | IfMap[dict[Name, SecretFile]],
     by_shape("a name, or a map from a name to its mount_path"),
 ]
 Gigabytes = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -121,7 +121,7 @@ class TaskSpec(Section):
         """The task with `$SECRET` filled in, in its paths and URLs: to use, never to store."""
         if not values:
             return self
-        data = self.written()
+        data = self.written() | {"config": self.config}  # its plug-ins may have been uninstalled
         data |= {key: substitute(data[key], values) for key in SUBSTITUTED_KEYS if key in data}
         try:
             return self.model_validate(data | {"secrets": {**self.secrets, **values}})
