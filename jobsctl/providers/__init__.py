@@ -1,1 +1,1 @@
-"""One narrow protocol for getting machines, and an adapter for each provider."""
+"""Providers, which get machines for jobs: the interface in `base`, and a package for each."""

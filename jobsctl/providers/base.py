@@ -1,4 +1,4 @@
-"""The protocol between the controller and a provider."""
+"""The interface between the controller and a provider."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -20,7 +20,7 @@ from jobsctl.views import Finding
 
 @dataclass(frozen=True)
 class Context:
-    """What the controller lends a provider."""
+    """The controller's services that a provider may use."""
 
     installation: str  # marks our machines among those of other installations
     home: Home
@@ -28,16 +28,18 @@ class Context:
     config: Callable[[], Config]  # the installation's; a task's own is in its spec
     secret: Callable[[str], bytes]  # 32 bytes that are always the same for the same label
     job_secrets: Callable[[int, int], Awaitable[dict[str, str]]]  # by job id and task index
-    machine_changed: Callable[[str], None]  # takes our name for it; leads to an `inspect`
+    machine_changed: Callable[[str], None]  # takes its name, and causes an `inspect`
     capacity_freed: Callable[[], None]  # lets waiting jobs try again at once
 
     def agent_token(self, launch_key: str) -> str:
-        """What the agents of a launch demand of whoever dials them."""
+        """Return the token that the agents of a launch require of a connection."""
         return self.secret(f"agent of {launch_key}").hex()
 
 
 @dataclass(frozen=True)
 class LaunchRequest:
+    """The input of `Provider.prepare`: which machines are wanted, and for which task."""
+
     key: str
     offer: Offer
     count: int
@@ -56,15 +58,19 @@ class LaunchRequest:
 
 
 class Condition(Enum):
+    """A machine's condition, as its provider sees it."""
+
     BOOTING = auto()  # the provider limits how long this lasts
     RUNNING = auto()
     UNHEALTHY = auto()  # running for all we know, but the provider sees a fault on its side
-    DOOMED = auto()  # about to be taken
+    DOOMED = auto()  # about to be preempted or terminated
     GONE = auto()  # with proof that its processes have stopped
 
 
 @dataclass(frozen=True)
 class MachineState:
+    """The result of `Provider.inspect`: a condition, and the reason for it."""
+
     condition: Condition
     reason: str = ""
     seconds_left: float = 0  # if DOOMED
@@ -73,22 +79,25 @@ class MachineState:
 
 
 class Stream(Protocol):
-    """Bytes to and from an agent. A broken one raises OSError or EOFError."""
+    """A byte stream to and from an agent. A broken one raises OSError or EOFError."""
 
     async def receive(self, size: int) -> bytes:
         """Return exactly `size` bytes."""
 
     async def send(self, data: bytes) -> None:
-        """Calls may overlap. The data of each stays in one piece."""
+        """Send the data. Calls may overlap, and the data of each stays in one piece."""
 
 
 async def receive_message(stream: Stream) -> Message:
+    """Read and validate one message from an agent."""
     header, payload = messages.decode_lengths(await stream.receive(messages.LENGTHS.size))
     return checked(messages.decode(await stream.receive(header), await stream.receive(payload)))
 
 
 @dataclass
 class SocketStream:
+    """A `Stream` over an asyncio connection."""
+
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
@@ -101,37 +110,41 @@ class SocketStream:
 
 
 class Provider(ABC):
-    """Any call may be cancelled, or repeated after a crash. Import SDKs in methods, not on top."""
+    """A source of machines, such as a cloud or a cluster.
+
+    Any call may be cancelled, or repeated after a crash. Import SDKs inside the methods, because
+    `jobsctl validate` loads every provider's class.
+    """
 
     display_name: ClassVar[str]
-    # The job-file and config keys that it acts on, such as "resources.ports".
-    # Users are told of any other that they set.
+    # The job-file and config keys that it supports, such as "resources.ports".
+    # Users are warned of any other that they set.
     honours: ClassVar[frozenset[str]] = frozenset()
     # The environment variables that choose the account or cluster.
     credential_env_vars: ClassVar[tuple[str, ...]] = ()
     # Its machines are billed and come and go, so their jobs need a bucket to leave results in.
     needs_bucket: ClassVar[bool] = False
-    # How often a booting machine is dialled.
+    # The interval between attempts to connect to a booting machine.
     dial_seconds: ClassVar[float] = 1
-    # A link that is silent for this long is broken.
+    # A connection that is silent for this long is broken.
     silence_seconds: ClassVar[float] = 3 * messages.HEARTBEAT_SECONDS
 
     def __init__(self, context: Context) -> None:
         self.context = context
 
     async def open(self) -> None:  # noqa: B027 - optional
-        """Called once, before anything else. It must not fail for want of credentials."""
+        """Load any state, once, before other calls. It must not fail for lack of credentials."""
 
     async def close(self) -> None:  # noqa: B027 - optional
-        """Called when the controller stops. Machines go on."""
+        """Release connections when the controller stops. Machines keep running."""
 
     @abstractmethod
     async def check(self, config: Config) -> Sequence[Finding]:
-        """Say what works and what is missing. The provider is enabled if anything works."""
+        """Report what works and what is missing. The provider is enabled if anything works."""
 
     @abstractmethod
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
-        """What could ever serve the candidate. If nothing, raise PermanentError with why."""
+        """List what could ever run the candidate, or raise PermanentError with the reason."""
 
     @abstractmethod
     async def prepare(self, request: LaunchRequest) -> str:
@@ -146,7 +159,7 @@ class Provider(ABC):
 
     @abstractmethod
     async def inspect(self, machine: Machine) -> MachineState:
-        """Asked whenever a dial fails or a link drops."""
+        """Return the machine's state. It is called whenever a connection fails or drops."""
 
     @abstractmethod
     async def machines(self, region: str) -> Sequence[Machine]:
@@ -154,7 +167,7 @@ class Provider(ABC):
 
     @abstractmethod
     def connect(self, machine: Machine) -> AbstractAsyncContextManager[Stream]:
-        """Dial the machine's agent."""
+        """Connect to the machine's agent."""
 
     @abstractmethod
     async def terminate(self, machine: Machine) -> None:
@@ -165,12 +178,12 @@ class Provider(ABC):
         return False
 
     async def preempt(self, machine: Machine) -> None:
-        """Take the machine away with as little warning as can be, as a drill."""
+        """Simulate a preemption: take the machine away with as little notice as possible."""
         await self.terminate(machine)
 
     async def remains(
         self, machine: Machine, attempt: int, offset: int
     ) -> AsyncIterator[Output | StatusReport]:
-        """What a gone machine's agent left behind: output from `offset`, then its last report."""
+        """Yield a dead agent's final state: its output from `offset`, then its last report."""
         return
         yield

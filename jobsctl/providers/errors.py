@@ -1,4 +1,4 @@
-"""How a provider's call can fail. Any other exception counts as an unknown outcome."""
+"""The errors that a provider raises. Any other exception counts as an unknown outcome."""
 
 import asyncio
 from collections.abc import Awaitable, Iterable
@@ -10,55 +10,63 @@ T = TypeVar("T")
 
 
 class ProviderError(Exception):
-    pass
+    """The base class of a provider's errors."""
 
 
 class RefusedError(ProviderError):
-    """From `launch`, a promise that the launch has left no machine."""
+    """A refusal. From `launch`, it promises that the launch has left no machine."""
 
     kind: RefusalKind
 
 
 class CapacityError(RefusedError):
-    """Not in this zone, for now."""
+    """The zone has no capacity for now."""
 
     kind = RefusalKind.CAPACITY
 
 
 class QuotaError(RefusedError):
-    """Not in this region, for now."""
+    """The account has no quota left in this region for now."""
 
     kind = RefusalKind.QUOTA
 
 
 class PermanentError(RefusedError):
-    """Not in this region, until the user changes something."""
+    """The request cannot work in this region until the user changes something."""
 
     kind = RefusalKind.PERMANENT
 
 
 class CredentialsError(ProviderError):
-    """Says nothing of what an earlier call did. Jobs are kept until the user signs in again."""
+    """The credentials are missing or rejected.
+
+    That says nothing of what an earlier call did. Jobs are kept until the user signs in again.
+    """
 
 
 class ThrottledError(ProviderError):
+    """The provider is rate-limiting calls."""
+
     retry_after: float = 0  # seconds, if the provider says
 
 
 class OutcomeUnknownError(ProviderError):
-    pass
+    """The call may or may not have taken effect."""
 
 
 async def all_of(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Lets every call end. A refusal promises that none is in doubt, so it is raised last."""
-    answers = await asyncio.gather(*calls, return_exceptions=True)
-    if failures := [each for each in answers if isinstance(each, BaseException)]:
+    """Await all the calls, even if some fail, and return their results.
+
+    A refusal promises that no outcome is unknown, so any other error is raised in preference.
+    """
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    if failures := [each for each in results if isinstance(each, BaseException)]:
         raise min(failures, key=lambda error: isinstance(error, RefusedError))
-    return [each for each in answers if not isinstance(each, BaseException)]
+    return [each for each in results if not isinstance(each, BaseException)]
 
 
 def describe(error: BaseException) -> str:
-    """Any failure of a provider or a link, as a reason that users can read."""
+    """Return a failure of a provider or a connection as a reason that users can read."""
     if isinstance(error, EOFError):
         return "the connection was closed"
     text = str(error).encode(errors="replace").decode()

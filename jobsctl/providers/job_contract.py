@@ -1,4 +1,4 @@
-"""The part of the provider contract that runs whole jobs: a script must not see where it runs."""
+"""The part of the provider contract that runs whole jobs."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -57,8 +57,8 @@ echo 'unset CONDA_EXE; PATH=~/conda/envs/mine/bin:~/conda/bin:$PATH' >>~/.bashrc
 
 
 @dataclass
-class Jobs:
-    """Runs jobs through a controller of its own."""
+class JobRunner:
+    """The `jobs` fixture: runs jobs through a controller of its own."""
 
     client: Client
     fields: dict[str, Any]
@@ -74,7 +74,7 @@ class Jobs:
     async def finish(
         self, job: Job, *, preempt_at: str | None = None, notice: float | None = None
     ) -> tuple[JobInfo, list[LogLine]]:
-        """Follow it to its end. The node that prints `preempt_at` is taken away."""
+        """Follow the job to its end, preempting the node that prints the line `preempt_at`."""
         lines = []
         async for line in job.logs():
             lines.append(line)
@@ -82,7 +82,7 @@ class Jobs:
                 await job.preempt(node=line.rank, notice=notice)
         return await job.wait(), lines
 
-    async def end_all(self) -> None:
+    async def cancel_all(self) -> None:
         for pool in await self.client.pools():
             await self.client.pool(pool.name).down()
         await self.client.several(job.id for job in await self.client.jobs()).cancel()
@@ -92,31 +92,29 @@ class Jobs:
 
 @pytest.mark.asyncio
 class JobContract:
-    """`setup`, paths, signals and the shell are the same on every provider."""
+    """Tests that `setup`, paths, signals and the shell behave as on every other provider."""
 
     @pytest_asyncio.fixture
-    async def jobs(self, job_fields: dict[str, Any], tmp_path: Path) -> AsyncIterator[Jobs]:
+    async def jobs(self, job_fields: dict[str, Any], tmp_path: Path) -> AsyncIterator[JobRunner]:
         home, workdir = Home(tmp_path / "home"), tmp_path / "files"
         workdir.mkdir()
         (workdir / "greeting").write_text("hello\n")
         async with connect(home.path) as client:
             try:
-                yield (jobs := Jobs(client, job_fields, workdir))
-                await jobs.end_all()
+                yield (jobs := JobRunner(client, job_fields, workdir))
+                await jobs.cancel_all()
             finally:
                 daemon.stop(home)
 
-    async def test_a_preempted_job_recovers(self, jobs: Jobs) -> None:
-        job = await jobs.submit(
-            "cat greeting; [ $JOBSCTL_ATTEMPT = 2 ] || { echo up; sleep 3600; }"
-        )
-        info, lines = await jobs.finish(job, preempt_at="up")
+    async def test_a_preempted_job_recovers(self, jobs: JobRunner) -> None:
+        script = "cat greeting; [ $JOBSCTL_ATTEMPT = 2 ] || { echo up; sleep 3600; }"
+        info, lines = await jobs.finish(await jobs.submit(script), preempt_at="up")
         assert (info.status, info.recoveries) == (Status.SUCCEEDED, 1)
         assert [line.attempt for line in lines if line == "hello"] == [1, 2]
 
     @pytest.mark.parametrize("directory", [None, "outputs"])
     async def test_the_checkpoint_directory_has_one_real_path(
-        self, jobs: Jobs, directory: str | None
+        self, jobs: JobRunner, directory: str | None
     ) -> None:
         script = f"""cd {directory or "$JOBSCTL_CHECKPOINT_DIR"}
             echo "$JOBSCTL_CHECKPOINT_DIR"; pwd -P
@@ -129,7 +127,9 @@ class JobContract:
         assert [line for line in lines if line.startswith("/")] == [lines[0]] * 4
 
     @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
-    async def test_the_signal_reaches_the_process_that_saves(self, jobs: Jobs, name: str) -> None:
+    async def test_the_signal_reaches_the_process_that_saves(
+        self, jobs: JobRunner, name: str
+    ) -> None:
         (jobs.workdir / "launcher.py").write_text(_LAUNCHER)
         (jobs.workdir / "trainer.py").write_text(_TRAINER)
         launch = f"python3 launcher.py trainer.py {name}"
@@ -142,7 +142,9 @@ class JobContract:
         assert (info.status, lines[-1]) == (Status.SUCCEEDED, "saved")
         assert not [line for line in lines if "published" in line]
 
-    async def test_a_hook_that_cannot_start_does_not_keep_the_signal_back(self, jobs: Jobs) -> None:
+    async def test_a_hook_that_cannot_start_does_not_block_the_signal(
+        self, jobs: JobRunner
+    ) -> None:
         script = """cat $JOBSCTL_CHECKPOINT_DIR/state 2>/dev/null && exit
             mkdir "$(dirname "$0")/hook.sh"  # where the agent would write the hook
             trap 'echo saved >$JOBSCTL_CHECKPOINT_DIR/state; exit' TERM; echo up; sleep 3600"""
@@ -151,22 +153,22 @@ class JobContract:
         assert (info.status, lines[-1]) == (Status.SUCCEEDED, "saved")
         assert any("hook could not be started" in line for line in lines)
 
-    async def test_setup_runs_once_on_a_machine_that_is_used_again(self, jobs: Jobs) -> None:
+    async def test_setup_runs_once_on_a_reused_machine(self, jobs: JobRunner) -> None:
         setup = """set -e; mkdir ~/repo; echo built >product; echo set up
             while sleep 0.1; do echo >>~/repo/beats; echo -n; done & echo $! >~/repo/pid"""
         script = """kill -0 $(cat ~/repo/pid) && echo $(ls; cat greeting product)
             echo spoilt >product; rm greeting; touch junk; [ $JOBSCTL_ATTEMPT = 2 ]"""
         info, lines = await jobs.finish(await jobs.submit(script, setup=setup, restarts=1))
         assert (info.status, info.restarts_on_errors) == (Status.SUCCEEDED, 1)
-        assert _own(lines) == ["set up", *["greeting product hello built"] * 2]
+        assert _job_output(lines) == ["set up", *["greeting product hello built"] * 2]
 
-    async def test_a_machine_that_cannot_be_put_back_is_replaced(self, jobs: Jobs) -> None:
+    async def test_a_machine_that_cannot_be_reset_is_replaced(self, jobs: JobRunner) -> None:
         setup = "set -e; mkdir ~/repo; head -c 9000000 /dev/zero >big; echo set up"
         script = "wc -c <big; rm big; [ $JOBSCTL_ATTEMPT = 2 ]"
         info, lines = await jobs.finish(await jobs.submit(script, setup=setup, restarts=1))
-        assert (info.status, _own(lines)) == (Status.SUCCEEDED, ["set up", "9000000"] * 2)
+        assert (info.status, _job_output(lines)) == (Status.SUCCEEDED, ["set up", "9000000"] * 2)
 
-    async def test_the_node_that_outlives_its_peer_is_not_set_up_again(self, jobs: Jobs) -> None:
+    async def test_a_surviving_node_is_not_set_up_again(self, jobs: JobRunner) -> None:
         script = """mkdir ~/clone || exit
             [ $JOBSCTL_ATTEMPT = 2 ] || { echo up $SKYPILOT_NODE_RANK; sleep 3600; }"""
         job = await jobs.submit(script, setup="set -e; mkdir ~/repo; echo set up", num_nodes=2)
@@ -175,22 +177,20 @@ class JobContract:
         setups = sorted((line.attempt, line.rank) for line in lines if line == "set up")
         assert setups == [(1, 0), (1, 1), (2, 1)]
 
-    async def test_a_ranks_daemon_lives_until_every_rank_has_ended(self, jobs: Jobs) -> None:
+    async def test_a_ranks_daemon_lives_until_every_rank_has_ended(self, jobs: JobRunner) -> None:
         script = """if [ $SKYPILOT_NODE_RANK = 0 ]; then sleep 4; else
             (setsid sh -c 'sleep 2; echo still here; sleep 3600' &); fi"""
         info, lines = await jobs.finish(await jobs.submit(script, num_nodes=2))
-        assert (info.status, _own(lines)) == (Status.SUCCEEDED, ["still here"])
+        assert (info.status, _job_output(lines)) == (Status.SUCCEEDED, ["still here"])
 
-    async def test_conda_keeps_the_chosen_python_and_activates_in_any_script(
-        self, jobs: Jobs
-    ) -> None:
+    async def test_conda_keeps_the_chosen_python_and_can_activate(self, jobs: JobRunner) -> None:
         # In files, or a VM would install the real one for a script that mentions it.
         (jobs.workdir / "install").write_text(_CONDA)
         (jobs.workdir / "train").write_text("python; conda activate base && python")
         info, lines = await jobs.finish(await jobs.submit("bash train", setup="bash install"))
         assert (info.status, lines) == (Status.SUCCEEDED, ["mine", "base"])
 
-    async def test_an_unset_variable_stops_the_script(self, jobs: Jobs) -> None:
+    async def test_an_unset_variable_stops_the_script(self, jobs: JobRunner) -> None:
         script = """[ $JOBSCTL_ATTEMPT = 2 ] || echo ${MISSING:?}
             set -u
             echo $MISSING
@@ -199,16 +199,14 @@ class JobContract:
         assert (info.status, info.restarts_on_errors) == (Status.FAILED, 1)
         assert ["MISSING" in line for line in lines] == [True, True]
 
-    async def test_a_crash_is_named_though_the_script_goes_on(self, jobs: Jobs) -> None:
+    async def test_a_crash_is_reported_though_the_script_continues(self, jobs: JobRunner) -> None:
         script = "ulimit -c 0; python3 -c 'import ctypes; ctypes.string_at(0)'; echo done"
         info, lines = await jobs.finish(await jobs.submit(script))
         assert info.status is Status.SUCCEEDED
         assert "segmentation fault" in lines[-1]
         assert "segmentation fault" in str(info.attempts[0].reason)
 
-    async def test_a_pools_job_can_open_a_socket_in_its_temporary_directory(
-        self, jobs: Jobs
-    ) -> None:
+    async def test_a_pool_job_can_open_a_socket_in_its_tmpdir(self, jobs: JobRunner) -> None:
         await jobs.client.apply_pool("warm", JobSpec(pool={"workers": 1}, **jobs.fields))
         code = "import multiprocessing; print(multiprocessing.Manager().list([1]))"
         spec = JobSpec(run=f"python3 -c '{code}'", config=jobs.fields.get("config", {}))
@@ -217,5 +215,5 @@ class JobContract:
         assert (info.status, lines) == (Status.SUCCEEDED, ["[1]"])
 
 
-def _own(lines: list[LogLine]) -> list[LogLine]:
+def _job_output(lines: list[LogLine]) -> list[LogLine]:
     return [line for line in lines if not line.startswith("jobsctl:")]

@@ -1,4 +1,4 @@
-"""A node runs users' code, so what its agent says is checked before it is used or stored."""
+"""Validates an agent's messages before they are used or stored, as nodes run users' code."""
 
 from functools import cache
 from typing import Any, TypeVar
@@ -8,8 +8,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from jobsctl.protocol.messages import Heartbeat, Message, ProtocolError
 
 M = TypeVar("M", bound=Message)
-_LONGEST_TEXT = 2000
-_LARGEST_NUMBER = 2**53
+_MAX_TEXT = 2000
+_MAX_NUMBER = 2**53
 
 
 @cache
@@ -19,7 +19,10 @@ def _adapter(kind: type) -> TypeAdapter[list[Any]]:
 
 
 def checked(message: M) -> M:
-    """The message with every field of its declared type, and fit to be stored."""
+    """Return the message with each field of its declared type and safe to store.
+
+    Raise ProtocolError if it is malformed.
+    """
     if isinstance(message, Heartbeat):
         return message
     fields = {name: _storable(value) for name, value in vars(message).items()}
@@ -33,7 +36,7 @@ def checked(message: M) -> M:
 
 def _storable(value: object) -> object:
     if type(value) is str:  # an error may quote a file name that is not UTF-8
-        return value[:_LONGEST_TEXT].encode(errors="replace").decode()
-    if isinstance(value, int | float) and not abs(value) < _LARGEST_NUMBER:
+        return value[:_MAX_TEXT].encode(errors="replace").decode()
+    if isinstance(value, int | float) and not abs(value) < _MAX_NUMBER:
         raise ProtocolError("a number is out of range")
     return value

@@ -21,6 +21,7 @@ def provider_names() -> list[str]:
 
 @cache
 def provider_class(name: str) -> type[Provider] | None:
+    """Load the named provider's class. Return None if it is not installed or is broken."""
     entry = plugins.installed(ENTRY_POINTS).get(name)
     try:
         return entry.load() if entry else None
@@ -30,6 +31,8 @@ def provider_class(name: str) -> type[Provider] | None:
 
 
 class Providers:
+    """One controller's provider instances: the installed ones, and the `extra` built-in ones."""
+
     def __init__(self, context: Context, extra: Mapping[str, ProviderFactory]) -> None:
         self.context = context
         self._extra = {name: make(context) for name, make in extra.items()}
@@ -37,6 +40,7 @@ class Providers:
         self._opening: dict[str, asyncio.Lock] = {}
 
     async def get(self, name: str) -> Provider:
+        """Return the named provider, opening it on first use."""
         if name not in self._open:
             async with self._opening.setdefault(name, asyncio.Lock()):
                 if name not in self._open:
@@ -46,9 +50,11 @@ class Providers:
         return self._open[name]
 
     def find(self, name: str) -> type[Provider] | None:
+        """Return the named provider's class, or None if it is not installed."""
         return type(self._extra[name]) if name in self._extra else provider_class(name)
 
     def kind(self, name: str) -> type[Provider]:
+        """Return the named provider's class, or raise LookupError."""
         if kind := self.find(name):
             return kind
         raise LookupError(f"the provider {name} is not installed")

@@ -1,7 +1,17 @@
 import subprocess
 import sys
 
-HEAVY = {"aiobotocore", "asyncssh", "azure", "botocore", "cryptography", "gcloud", "grpc", "nebius"}
+HEAVY = {
+    "aiobotocore",
+    "asyncssh",
+    "azure",
+    "botocore",
+    "cryptography",
+    "gcloud",
+    "grpc",
+    "kubernetes_asyncio",
+    "nebius",
+}
 PROGRAM = """
 import asyncio, sys
 from jobsctl.clock import Clock
@@ -11,7 +21,7 @@ from jobsctl.providers.registry import Providers
 
 async def open_all():
     providers = Providers(Context("ours", Home(sys.argv[1]), Clock(), *[None] * 5), {})
-    for name in ("aws", "azure", "gcp", "local", "nebius", "ssh"):
+    for name in ("aws", "azure", "gcp", "kubernetes", "local", "nebius", "ssh"):
         await providers.get(name)
 
 asyncio.run(open_all())

@@ -1,4 +1,4 @@
-"""What this machine has, and which node has been given what."""
+"""A host's CPUs, memory and GPUs, and how they are divided among its nodes."""
 
 import math
 from collections import Counter
@@ -16,27 +16,30 @@ from jobsctl.providers.local.config import LocalConfig
 from jobsctl.spec import Accelerator, Candidate, Config
 
 # Jobs that ask for nothing would otherwise all start at once, however many there are.
-MOST_NODES = 256
+MAX_NODES = 256
 _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Share:
-    """One node's part of the machine."""
+    """One node's share of a host."""
 
     cpus: float
     memory: float
-    gpus: dict[int, float]  # by index, the fraction
+    gpus: dict[int, float]  # the fraction of each GPU, by its index
 
 
 @dataclass(frozen=True)
 class Capacity:
+    """The CPUs, GiB of memory and GPUs of one host."""
+
     cpus: float
     memory: float
     gpus: tuple[Device, ...]
 
     @classmethod
     def of_this_machine(cls, config: Config) -> Self:
+        """Measure this machine. The `local` config section overrides what is found."""
         local = LocalConfig.of(config)
         gpus = _installed_gpus()
         if local.gpus:
@@ -46,19 +49,21 @@ class Capacity:
         return cls(local.cpus or psutil.cpu_count() or 1, local.memory or memory, gpus)
 
     def __str__(self) -> str:
-        gpus = ", ".join(
-            f"{n} x {name}" for name, n in Counter(g.product for g in self.gpus).items()
-        )
+        counts = Counter(gpu.product for gpu in self.gpus)
+        gpus = ", ".join(f"{count} x {product}" for product, count in counts.items())
         return f"{self.cpus:g} CPUs, {self.memory:.1f} GiB of memory and {gpus or 'no GPU'}"
 
     def allot(self, candidate: Candidate, count: int, taken: Iterable[Share]) -> list[Share]:
-        """Shares for `count` more nodes, or CapacityError. Only what is asked for is counted."""
+        """Return shares for `count` more nodes, or raise CapacityError.
+
+        Only what nodes request is counted, not what they use.
+        """
         cpus = candidate.cpus.value if candidate.cpus else 0
         memory = candidate.memory.value if candidate.memory else 0
         if candidate.memory and candidate.memory.per_cpu:
             memory *= cpus or 1
         shares = list(taken)
-        _require(count, MOST_NODES - len(shares), "of this machine's node slots")
+        _require(count, MAX_NODES - len(shares), "of this machine's node slots")
         _require(count * cpus, self.cpus - sum(share.cpus for share in shares), "CPUs")
         _require(count * memory, self.memory - sum(s.memory for s in shares), "GiB of memory")
         for _ in range(count):

@@ -1,4 +1,4 @@
-"""Matches the accelerator that a job asks for to a device as its maker names it."""
+"""Matches the accelerator that a job requests to a device as its maker names it."""
 
 import re
 from dataclasses import dataclass
@@ -11,11 +11,14 @@ _MEMORY_TOLERANCE = 0.9
 
 @dataclass(frozen=True)
 class Device:
+    """One GPU or other accelerator."""
+
     product: str  # as in "NVIDIA A100-SXM4-80GB"
     memory: float | None = None  # GiB
     maker: str = "nvidia"
 
     def serves(self, wanted: Accelerator) -> bool:
+        """Whether it is the requested model or, if none is named, has the requested memory."""
         if wanted.name:
             words = _words(self.product)
             runs = {"".join(words[i:j]) for j in range(len(words) + 1) for i in range(j)}

@@ -1,1 +1,1 @@
-"""Runs jobs on any cluster that the user's kubeconfig reaches: each node is a pod."""
+"""The Kubernetes provider: each node of a job is a pod, on any cluster in the kubeconfig."""

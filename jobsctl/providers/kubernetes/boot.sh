@@ -1,5 +1,5 @@
 # A pod's first process: finds or installs Python, and runs the agent.
-# Arguments: the agent's directory, its options, and the line that is to head the job's output.
+# Arguments: the agent's directory, its options, and the line that precedes the job's output.
 # $JOBSCTL_BOOT holds this script, and $JOBSCTL_AGENT the agent.
 directory=$1 options=$2 banner=$3 agent=$JOBSCTL_AGENT
 unset JOBSCTL_AGENT JOBSCTL_BOOT
@@ -55,7 +55,7 @@ start() {
   exec "$python" -I -S "$directory/agent.zip" "$options"
 }
 
-# Process 1 is deaf to signals that it does not handle, as Python would be while it starts.
+# Process 1 ignores signals that it has no handler for, as Python would while it starts.
 trap 'kill -TERM $!; wait $!; exit $?' TERM
 start &
 wait $!

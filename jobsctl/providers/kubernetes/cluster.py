@@ -1,90 +1,82 @@
-"""One context: what its cluster has and allows, and the namespaces that we use in it."""
+"""One context's cluster: its nodes, the user's permissions, and the namespaces that we use."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Hashable
-from http import HTTPStatus
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
 from urllib.parse import quote
 
+from jobsctl.aio.single_flight import SingleFlight
+from jobsctl.aio.tasks import Supervisor
 from jobsctl.providers.base import Context
-from jobsctl.providers.kubernetes import rbac
-from jobsctl.providers.kubernetes.api import Api, ApiError
+from jobsctl.providers.kubernetes.api import Api, ForbiddenError
 from jobsctl.providers.kubernetes.informer import PodInformer
 from jobsctl.providers.kubernetes.namespace import Namespace
 from jobsctl.providers.kubernetes.nodes import KubeNode
-from jobsctl.providers.kubernetes.pod import Pod
+from jobsctl.providers.kubernetes.rbac import Rule
 
 log = logging.getLogger(__name__)
 
-_Fact = TypeVar("_Fact")
-_FACT_SECONDS = 30
+_TTL_SECONDS = 30
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
 class Cluster:
+    """The cluster of one context. It caches nodes and permissions, so many jobs ask only once."""
+
     def __init__(self, name: str, context: Context, state: Path) -> None:
-        self.api = Api(name, state / "certificates")
+        self._api = Api(name, state / "certificates")
         self._context = context
-        # It has a directory for each namespace ever used, so that the sweep finds them again.
+        # It has a directory for each namespace ever used, so that gc finds them after a restart.
         self._state = state / f"context-{quote(name, safe='')}"
         self._namespaces: dict[str, Namespace] = {}
-        self._facts: dict[Hashable, tuple[float, Any]] = {}
-        self._asking: dict[Hashable, asyncio.Lock] = {}
+        self._tasks = Supervisor()
+        self.cache = SingleFlight(self._tasks)
 
     async def close(self) -> None:
-        for namespace in self._namespaces.values():
-            await namespace.tracker.close()
-        await self.api.close()
+        await self._tasks.close()
+        await self._api.close()
 
     def namespace(self, name: str) -> Namespace:
         if name not in self._namespaces:
-            context, records = self._context, self._state / name
-            tracker = PodInformer(
-                self.api, name, context.installation, records, context.machine_changed
-            )
-            self._namespaces[name] = Namespace(name, self.api, tracker)
+            informer = PodInformer(self._api, name, self._context, self._state / name, self._tasks)
+            self._namespaces[name] = Namespace(name, self._api, informer)
         return self._namespaces[name]
 
-    async def pods(self) -> list[tuple[str, Pod]]:
-        """Ours, each with its namespace."""
+    async def pods(self) -> list[tuple[str, str]]:
+        """List the namespace and the name of each of this installation's pods."""
         found = []
         for name in sorted(directory.name for directory in self._state.glob("*")):
             try:
-                pods, _ = await self.namespace(name).tracker.list()
-                found += [(name, pod) for pod in pods if not pod.released]
-            except ApiError as error:
-                if error.code != HTTPStatus.FORBIDDEN:
-                    raise
-                log.warning("Cannot sweep the namespace %s: %s", name, error)
+                pods, _ = await self.namespace(name).informer.list()
+                found += [(name, pod.name) for pod in pods if not pod.deleted]
+            except ForbiddenError as error:
+                log.warning("Cannot list the pods of the namespace %s: %s", name, error)
         return found
 
     async def nodes(self) -> list[KubeNode] | None:
-        """None if the user may not list them."""
+        """List the cluster's nodes, or return None if the user may not."""
 
-        async def ask() -> list[KubeNode] | None:
-            try:
-                return list(map(KubeNode.parse, (await self.api.items("/api/v1/nodes"))[0]))
-            except ApiError as error:
-                if error.code != HTTPStatus.FORBIDDEN:
-                    raise
-                return None
+        async def fetch() -> list[KubeNode] | None:
+            with suppress(ForbiddenError):
+                return list(map(KubeNode.parse, (await self._api.items("/api/v1/nodes"))[0]))
+            return None
 
-        return await self._recent("nodes", ask)
+        return await self.cache.get("nodes", fetch, _TTL_SECONDS)
 
-    async def lacking(self, namespace: str, needs: tuple[rbac.Need, ...]) -> list[str]:
-        return await self._recent(
-            (namespace, needs), lambda: rbac.lacking(self.api, namespace, needs)
+    async def missing_permissions(self, namespace: str, rules: tuple[Rule, ...]) -> list[str]:
+        """Return a message for each rule that the user is not granted in full."""
+        reviews = (
+            self.cache.get((namespace, rule), partial(self._review, namespace, rule), _TTL_SECONDS)
+            for rule in rules
         )
+        return list(filter(None, await asyncio.gather(*reviews)))
 
-    def forget_facts(self) -> None:
-        self._facts.clear()
+    async def _review(self, namespace: str, rule: Rule) -> str | None:
+        async def denied(verb: str) -> str | None:
+            review = await self._api.call("POST", _REVIEWS, rule.access_review(namespace, verb))
+            return None if review["status"]["allowed"] else verb
 
-    async def _recent(self, key: Hashable, ask: Callable[[], Awaitable[_Fact]]) -> _Fact:
-        """A thousand jobs that are placed together ask once."""
-        now = asyncio.get_running_loop().time
-        async with self._asking.setdefault(key, asyncio.Lock()):
-            if key not in self._facts or self._facts[key][0] < now():
-                self._facts[key] = (now() + _FACT_SECONDS, await ask())
-            fact: _Fact = self._facts[key][1]
-            return fact
+        verbs = list(filter(None, await asyncio.gather(*map(denied, rule.verbs))))
+        return rule.describe_denial(namespace, verbs) if verbs else None

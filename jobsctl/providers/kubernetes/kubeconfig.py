@@ -1,4 +1,4 @@
-"""The user's contexts. The kubeconfig is only ever read."""
+"""Reads the contexts of the user's kubeconfig, without importing kubernetes-asyncio."""
 
 import os
 from dataclasses import dataclass, field
@@ -10,11 +10,13 @@ import yaml
 from jobsctl.providers.errors import CredentialsError
 
 IN_CLUSTER = "in-cluster"
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_IN_CLUSTER_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 @dataclass
 class Kubeconfig:
+    """The merged contexts of the kubeconfig's files. In a pod with none, `files` is empty."""
+
     files: list[Path] = field(default_factory=list)
     namespaces: dict[str, str] = field(default_factory=dict)  # by context
     current: str | None = None
@@ -25,15 +27,15 @@ def search_path() -> str:
 
 
 def read_kubeconfig() -> Kubeconfig:
-    """As for kubectl, the first file that sets a value wins."""
+    """Merge the files on the search path. As for kubectl, the first to set a value wins."""
     merged = Kubeconfig()
     for path in (Path(each).expanduser() for each in search_path().split(os.pathsep)):
         if path.is_file() and (part := _read(path, path.stat().st_mtime_ns)):
             merged.files.append(path)
             merged.namespaces = part.namespaces | merged.namespaces
             merged.current = merged.current or part.current
-    if not merged.files and "KUBECONFIG" not in os.environ and _OWN_NAMESPACE.exists():
-        return Kubeconfig([], {IN_CLUSTER: _OWN_NAMESPACE.read_text().strip()}, IN_CLUSTER)
+    if not merged.files and "KUBECONFIG" not in os.environ and _IN_CLUSTER_NAMESPACE.exists():
+        return Kubeconfig([], {IN_CLUSTER: _IN_CLUSTER_NAMESPACE.read_text().strip()}, IN_CLUSTER)
     return merged
 
 

@@ -1,4 +1,4 @@
-"""The objects of one node: its pod, and the Secret or Service that goes with it."""
+"""The manifests for one node: its pod, and the Secret or Service that the pod owns."""
 
 import base64
 import json
@@ -10,19 +10,22 @@ from importlib.resources import files
 
 from jobsctl.agent.options import Options
 from jobsctl.providers.bundle import agent_zip
-from jobsctl.providers.kubernetes.api import Json
+from jobsctl.providers.vm.api import Json
 
 AGENT_DIRECTORY = "/.jobsctl"
 BANNER = "jobsctl: the job's output follows"  # a log without this line has been rotated
 REGISTRY_PASSWORD = "SKYPILOT_DOCKER_PASSWORD"
 _SERVER = "SKYPILOT_DOCKER_SERVER"
-# The agent kills the job this long before the kubelet would, to leave its report.
+# The agent kills the job this long before the kubelet would, to write its report.
 _REPORTING_SECONDS = 2
 
 
 @dataclass
 class PodTemplate:
-    """The stored request of a launch. Names, secrets and the bulky agent are added when sent."""
+    """The stored request of a launch, from which each node's manifests are made.
+
+    It leaves out names, secrets and the agent, which is large.
+    """
 
     namespace: str
     job_id: int
@@ -36,19 +39,20 @@ class PodTemplate:
     def objects(
         self, name: str, token_fingerprint: str, secrets: dict[str, str]
     ) -> tuple[Json, list[Json]]:
-        pod, companions = self._pod(name, token_fingerprint), []
+        """Return the manifests of the named pod and of its dependents."""
+        pod, dependents = self._pod(name, token_fingerprint), []
         if self.needs_login:
             pod["spec"]["imagePullSecrets"].append({"name": name})
-            companions.append(_pull_secret(self.login | secrets))
+            dependents.append(_pull_secret(self.login | secrets))
             container = pod["spec"]["containers"][0]
-            container["image"] = _on_server(container["image"], (self.login | secrets)[_SERVER])
+            container["image"] = _qualify_image(container["image"], (self.login | secrets)[_SERVER])
         if self.service_ports:
             pod["metadata"]["labels"]["jobsctl/pod"] = name
             ports = [{"name": f"port-{port}", "port": port} for port in self.service_ports]
             spec = {"type": "LoadBalancer", "selector": {"jobsctl/pod": name}, "ports": ports}
-            companions.append({"kind": "Service", "spec": spec})
+            dependents.append({"kind": "Service", "spec": spec})
         common = {"apiVersion": "v1", "metadata": self.metadata | {"name": name}}
-        return pod, [common | companion for companion in companions]
+        return pod, [common | dependent for dependent in dependents]
 
     def _pod(self, name: str, token_fingerprint: str) -> Json:
         pod = deepcopy(self.pod)
@@ -75,12 +79,15 @@ class PodTemplate:
 
 
 def agent_port(pod_name: str) -> int:
-    """Above the ports that Linux hands out. It varies, for pods that share a host's network."""
+    """The port that the pod's agent listens on.
+
+    It is above Linux's ephemeral ports, and varies because pods may share a host's network.
+    """
     return 61000 + zlib.crc32(pod_name.encode()) % 4000
 
 
-def _on_server(image: str, server: str) -> str:
-    """An image that names no registry is on the one that the job logs in to."""
+def _qualify_image(image: str, server: str) -> str:
+    """Put the registry's name in front of an image that names no registry."""
     first, slash, _ = image.partition("/")
     if slash and ("." in first or ":" in first or first == "localhost"):
         return image
@@ -99,7 +106,7 @@ def _pull_secret(variables: dict[str, str]) -> Json:
 
 @cache
 def packed_agent() -> str:
-    """Compressed as a whole, it is a quarter smaller than file by file."""
+    """The agent's zip in base64. Compressed whole, it is a quarter smaller than file by file."""
     return _base64(zlib.compress(agent_zip(deflated=False), 9))
 
 

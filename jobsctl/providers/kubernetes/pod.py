@@ -1,58 +1,66 @@
-"""The little that we keep of a pod's JSON."""
+"""Parses a pod's JSON into the few fields that jobsctl uses."""
 
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum, auto
 from json import dumps, loads
 from typing import Self
 
-from jobsctl.providers.kubernetes.api import Json
+from jobsctl.providers.vm.api import Json
 
 CONTAINER = "job"
 INSTALLATION_LABEL = "jobsctl/installation"
-TERMS_ANNOTATION = "jobsctl/terms"
+_POLICY_ANNOTATION = "jobsctl/terms"
 
 _DISRUPTIONS = ("DisruptionTarget", "TerminationTarget")  # the second is Kueue's
-_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+_NORMAL_WAITING_REASONS = ("ContainerCreating", "PodInitializing")
 
 
 class Phase(StrEnum):
+    """How far a pod has come. It is finer than Kubernetes' own `status.phase`."""
+
     QUEUED = auto()  # behind a scheduling gate, such as Kueue's
     UNSCHEDULED = auto()
     STARTING = auto()
-    STUCK = auto()  # the kubelet tries again and again, as with an image that it cannot pull
+    STUCK = auto()  # the kubelet keeps retrying, as with an image that it cannot pull
     RUNNING = auto()
     STOPPED = auto()
 
 
 @dataclass(frozen=True)
-class Terms:
-    """The job's settings that bear on its pod. They travel with it, to outlive a controller."""
+class PodPolicy:
+    """The job's settings that decide when its pod is given up.
+
+    They are an annotation of the pod, so that a restarted controller finds them.
+    """
 
     queue_seconds: float = -1  # negative for no limit
     provision_seconds: float = -1
     unreachable_seconds: float = 900
     has_run_before: bool = False
 
-    def __str__(self) -> str:
-        return dumps(asdict(self))
+    def annotation(self) -> dict[str, str]:
+        return {_POLICY_ANNOTATION: dumps(asdict(self))}
 
 
 @dataclass(frozen=True)
 class Pod:
+    """One version of a pod, as the API server reported it."""
+
     name: str
     uid: str
     version: int = field(compare=False)
-    terms: Terms
+    policy: PodPolicy = field(metadata={"alias": "terms"})
     phase: Phase
     grace: float = 0  # seconds from SIGTERM to SIGKILL
     node: str | None = None
-    reason: str = ""  # the cluster's word for why it waits or stopped
+    reason: str = ""  # why it is pending or stopped, as Kubernetes names it
     message: str = ""
     exit_code: int | None = None
-    last_words: str = ""  # the container's termination message
-    disruption: str | None = None  # why it is being taken away
-    released: bool = False  # deleted for good, though a finalizer may hold its record
-    out_of_touch: bool = False  # its node has stopped reporting
+    termination_message: str = field(default="", metadata={"alias": "last_words"})
+    disruption: str | None = None  # why it is being evicted, preempted or deleted
+    # Its deletion is complete, though a finalizer may keep the object.
+    deleted: bool = field(default=False, metadata={"alias": "released"})
+    node_unreachable: bool = field(default=False, metadata={"alias": "out_of_touch"})
 
     @classmethod
     def parse(cls, pod: Json) -> Self:
@@ -61,12 +69,13 @@ class Pod:
         true = {kind for kind, each in conditions.items() if each["status"] == "True"}
         state = _container_state(status)
         phase, cause = _phase(pod, conditions, state)
+        policy = metadata.get("annotations", {}).get(_POLICY_ANNOTATION, "{}")
         ended = state.get("terminated", {})
         return cls(
             name=metadata["name"],
             uid=metadata["uid"],
             version=int(metadata["resourceVersion"]),
-            terms=Terms(**loads(metadata.get("annotations", {}).get(TERMS_ANNOTATION, "{}"))),
+            policy=PodPolicy(**loads(policy)),
             phase=phase,
             # After a forced deletion, a kubelet may still allow the pod its full time.
             grace=metadata.get("deletionGracePeriodSeconds")
@@ -75,11 +84,11 @@ class Pod:
             reason=cause.get("reason", ""),
             message=cause.get("message", "").strip(),
             exit_code=ended.get("exitCode"),
-            last_words=ended.get("message", ""),
+            termination_message=ended.get("message", ""),
             disruption=_disruption(metadata, [conditions[k] for k in _DISRUPTIONS if k in true]),
-            released=metadata.get("deletionGracePeriodSeconds") == 0,
-            # Only the node controller lowers the one and leaves the other.
-            out_of_touch="ContainersReady" in true
+            deleted=metadata.get("deletionGracePeriodSeconds") == 0,
+            # Only the node controller clears Ready and leaves ContainersReady.
+            node_unreachable="ContainersReady" in true
             and "Ready" not in true
             and not spec.get("readinessGates"),
         )
@@ -90,7 +99,7 @@ class Pod:
 
 
 def _container_state(status: Json) -> Json:
-    """Of the job's container, or of the init container whose failure kept it from starting."""
+    """Return the state of the job's container, or of the init container that failed before it."""
     ours = (each for each in status.get("containerStatuses", ()) if each["name"] == CONTAINER)
     state: Json = next((each["state"] for each in ours), {})
     if "waiting" in state and status.get("phase") == "Failed":
@@ -100,7 +109,7 @@ def _container_state(status: Json) -> Json:
 
 
 def _phase(pod: Json, conditions: dict[str, Json], state: Json) -> tuple[Phase, Json]:
-    """With whichever part of the status has the `reason` and `message` for it."""
+    """Return the phase, and the part of the status that has its `reason` and `message`."""
     status = pod["status"]
     if status.get("phase") in ("Succeeded", "Failed") or "terminated" in state:
         of_container = {"reason": state.get("terminated", {}).get("reason", "")}
@@ -114,13 +123,13 @@ def _phase(pod: Json, conditions: dict[str, Json], state: Json) -> tuple[Phase, 
         return Phase.UNSCHEDULED, conditions.get("PodScheduled", {})
     for container in (*status.get("initContainerStatuses", ()), {"state": state}):
         waiting = container["state"].get("waiting")
-        if waiting and waiting.get("reason") not in _ORDINARY_WAITS:
+        if waiting and waiting.get("reason") not in _NORMAL_WAITING_REASONS:
             return Phase.STUCK, waiting
     return Phase.STARTING, {}
 
 
 def _disruption(metadata: Json, conditions: list[Json]) -> str | None:
     if conditions:
-        words = filter(None, (conditions[0].get("reason"), conditions[0].get("message")))
-        return f"the pod was taken away ({': '.join(words)})"
+        parts = filter(None, (conditions[0].get("reason"), conditions[0].get("message")))
+        return f"the pod was taken away ({': '.join(parts)})"
     return "the pod was deleted" if "deletionTimestamp" in metadata else None

@@ -1,4 +1,4 @@
-"""Turns a task and its config into the blueprint of its pods."""
+"""Builds the template of a task's pods from its spec and its config."""
 
 import math
 from copy import deepcopy
@@ -7,23 +7,25 @@ from dataclasses import dataclass
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.kubernetes import rbac
-from jobsctl.providers.kubernetes.api import Json
 from jobsctl.providers.kubernetes.config import KubernetesContext
 from jobsctl.providers.kubernetes.manifest import AGENT_DIRECTORY, REGISTRY_PASSWORD, PodTemplate
-from jobsctl.providers.kubernetes.nodes import GPU_RESOURCE, Fit, both
-from jobsctl.providers.kubernetes.pod import CONTAINER, INSTALLATION_LABEL, TERMS_ANNOTATION, Terms
+from jobsctl.providers.kubernetes.nodes import GPU_RESOURCE, Fit, intersect_terms
+from jobsctl.providers.kubernetes.pod import CONTAINER, INSTALLATION_LABEL, PodPolicy
 from jobsctl.providers.kubernetes.settings import identity_in, namespace_in, service_account_in
 from jobsctl.providers.kubernetes.volumes import pod_volume
+from jobsctl.providers.vm.api import Json
 from jobsctl.spec import Candidate, TaskSpec
 from jobsctl.spec.config.layering import layer
 from jobsctl.spec.job.variables import REGISTRY_LOGIN
 
 DEFAULT_IMAGE = "python:3.12"
 GRACE_SECONDS = 120
-_PROVISION_SECONDS, _AUTOSCALING_SECONDS, _QUEUE_SECONDS = 60, 900, 24 * 3600
-_SKYPILOTS_CONTAINER = "ray-node"
+_PROVISION_SECONDS = 60
+_AUTOSCALING_SECONDS = 900
+_QUEUE_SECONDS = 24 * 3600
+_SKYPILOT_CONTAINER = "ray-node"
 _KUEUE = "kueue.x-k8s.io"
-_OWN_VARIABLES = {
+_DOWNWARD_API_VARIABLES = {
     "JOBSCTL_POD_IP": {"fieldRef": {"fieldPath": "status.podIP"}},
     "SKYPILOT_POD_NAME": {"fieldRef": {"fieldPath": "metadata.name"}},
     "SKYPILOT_POD_UID": {"fieldRef": {"fieldPath": "metadata.uid"}},
@@ -34,7 +36,10 @@ _OWN_VARIABLES = {
 
 @dataclass
 class PodBuilder:
-    """Making one raises PermanentError for whatever cannot be done."""
+    """Builds one task's pod template for one context.
+
+    Creating it raises PermanentError if the task asks for something that cannot be done.
+    """
 
     task: TaskSpec
     candidate: Candidate
@@ -52,23 +57,26 @@ class PodBuilder:
             raise PermanentError("`ports: ingress` is not supported; use podip or loadbalancer")
         self.namespace = namespace_in(self.settings, self.context)
         self._needs_login = REGISTRY_PASSWORD in self.task.envs.keys() | self.task.secrets.keys()
-        self._ports = sorted({port for text in self.candidate.ports for port in _range(text)})
+        self._ports = sorted({port for text in self.candidate.ports for port in _port_range(text)})
         self._service_ports = self._ports if self.settings.ports == "loadbalancer" else []
-        self._metadata = _checked_metadata(self.settings.custom_metadata)
+        self._metadata = self.settings.custom_metadata
+        for key, value in self._metadata.items():
+            if key not in ("labels", "annotations") or not isinstance(value, dict):
+                raise PermanentError("`custom_metadata` takes only the maps labels and annotations")
         try:
             self._pod = self._merged_pod()
         except (AttributeError, LookupError, TypeError, ValueError):
             raise PermanentError("`pod_config` does not have the shape of a pod") from None
 
     @property
-    def needs(self) -> tuple[rbac.Need, ...]:
-        secrets = (rbac.SECRETS,) * self._needs_login
-        return rbac.ESSENTIAL + secrets + (rbac.SERVICES,) * bool(self._service_ports)
+    def rbac_rules(self) -> tuple[rbac.Rule, ...]:
+        optional = {rbac.SECRETS: self._needs_login, rbac.SERVICES: self._service_ports}
+        return *rbac.REQUIRED, *(rule for rule, is_needed in optional.items() if is_needed)
 
-    def blueprint(self, request: LaunchRequest, installation: str) -> PodTemplate:
+    def template(self, request: LaunchRequest, installation: str) -> PodTemplate:
         ours = {"labels": {INSTALLATION_LABEL: installation, "jobsctl/job": str(request.job_id)}}
         pod = layer(self._pod, {"metadata": layer(self._pod_metadata(request), ours)})
-        login = {name: value or "" for name, value in self.task.envs.items()}
+        login = {k: v or "" for k, v in self.task.envs.items() if k in REGISTRY_LOGIN}
         return PodTemplate(
             self.namespace,
             request.job_id,
@@ -76,20 +84,21 @@ class PodBuilder:
             pod,
             layer(self._metadata, ours),
             self._service_ports,
-            {name: login[name] for name in REGISTRY_LOGIN & login.keys()},
+            login,
             self._needs_login,
         )
 
     def _pod_metadata(self, request: LaunchRequest) -> Json:
-        settings, labels = self.settings, {}
+        settings = self.settings
         provision = _AUTOSCALING_SECONDS if settings.autoscaler else _PROVISION_SECONDS
-        terms = Terms(
+        policy = PodPolicy(
             _or(settings.kueue.admission_timeout, _QUEUE_SECONDS),
             _or(settings.provision_timeout, provision),
             self.task.config.jobs.unreachable_timeout,
             has_run_before=request.attempt > 1,
         )
-        annotations = {TERMS_ANNOTATION: str(terms), "jobsctl/name": request.job_name}
+        annotations = policy.annotation() | {"jobsctl/name": request.job_name}
+        labels = {}
         if queue := settings.kueue.local_queue_name:
             labels[f"{_KUEUE}/queue-name"] = queue
             if request.count > 1:
@@ -100,16 +109,16 @@ class PodBuilder:
         return {"labels": labels, "annotations": annotations}
 
     def _merged_pod(self) -> Json:
-        pod: Json = layer(self._own_pod(), self._pod_config(), ("pod_config",))
+        pod: Json = layer(self._base_pod(), self._pod_config(), ("pod_config",))
         spec = pod["spec"]
         container = spec["containers"][0]
         container["image"] = self._image() or container["image"]
         pod["metadata"]["labels"] = pod["metadata"]["labels"] | self.candidate.labels
         spec["terminationGracePeriodSeconds"] = int(spec["terminationGracePeriodSeconds"])
-        overridden = [key for key in ("command", "args") if key in container]
+        overridden = [k for k in ("command", "args", "terminationMessagePath") if k in container]
         overridden += [key for key in ("name", "namespace") if key in pod["metadata"]]
-        overridden += ["restartPolicy"] * (spec["restartPolicy"] != "Never")
-        overridden += ["terminationMessagePath"] * ("terminationMessagePath" in container)
+        if spec["restartPolicy"] != "Never":
+            overridden.append("restartPolicy")
         # The launch adds to these, when it is too late to refuse.
         if not all(isinstance(each, list) for each in (container["env"], spec["imagePullSecrets"])):
             raise TypeError
@@ -124,17 +133,17 @@ class PodBuilder:
         if fragment.keys() - {"metadata", "spec"}:
             raise PermanentError("`pod_config` takes only metadata and spec")
         for container in fragment.get("spec", {}).get("containers", ()):
-            if container.get("name") == _SKYPILOTS_CONTAINER:
+            if container.get("name") == _SKYPILOT_CONTAINER:
                 container["name"] = CONTAINER
         return fragment
 
-    def _own_pod(self) -> Json:
+    def _base_pod(self) -> Json:
         storage = [
-            _scratch("jobsctl", AGENT_DIRECTORY, {}),
-            _scratch("dshm", "/dev/shm", {"medium": "Memory"}),  # else it has just 64 MB
+            _empty_dir("jobsctl", AGENT_DIRECTORY, {}),
+            _empty_dir("dshm", "/dev/shm", {"medium": "Memory"}),  # else it has just 64 MB
             *(pod_volume(f"volume-{i}", *each) for i, each in enumerate(self.task.volumes.items())),
         ]
-        env: list[Json] = [{"name": k, "valueFrom": v} for k, v in _OWN_VARIABLES.items()]
+        env: list[Json] = [{"name": k, "valueFrom": v} for k, v in _DOWNWARD_API_VARIABLES.items()]
         if not self.fit.size.gpus:  # a CUDA image would otherwise see all of its node's
             env.append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"})
         container = {
@@ -159,7 +168,7 @@ class PodBuilder:
             spec["serviceAccountName"] = account
         elif identity_in(self.settings, self.context) == "NONE":
             spec["automountServiceAccountToken"] = False
-        # Or Karpenter would evict a job merely to pack its nodes more tightly.
+        # Without it, Karpenter would evict a job merely to pack its nodes more tightly.
         ours = {"labels": {}, "annotations": {"karpenter.sh/do-not-disrupt": "true"}}
         metadata = layer(ours, deepcopy(self._metadata))
         return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
@@ -187,29 +196,25 @@ class PodBuilder:
 
 
 def _narrow_affinity(spec: Json, ours: list[list[Json]]) -> None:
-    """Terms are alternatives, so ours cannot just be added to those of `pod_config`."""
+    """Require our node affinity as well as that of `pod_config`.
+
+    Terms are alternatives, so appending ours would widen it.
+    """
     required = spec
     for key in ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"):
         required = required.setdefault(key, {})
     required["nodeSelectorTerms"] = [
         term | {"matchExpressions": expressions}
         for term in required.get("nodeSelectorTerms") or [{}]
-        for expressions in both([term.get("matchExpressions", [])], ours)
+        for expressions in intersect_terms([term.get("matchExpressions", [])], ours)
     ]
 
 
-def _checked_metadata(metadata: Json) -> Json:
-    for key, value in metadata.items():
-        if key not in ("labels", "annotations") or not isinstance(value, dict):
-            raise PermanentError("`custom_metadata` takes only the maps labels and annotations")
-    return metadata
-
-
-def _scratch(name: str, path: str, options: Json) -> tuple[Json, Json]:
+def _empty_dir(name: str, path: str, options: Json) -> tuple[Json, Json]:
     return {"name": name, "emptyDir": options}, {"name": name, "mountPath": path}
 
 
-def _range(ports: str) -> range:
+def _port_range(ports: str) -> range:
     first, _, last = ports.partition("-")
     return range(int(first), int(last or first) + 1)
 

@@ -3,21 +3,21 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+
+from aiohttp import ClientWebSocketResponse
 
 from jobsctl.providers.kubernetes.api import Api
-
-if TYPE_CHECKING:
-    from aiohttp import ClientWebSocketResponse
 
 # Each message starts with its channel. A channel's first message holds just the port's number.
 _PROTOCOL = "v4.channel.k8s.io"
 _DATA = b"\x00"
-_LONGEST_MESSAGE = 1 << 20
+_MAX_MESSAGE_BYTES = 1 << 20
 
 
 class Tunnel:
-    def __init__(self, socket: "ClientWebSocketResponse") -> None:
+    """A `Stream` over the WebSocket of one port-forward."""
+
+    def __init__(self, socket: ClientWebSocketResponse) -> None:
         self._socket = socket
         self._received = bytearray()
         self._open_channels: set[bytes] = set()
@@ -47,8 +47,8 @@ class Tunnel:
 
     async def _send_whole(self, data: bytes) -> None:
         async with self._sending:
-            for start in range(0, len(data), _LONGEST_MESSAGE):
-                await self._socket.send_bytes(_DATA + data[start : start + _LONGEST_MESSAGE])
+            for start in range(0, len(data), _MAX_MESSAGE_BYTES):
+                await self._socket.send_bytes(_DATA + data[start : start + _MAX_MESSAGE_BYTES])
 
 
 @asynccontextmanager

@@ -1,59 +1,44 @@
-"""The permissions that jobsctl needs, and asking a cluster which of them the user lacks."""
+"""The RBAC permissions that jobsctl needs."""
 
-import asyncio
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from jobsctl.providers.kubernetes.api import Api
+from jobsctl.providers.vm.api import Json
 
 
 @dataclass(frozen=True)
-class Need:
+class Rule:
+    """One rule of a Role, and what jobsctl needs it for."""
+
     resource: str
     verbs: tuple[str, ...]
     purpose: str = "to run jobs"
     cluster_wide: bool = False
 
+    def access_review(self, namespace: str, verb: str) -> Json:
+        """The SelfSubjectAccessReview that asks whether the user has one of its verbs."""
+        resource, _, subresource = self.resource.partition("/")
+        attributes = {"resource": resource, "subresource": subresource, "verb": verb}
+        if not self.cluster_wide:
+            attributes["namespace"] = namespace
+        return {"spec": {"resourceAttributes": attributes}}
 
-# The WebSocket's handshake is a `get`. Newer servers demand `create` of it as well.
-ESSENTIAL = (
-    Need("pods", ("create", "get", "list", "watch", "delete")),
-    Need("pods/portforward", ("get", "create")),
+    def describe_denial(self, namespace: str, verbs: list[str]) -> str:
+        target = self.resource + ("" if self.cluster_wide else f" in the namespace {namespace}")
+        return f"you may not {', '.join(verbs)} {target}, which is needed {self.purpose}"
+
+
+# A WebSocket's handshake is a `get`. Newer servers require `create` for it as well.
+REQUIRED = (
+    Rule("pods", ("create", "get", "list", "watch", "delete")),
+    Rule("pods/portforward", ("get", "create")),
 )
-SECRETS = Need("secrets", ("create", "patch", "delete"), "to log in to a private registry")
-SERVICES = Need("services", ("create", "patch", "delete"), "for `ports: loadbalancer`")
+SECRETS = Rule("secrets", ("create", "patch", "delete"), "to log in to a private registry")
+SERVICES = Rule("services", ("create", "patch", "delete"), "for `ports: loadbalancer`")
+_FOR_NODES = "to find GPUs and spot nodes, and to recover soon from a vanished pod"
 OPTIONAL = (
-    Need("pods/log", ("get",), "for output printed while the controller is away"),
-    Need("events", ("list",), "to say why a pod is slow to start"),
-    Need(
-        "nodes",
-        ("get", "list"),
-        "to find GPUs and spot nodes, and to recover soon from a vanished pod",
-        cluster_wide=True,
-    ),
+    Rule("pods/log", ("get",), "for output printed while the controller is away"),
+    Rule("events", ("list",), "to say why a pod is slow to start"),
+    Rule("nodes", ("get", "list"), _FOR_NODES, cluster_wide=True),
     SECRETS,
     SERVICES,
 )
-
-
-async def lacking(api: Api, namespace: str, needs: Iterable[Need]) -> list[str]:
-    """A sentence for each need that is not met."""
-    answers = await asyncio.gather(*(_shortfall(api, namespace, need) for need in needs))
-    return list(filter(None, answers))
-
-
-async def _shortfall(api: Api, namespace: str, need: Need) -> str | None:
-    resource, _, subresource = need.resource.partition("/")
-    target = {"resource": resource, "subresource": subresource}
-    if not need.cluster_wide:
-        target["namespace"] = namespace
-
-    async def allows(verb: str) -> bool:
-        review = {"spec": {"resourceAttributes": target | {"verb": verb}}}
-        path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-        return bool((await api.call("POST", path, review))["status"]["allowed"])
-
-    allowed = await asyncio.gather(*map(allows, need.verbs))
-    denied = ", ".join(verb for verb, yes in zip(need.verbs, allowed, strict=True) if not yes)
-    where = "" if need.cluster_wide else f" in the namespace {namespace}"
-    return denied and f"you may not {denied} {need.resource}{where}, which is needed {need.purpose}"

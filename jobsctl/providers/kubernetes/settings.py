@@ -1,4 +1,4 @@
-"""The config as it stands for one context."""
+"""Resolves the `kubernetes` config section for one context."""
 
 import re
 from fnmatch import fnmatchcase
@@ -13,6 +13,7 @@ _NOT_ACCOUNTS = (None, "SERVICE_ACCOUNT", "NO_UPLOAD", "NONE", "LOCAL_CREDENTIAL
 
 
 def settings_for(config: Config, context: str) -> KubernetesContext:
+    """Return the general settings, overridden by the context's entry in `context_configs`."""
     general = KubernetesConfig.of(config)
     if not (own := general.context_configs.get(context)):
         return general
@@ -28,6 +29,7 @@ def namespace_in(settings: KubernetesContext, context: str) -> str:
 
 
 def identity_in(settings: KubernetesContext, context: str) -> str | None:
+    """Return the `remote_identity` that applies to the context."""
     identity = settings.remote_identity
     if isinstance(identity, dict):
         return next((name for glob, name in identity.items() if fnmatchcase(context, glob)), None)
@@ -35,5 +37,6 @@ def identity_in(settings: KubernetesContext, context: str) -> str | None:
 
 
 def service_account_in(settings: KubernetesContext, context: str) -> str | None:
+    """Return the service account that `remote_identity` names, if it names one."""
     identity = identity_in(settings, context)
     return None if identity in _NOT_ACCOUNTS else identity

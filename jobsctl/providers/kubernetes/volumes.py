@@ -1,10 +1,10 @@
-"""A job's `volumes`, as a pod's."""
+"""Translates a job's `volumes` into those of a pod."""
 
 import math
 import posixpath
 
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.kubernetes.api import Json
+from jobsctl.providers.vm.api import Json
 from jobsctl.spec import Volume
 from jobsctl.spec.base.units import parse_gib
 
@@ -13,7 +13,7 @@ _CLAIM_CONFIG = {"storage_class_name", "access_mode"}
 
 
 def pod_volume(name: str, path: str, volume: str | Volume) -> tuple[Json, Json]:
-    """The entries for the pod's `volumes`, and for its container's `volumeMounts`."""
+    """Return the entries for the pod's `volumes` and for its container's `volumeMounts`."""
     volume = Volume(name=volume) if isinstance(volume, str) else volume
     if not posixpath.isabs(path):
         raise PermanentError(f"the volume at {path} needs an absolute path")
@@ -29,7 +29,7 @@ def pod_volume(name: str, path: str, volume: str | Volume) -> tuple[Json, Json]:
 
 
 def _source(volume: Volume) -> tuple[Json, set[str]]:
-    """With the keys that this kind of volume takes."""
+    """Return the volume's source, and the keys that this kind of volume takes."""
     if volume.name:
         return {"persistentVolumeClaim": {"claimName": volume.name}}, {"name", "use_existing"}
     if not volume.size:

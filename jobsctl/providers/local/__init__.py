@@ -1,1 +1,1 @@
-"""Runs jobs on this machine: each node is a process tree with a home directory of its own."""
+"""The local provider: each node is a process tree on this machine, with a home of its own."""

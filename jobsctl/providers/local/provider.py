@@ -1,8 +1,7 @@
-"""The provider protocol, for this machine."""
+"""The `Provider` for this machine."""
 
 import asyncio
 import os
-import posixpath
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Sequence
@@ -13,10 +12,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from jobsctl.agent.options import Options, fingerprint
 from jobsctl.agent.pool.slots import remains
 from jobsctl.agent.storage.output import CHUNK
-from jobsctl.agent.workspace.paths import leaves_home
 from jobsctl.home import socket_address
 from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.protocol.messages import Output, StatusReport
@@ -30,20 +27,21 @@ from jobsctl.providers.base import (
     SocketStream,
     Stream,
 )
-from jobsctl.providers.common.capacity import MOST_NODES, Capacity, Share
+from jobsctl.providers.common import shared_host
+from jobsctl.providers.common.capacity import MAX_NODES, Capacity, Share
 from jobsctl.providers.common.reservations import Reservations
 from jobsctl.providers.errors import CapacityError, PermanentError, all_of
 from jobsctl.providers.local.node import LocalNode
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
 
-# They all share the one machine, and exist so that strategies can be tried.
+# Regions by zone. All are this one machine: they exist so that strategies can be tried out.
 ZONES = {"east-a": "east", "east-b": "east", "west-a": "west", "west-b": "west"}
 
 
 @dataclass(frozen=True)
-class _Boot:
-    """The exact request for one node. A copy in its directory records what it holds."""
+class _NodeRequest:
+    """The stored request for one node. A copy in its directory records its share."""
 
     region: str
     share: Share
@@ -51,12 +49,14 @@ class _Boot:
     environment: dict[str, str]
 
 
-_BOOT = TypeAdapter(_Boot)
-_BOOTS = TypeAdapter(list[_Boot])
-_BOOT_FILE = "boot.json"
+_REQUEST = TypeAdapter(_NodeRequest)
+_REQUESTS = TypeAdapter(list[_NodeRequest])
+_REQUEST_FILE = "boot.json"
 
 
 class LocalProvider(Provider):
+    """Runs each node on a share of this machine."""
+
     display_name = "Local"
     honours = frozenset({"config.local.cpus", "config.local.memory", "config.local.gpus"})
     dial_seconds = 0.005
@@ -64,8 +64,8 @@ class LocalProvider(Provider):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._root = context.home.path / "nodes"
-        self._launched: dict[str, _Boot] = {}
-        self._set_aside: Reservations[Share] = Reservations(context.capacity_freed)
+        self._launched: dict[str, _NodeRequest] = {}
+        self._reservations: Reservations[Share] = Reservations(context.capacity_freed)
         # Each start takes a thread.
         self._starting = asyncio.Semaphore(min((os.cpu_count() or 1) + 2, 16))
 
@@ -73,16 +73,16 @@ class LocalProvider(Provider):
         self._root.mkdir(exist_ok=True)
         for directory in self._root.glob(f"jobsctl-{self.context.installation}-*"):
             with suppress(FileNotFoundError, ValidationError):  # its launch will be repeated
-                boot = _BOOT.validate_json((directory / _BOOT_FILE).read_bytes())
-                self._launched[directory.name] = boot
+                node = _REQUEST.validate_json((directory / _REQUEST_FILE).read_bytes())
+                self._launched[directory.name] = node
 
     async def check(self, config: Config) -> Sequence[Finding]:
         return [Finding(True, f"this machine has {Capacity.of_this_machine(config)}")]
 
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
         capacity = Capacity.of_this_machine(task.config)
-        if task.num_nodes > MOST_NODES:
-            raise PermanentError(f"a job has at most {MOST_NODES} nodes on this machine")
+        if task.num_nodes > MAX_NODES:
+            raise PermanentError(f"a job has at most {MAX_NODES} nodes on this machine")
         try:
             capacity.allot(candidate, task.num_nodes, taken=())
         except CapacityError as error:
@@ -100,30 +100,28 @@ class LocalProvider(Provider):
         return offers
 
     async def prepare(self, request: LaunchRequest) -> str:
-        names = request.names
-        held = {name: boot.share for name, boot in self._launched.items()}
-        held |= self._set_aside.by_machine
-        taken = (share for name, share in held.items() if name not in names)
+        launched = {name: node.share for name, node in self._launched.items()}
+        taken = self._reservations.in_use(launched, except_for=request.names)
         capacity = Capacity.of_this_machine(request.task.config)
         try:
             shares = capacity.allot(request.candidate, request.count, taken)
         except CapacityError as error:
             raise CapacityError(f"{error}, which other jobs hold") from None
-        self._set_aside.add(dict(zip(names, shares, strict=True)))
+        self._reservations.add(dict(zip(request.names, shares, strict=True)))
         environment = {"PATH": request.search_path or os.defpath, "USER": request.user}
-        paths = absolute_mounts(request.task)
-        boots = [_Boot(request.offer.region, share, paths, environment) for share in shares]
-        return _BOOTS.dump_json(boots).decode()
+        paths = shared_host.absolute_mounts(request.task)
+        nodes = [_NodeRequest(request.offer.region, share, paths, environment) for share in shares]
+        return _REQUESTS.dump_json(nodes).decode()
 
     async def launch(self, launch: Launch) -> Sequence[Machine]:
-        boots = dict(zip(launch.names, _BOOTS.validate_json(launch.request), strict=True))
-        self._launched |= boots
-        for name in boots:
-            self._set_aside.take(name)
-        machines = [self._machine(name) for name in boots]
+        nodes = dict(zip(launch.names, _REQUESTS.validate_json(launch.request), strict=True))
+        self._launched |= nodes
+        for name in nodes:
+            self._reservations.take(name)
+        machines = [self._machine(name) for name in nodes]
         token = self.context.agent_token(launch.key)
         try:
-            await all_of(self._start(name, boot, token) for name, boot in boots.items())
+            await all_of(self._start(name, node, token) for name, node in nodes.items())
         except Exception:
             await asyncio.gather(*map(self.terminate, machines))
             raise
@@ -137,7 +135,7 @@ class LocalProvider(Provider):
         return MachineState(Condition.GONE, "the machine is gone")
 
     async def machines(self, region: str) -> Sequence[Machine]:
-        return [self._machine(name) for name, b in self._launched.items() if b.region == region]
+        return [self._machine(name) for name, n in self._launched.items() if n.region == region]
 
     @asynccontextmanager
     async def connect(self, machine: Machine) -> AsyncIterator[Stream]:
@@ -163,33 +161,20 @@ class LocalProvider(Provider):
         while message := await asyncio.to_thread(next, messages, None):
             yield message
 
-    async def _start(self, name: str, boot: _Boot, token: str) -> None:
+    async def _start(self, name: str, node: _NodeRequest, token: str) -> None:
         directory = self._root / name
-        options = Options(
-            str(directory),
-            fingerprint(token),
-            detach=True,
-            gpus=",".join(map(str, boot.share.gpus)),
-            private_home=True,
-            private_paths=boot.private_paths,
-        )
+        options = shared_host.agent_options(str(directory), token, node.share, node.private_paths)
         async with self._starting:
             directory.mkdir(exist_ok=True)
-            (directory / _BOOT_FILE).write_bytes(_BOOT.dump_json(boot))
-            await LocalNode(directory).start(options, boot.environment)
+            (directory / _REQUEST_FILE).write_bytes(_REQUEST.dump_json(node))
+            await LocalNode(directory).start(options, node.environment)
 
     def _check_mounts(self, task: TaskSpec) -> None:
-        for destination in task.file_mounts:
-            if posixpath.isabs(destination):
-                if self._root.is_relative_to(Path(destination).resolve()):
-                    raise PermanentError(f"a mount at {destination} would hide jobsctl's own files")
-                if not _has_mount_namespaces():
-                    raise PermanentError(
-                        f"a mount at {destination} needs a private mount namespace, which this"
-                        " system does not allow; mount it under ~/ instead"
-                    )
-            elif leaves_home(destination):
-                raise PermanentError(f"the mount at {destination} is outside the node's home")
+        for path in shared_host.absolute_mounts(task):
+            if self._root.is_relative_to(Path(path).resolve()):
+                raise PermanentError(shared_host.HIDES_OUR_FILES.format(path))
+            if not _has_mount_namespaces():
+                raise PermanentError(shared_host.NEEDS_NAMESPACE.format(path))
 
     def _machine(self, name: str) -> Machine:
         return Machine(name, name, "local", self._launched[name].region)
@@ -198,11 +183,9 @@ class LocalProvider(Provider):
         return LocalNode(self._root / machine.id)
 
 
-def absolute_mounts(task: TaskSpec) -> list[str]:
-    return [destination for destination in task.file_mounts if posixpath.isabs(destination)]
-
-
 @cache
 def _has_mount_namespaces() -> bool:
-    trial = "from jobsctl.agent.workspace.namespace import unshare; unshare()"
-    return subprocess.run([sys.executable, "-P", "-c", trial], capture_output=True).returncode == 0
+    program = "from jobsctl.agent.workspace.namespace import unshare; unshare()"
+    return (
+        subprocess.run([sys.executable, "-P", "-c", program], capture_output=True).returncode == 0
+    )

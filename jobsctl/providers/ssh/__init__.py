@@ -1,1 +1,1 @@
-"""Runs jobs on hosts that exist already, and that are somebody's own."""
+"""The SSH provider: runs nodes on hosts that the user already has."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from jobsctl.providers.common.capacity import Share
+from jobsctl.providers.common.shared_host import HIDES_OUR_FILES, NEEDS_NAMESPACE, absolute_mounts
 from jobsctl.providers.errors import CapacityError
-from jobsctl.providers.local.provider import absolute_mounts
-from jobsctl.providers.ssh.host import Facts
+from jobsctl.providers.ssh.host import HostInfo
 from jobsctl.providers.ssh.node_pools import Login
 from jobsctl.spec import Candidate, TaskSpec
 
@@ -17,60 +17,62 @@ _REASONS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Allocation:
+    """One node's host, and its share of that host."""
+
     login: Login
     share: Share
 
 
-def seat(
+def allocate(
     task: TaskSpec,
     candidate: Candidate,
     count: int,
-    hosts: Mapping[Login, Facts | str],
+    hosts: Mapping[Login, HostInfo | str],
     taken: Iterable[Allocation] = (),
 ) -> list[Allocation]:
-    """Seats for all the nodes, or CapacityError. A host has its facts, or why it has none."""
+    """Allocate all `count` nodes, or raise CapacityError with each host's reason.
+
+    `hosts` maps each host to its info, or to the error that its probe ended in.
+    """
     held: dict[str, list[Share]] = {login.host: [] for login in hosts}
     for each in taken:
         held.setdefault(each.login.host, []).append(each.share)
-    seats: list[Allocation] = []
+    allocations: list[Allocation] = []
 
-    def rank(login: Login, facts: Facts) -> tuple[float, float]:
-        """A job's nodes are spread out. GPUs are packed, to keep whole hosts for large jobs."""
-        siblings, shares = sum(each.login == login for each in seats), held[login.host]
+    def rank(login: Login, info: HostInfo) -> tuple[float, float]:
+        """Spread a job's nodes out, and pack GPUs to keep whole hosts for large jobs."""
+        siblings, shares = sum(each.login == login for each in allocations), held[login.host]
         if not candidate.accelerator:
-            return siblings, len(shares) / facts.capacity.cpus
-        return siblings, len(facts.capacity.gpus) - sum(sum(s.gpus.values()) for s in shares)
+            return siblings, len(shares) / info.capacity.cpus
+        return siblings, len(info.capacity.gpus) - sum(sum(s.gpus.values()) for s in shares)
 
-    while len(seats) < count:
+    while len(allocations) < count:
         choices, reasons = [], []
-        for login, facts in hosts.items():
+        for login, info in hosts.items():
             try:
-                if isinstance(facts, str):
-                    raise CapacityError(facts)
-                share = _share_of(facts, task, candidate, held[login.host])
-                choices.append((rank(login, facts), Allocation(login, share)))
+                if isinstance(info, str):
+                    raise CapacityError(info)
+                share = _share_of(info, task, candidate, held[login.host])
+                choices.append((rank(login, info), Allocation(login, share)))
             except CapacityError as error:
                 reasons.append(f"{login.host}: {error}")
         if not choices:
-            room = f"there is room for {len(seats)} of {count} nodes; " if seats else ""
+            fits = f"only {len(allocations)} of {count} nodes fit; " if allocations else ""
             more = "; …" if len(reasons) > _REASONS_SHOWN else ""
-            raise CapacityError(room + "; ".join(reasons[:_REASONS_SHOWN]) + more)
-        seats.append(best := min(choices, key=lambda choice: choice[0])[1])
+            raise CapacityError(fits + "; ".join(reasons[:_REASONS_SHOWN]) + more)
+        allocations.append(best := min(choices, key=lambda choice: choice[0])[1])
         held[best.login.host].append(best.share)
-    return seats
+    return allocations
 
 
-def _share_of(facts: Facts, task: TaskSpec, candidate: Candidate, held: list[Share]) -> Share:
+def _share_of(info: HostInfo, task: TaskSpec, candidate: Candidate, held: list[Share]) -> Share:
     for path in absolute_mounts(task):
-        if PurePosixPath(facts.directory).is_relative_to(posixpath.normpath(path)):
-            raise CapacityError(f"a mount at {path} would hide jobsctl's own files")
-        if not facts.has_mount_namespaces:
-            raise CapacityError(
-                f"a mount at {path} needs a private mount namespace, which the host does not"
-                " allow; mount it under ~/ instead"
-            )
+        if PurePosixPath(info.directory).is_relative_to(posixpath.normpath(path)):
+            raise CapacityError(HIDES_OUR_FILES.format(path))
+        if not info.has_mount_namespaces:
+            raise CapacityError(NEEDS_NAMESPACE.format(path))
     try:
-        return facts.capacity.allot(candidate, 1, held)[0]
+        return info.capacity.allot(candidate, 1, held)[0]
     except CapacityError as error:
-        in_use = f", with {len(held)} node{'s' * (len(held) > 1)} on it" if held else ""
-        raise CapacityError(f"the job {error}, and it has {facts.capacity}{in_use}") from None
+        in_use = f", with {len(held)} node{'s' if len(held) > 1 else ''} on it" if held else ""
+        raise CapacityError(f"the job {error}, and it has {info.capacity}{in_use}") from None

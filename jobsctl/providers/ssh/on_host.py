@@ -1,4 +1,7 @@
-"""What is done on a host. It runs there, from memory: standard library only, Python 3.8+."""
+"""The functions that the controller calls on a host.
+
+They run there from memory, so they need only the standard library of Python 3.8.
+"""
 
 from __future__ import annotations
 
@@ -17,19 +20,20 @@ from jobsctl.providers.common.host_processes import (
     LOG,
     MARKER,
     installed_gpus,
-    killing,
-    lines_of,
+    kill_steps,
+    output_lines,
     start_agent,
 )
 
 _READ_SIZE = 4 * 2**20
 
 
-def survey(directory: str) -> dict[str, Any]:
+def probe(directory: str) -> dict[str, Any]:
+    """Return the fields of `HostInfo`."""
     directory = os.path.realpath(Path.home() / os.path.expanduser(directory))
     if not (os.path.isdir(directory) and os.access(directory, os.W_OK | os.X_OK)):
         sys.exit(f"{directory} is not a directory that this user can write to")
-    search_path = (lines_of(["bash", "-lc", "echo; printenv PATH"]) or [os.defpath])[-1]
+    search_path = (output_lines(["bash", "-lc", "echo; printenv PATH"]) or [os.defpath])[-1]
     os.environ["PATH"] = search_path
     gpus = [{"product": name, "memory": gib} for name, gib in installed_gpus()]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
@@ -43,16 +47,16 @@ def survey(directory: str) -> dict[str, Any]:
 
 
 def start(directory: str, program: str, options: str, search_path: str) -> None:
-    """Return once the agent is listening."""
+    """Start an agent in the directory, and return once it is listening."""
     os.makedirs(node := Path(directory), mode=0o700, exist_ok=True)
     environment = {"PATH": search_path, "USER": os.environ["USER"]}
     if exit_code := start_agent(node, base64.b64decode(program), options, environment):
-        complaint = (node / LOG).read_text(errors="replace")
-        sys.exit(complaint or f"the agent ended with code {exit_code}")
+        message = (node / LOG).read_text(errors="replace")
+        sys.exit(message or f"the agent ended with code {exit_code}")
 
 
-def look(directory: str) -> bool:
-    """Whether the node runs. If not, none of its processes is left."""
+def is_running(directory: str) -> bool:
+    """Whether the node's agent is alive. If it is not, kill what is left of the node."""
     if is_alive(directory):
         return True
     kill(directory)
@@ -60,12 +64,13 @@ def look(directory: str) -> bool:
 
 
 def kill(directory: str) -> None:
-    for pause in killing(Path(directory), _marked_with):
-        time.sleep(pause)
+    """Kill all of the node's processes."""
+    for delay in kill_steps(Path(directory), _pids_of):
+        time.sleep(delay)
 
 
 def remove(directory: str) -> str | None:
-    """End the node's processes, and return why its files are still there, if they are."""
+    """Kill the node and delete its files. If some cannot be deleted, return why."""
     kill(directory)
     try:
         remove_node(directory)
@@ -75,13 +80,14 @@ def remove(directory: str) -> str | None:
 
 
 def read(directory: str, name: str, offset: int) -> str:
+    """Return a chunk of one of the node's files in base64, or nothing if there is none."""
     with suppress(FileNotFoundError), Path(directory, name).open("rb") as file:
         file.seek(offset)
         return base64.b64encode(file.read(_READ_SIZE)).decode()
     return ""
 
 
-def _marked_with(name: str) -> list[int]:
+def _pids_of(name: str) -> list[int]:
     pids = []
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
@@ -92,7 +98,7 @@ def _marked_with(name: str) -> list[int]:
 
 
 def _can_unshare() -> bool:
-    """It changes this process, so it comes last."""
+    """Whether a mount namespace can be made. It changes this process, so call it last."""
     with suppress(OSError):
         unshare()
         return True

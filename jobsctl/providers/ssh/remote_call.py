@@ -1,4 +1,4 @@
-"""Carries a call of on_host.py to a host, as a program that needs no file there."""
+"""Encodes a call of on_host.py as a program that a host runs from its standard input."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 COMMAND = "python3 -I -S -"
 
-_ANSWER = "jobsctl answers: "  # the user's shell may print things of its own
+_RESULT_PREFIX = "jobsctl answers: "  # the user's shell may print things of its own
 _OWN_IMPORT = re.compile(r"^from (jobsctl[\w.]*)\.(\w+) import", re.MULTILINE)
 _PROGRAM = """\
 import json, sys, types
@@ -20,20 +20,21 @@ for name, source in sources.items():
     module = sys.modules[name] = types.ModuleType(name)
     exec(source, vars(module))
 try:
-    print({answer!r} + json.dumps(getattr(module, function)(*arguments)))
+    print({prefix!r} + json.dumps(getattr(module, function)(*arguments)))
 except OSError as error:
     sys.exit(str(error))
 """
 
 
-def ask(function: str, arguments: Sequence[object]) -> bytes:
-    """The input for COMMAND."""
+def encode_call(function: str, arguments: Sequence[object]) -> bytes:
+    """Return the input for COMMAND."""
     request = json.dumps([_sources("jobsctl.providers.ssh", "on_host"), function, arguments])
-    return _PROGRAM.format(request=request, answer=_ANSWER).encode()
+    return _PROGRAM.format(request=request, prefix=_RESULT_PREFIX).encode()
 
 
-def answer(output: bytes) -> Any:
-    _, found, text = output.decode(errors="replace").rpartition(_ANSWER)
+def decode_result(output: bytes) -> Any:
+    """Return the function's result, from the output of COMMAND."""
+    _, found, text = output.decode(errors="replace").rpartition(_RESULT_PREFIX)
     if not found:
         raise OSError("its login does not run the command that it is given")
     return json.loads(text.partition("\n")[0])
@@ -41,7 +42,7 @@ def answer(output: bytes) -> Any:
 
 @cache
 def _sources(package: str, module: str) -> dict[str, str]:
-    """The module comes last, after those of ours that it needs."""
+    """Return the source of the module by name, after that of our modules that it imports."""
     source = (files(package) / f"{module}.py").read_text("utf-8")
     needed: dict[str, str] = {}
     for other_package, name in _OWN_IMPORT.findall(source):

@@ -1,4 +1,4 @@
-"""A namespace of one's own on the test cluster. jobsctl gets just the documented permissions."""
+"""A private namespace on the test cluster, where jobsctl has just the documented permissions."""
 
 import asyncio
 import json
@@ -26,12 +26,12 @@ _RBAC = "rbac.authorization.k8s.io"
 
 
 def documented_roles():
-    page = (REPOSITORY / "docs" / "kubernetes.md").read_text()
+    page = (REPOSITORY / "docs" / "how-to" / "kubernetes.md").read_text()
     return list(yaml.safe_load_all(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]))
 
 
 class Cluster:
-    """Its methods act as the cluster's administrator. `kubeconfig` is the file for jobsctl."""
+    """One test's namespace. Its methods act as administrator; `kubeconfig` is for jobsctl."""
 
     def __init__(self, directory):
         self.namespace = f"jobsctl-test-{secrets.token_hex(4)}"
@@ -108,7 +108,7 @@ class Cluster:
         }
         self.kubeconfig.write_text(yaml.safe_dump(content))
 
-    async def _furnish(self):
+    async def _set_up(self):
         name = self.namespace
         made = json.loads(await self.kubectl("create", "namespace", name, "-o", "json"))
         owner = {"apiVersion": "v1", "kind": "Namespace", "name": name}
@@ -144,7 +144,7 @@ class Cluster:
 async def open_cluster(directory):
     cluster = Cluster(directory)
     try:
-        await cluster._furnish()
+        await cluster._set_up()
         yield cluster
     finally:
         await cluster.kubectl(

@@ -8,6 +8,8 @@ _UPLOAD = 25_000
 
 
 class Relay:
+    """Forwards connections to the API server, and can refuse, cut or mute them."""
+
     def __init__(self, host, port):
         self.is_open = True  # to new connections
         self.loses_answers_to_uploads = False  # of all our requests, only a new pod is large
@@ -47,7 +49,7 @@ class Relay:
 
 @asynccontextmanager
 async def relayed(cluster):
-    """It runs on the test's event loop, so the test must not block while jobsctl needs it."""
+    """Route the kubeconfig through a relay. It shares the test's event loop, so do not block."""
     direct = cluster.endpoint
     target = urlsplit(direct["server"])
     relay = Relay(target.hostname, target.port or 443)

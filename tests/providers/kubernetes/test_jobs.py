@@ -216,7 +216,7 @@ async def test_a_launch_over_quota_leaves_no_pod(cluster_site, cluster):
     await cluster.create(quota | {"spec": {"hard": {"pods": "1"}}})
     await cluster.kubectl("wait", "--for=jsonpath={.status.used.pods}=0", "quota/few")
 
-    # The replacement is turned down until the old pod has gone, which is no reason to move on.
+    # The replacement is rejected until the old pod has gone, which is no reason to move on.
     job = await cluster_site.submit("echo up; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600")
     await cluster_site.until_logged(job, "up")
     await job.preempt()

@@ -24,7 +24,7 @@ def kubeconfig(tmp_path, monkeypatch):
     return tmp_path / "kubeconfig"
 
 
-def bench_for(directory, **fields):
+def harness_for(directory, **fields):
     return ProviderHarness("kubernetes", JobSpec(run="true", **fields).tasks[0], directory)
 
 
@@ -39,7 +39,7 @@ def test_the_first_file_wins(tmp_path, monkeypatch):
 
 
 async def test_only_check_follows_a_change_of_the_current_context(kubeconfig, tmp_path):
-    async with bench_for(tmp_path) as bench:
+    async with harness_for(tmp_path) as bench:
         provider = await bench.provider()
         for current in ("test", "production"):
             write(kubeconfig, current, ["test", "production"])
@@ -52,14 +52,14 @@ async def test_only_check_follows_a_change_of_the_current_context(kubeconfig, tm
 async def test_a_context_that_is_not_allowed_is_refused(kubeconfig, tmp_path):
     write(kubeconfig, "a", ["a", "b"])
     config = {"kubernetes": {"allowed_contexts": ["a"]}}
-    async with bench_for(tmp_path, resources={"infra": "k8s/b"}, config=config) as bench:
+    async with harness_for(tmp_path, resources={"infra": "k8s/b"}, config=config) as bench:
         with pytest.raises(PermanentError, match="b is not in"):
             await bench.plan(await bench.provider())
 
 
 async def test_a_broken_file_is_named_but_not_quoted(kubeconfig, tmp_path):
     kubeconfig.write_text("users: [{token: hidden")
-    async with bench_for(tmp_path) as bench:
+    async with harness_for(tmp_path) as bench:
         (finding,) = await (await bench.provider()).check(bench.task.config)
     assert finding.message == f"{kubeconfig} is not a valid kubeconfig"
 
@@ -72,5 +72,5 @@ async def test_only_a_named_service_account_may_reach_buckets(
     kubeconfig, tmp_path, identity, reaches
 ):
     write(kubeconfig, "a", ["a", "b"])
-    async with bench_for(tmp_path, config={"kubernetes": {"remote_identity": identity}}) as bench:
+    async with harness_for(tmp_path, config={"kubernetes": {"remote_identity": identity}}) as bench:
         assert (await bench.provider()).identity_reaches(bench.task, "s3://bucket") is reaches

@@ -61,8 +61,8 @@ async def test_a_pool(cluster_site, cluster):
     async with pooled(site):
         pool = await apply(site, setup="echo model > model")
         await output_of(site, "echo spoilt > model; touch junk ~/junk; sleep 600 &")
-        look = "cat model; ls; ls ~; grep -lx sleep /proc/*/comm; true"
-        assert await output_of(site, look) == ["model", "model", "sky_workdir"]
+        listing = "cat model; ls; ls ~; grep -lx sleep /proc/*/comm; true"
+        assert await output_of(site, listing) == ["model", "model", "sky_workdir"]
         assert "gets a copy" in site.cli("pool", "logs", "warm").stdout
 
         script = f"""

@@ -19,7 +19,7 @@ from tests.providers.kubernetes.relay import relayed
 pytestmark = pytest.mark.cluster
 
 
-def bench_for(config, directory):
+def harness_for(config, directory):
     return ProviderHarness("kubernetes", JobSpec(run="true", config=config).tasks[0], directory)
 
 
@@ -29,7 +29,7 @@ async def launched(bench):
     return provider, machine
 
 
-async def hears_of_a_deletion(bench, cluster, machine):
+async def is_notified_of_deletion(bench, cluster, machine):
     """Nothing calls the provider meanwhile, so only its watch can tell."""
     bench.changes.clear()
     await cluster.kubectl("delete", "pod", machine.name)
@@ -40,11 +40,14 @@ async def test_the_watch_survives_a_silent_stream(cluster, tmp_path, monkeypatch
     monkeypatch.setattr(informer, "WATCH_SECONDS", 1)
     monkeypatch.setattr(api, "SILENCE_SECONDS", 1)
     monkeypatch.setattr(api, "CALL_SECONDS", 2)
-    async with relayed(cluster) as relay, bench_for(cluster.config(spec=GATED), tmp_path) as bench:
+    async with (
+        relayed(cluster) as relay,
+        harness_for(cluster.config(spec=GATED), tmp_path) as bench,
+    ):
         provider, machine = await launched(bench)
-        await until(lambda: provider._namespace(machine).tracker._is_current)
+        await until(lambda: provider._namespace(machine).informer._is_synced)
         relay.mute()
-        await hears_of_a_deletion(bench, cluster, machine)
+        await is_notified_of_deletion(bench, cluster, machine)
         relay.cut()
 
 
@@ -83,17 +86,17 @@ async def test_the_watch_lists_again_when_its_version_is_too_old(cluster, tmp_pa
             raise
 
     monkeypatch.setattr(api.Api, "watch", watch)
-    async with bench_for(cluster.config(spec=GATED), tmp_path) as bench:
+    async with harness_for(cluster.config(spec=GATED), tmp_path) as bench:
         _, machine = await launched(bench)
         await until(lambda: 410 in errors, seconds=30)
-        await hears_of_a_deletion(bench, cluster, machine)
+        await is_notified_of_deletion(bench, cluster, machine)
 
 
 async def test_a_plug_in_is_run_again_when_its_token_expires_or_is_rejected(cluster, tmp_path):
     token, runs = cluster.user["token"], tmp_path / "runs"
     version = "client.authentication.k8s.io/v1"
 
-    def hand_out(**status):
+    def set_status(**status):
         credential = {"apiVersion": version, "kind": "ExecCredential", "status": status}
         (tmp_path / "credential").write_text(json.dumps(credential))
 
@@ -107,12 +110,12 @@ async def test_a_plug_in_is_run_again_when_its_token_expires_or_is_rejected(clus
     client = api.Api("main", tmp_path)
     pods = f"/api/v1/namespaces/{cluster.namespace}/pods"
     try:
-        hand_out(token="revoked")
+        set_status(token="revoked")
         with pytest.raises(CredentialsError):
             await client.items(pods)
-        hand_out(token=token, expirationTimestamp=f"{datetime.now(UTC):%FT%TZ}")
+        set_status(token=token, expirationTimestamp=f"{datetime.now(UTC):%FT%TZ}")
         assert (await client.items(pods))[0] == []
-        hand_out(token=token)
+        set_status(token=token)
         before = runs.read_text()
 
         async def has_run_again():
@@ -126,12 +129,12 @@ async def test_a_plug_in_is_run_again_when_its_token_expires_or_is_rejected(clus
         await client.close()
 
 
-async def test_a_tasks_own_namespace_is_swept_after_a_restart(cluster, tmp_path):
+async def test_a_tasks_own_namespace_is_listed_after_a_restart(cluster, tmp_path):
     config = cluster.config(spec=GATED, namespace=cluster.namespace)
     cluster.write_kubeconfig(namespace="elsewhere")
-    async with bench_for(config, tmp_path) as bench:
+    async with harness_for(config, tmp_path) as bench:
         provider, machine = await launched(bench)
-        async with bench_for({}, tmp_path) as unconfigured:
+        async with harness_for({}, tmp_path) as unconfigured:
             restarted = await unconfigured.provider(provider.context.installation)
             assert await restarted.machines("main") == [machine]
 
@@ -145,7 +148,7 @@ async def test_a_pod_on_a_dead_node_is_not_gone_without_proof(
     node = await cluster.add_node()
     config = cluster.config(spec={"nodeName": node, "terminationGracePeriodSeconds": 1})
     config["jobs"] = {"unreachable_timeout": "1h" if proof == "node deleted" else "5s"}
-    async with bench_for(config, tmp_path) as bench:
+    async with harness_for(config, tmp_path) as bench:
         provider = await bench.provider()
         (machine,) = await provider.launch(await bench.plan(provider))
         await provider.close()

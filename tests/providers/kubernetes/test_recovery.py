@@ -34,8 +34,8 @@ def is_a_whole_count(lines):
     return lines == [*(f"line {i + 1}" for i in range(len(lines) - 1)), "end"]
 
 
-@pytest.mark.parametrize("trouble", ["nothing else", "controller killed", "connections cut"])
-async def test_an_evicted_two_node_job_recovers(cluster_site, cluster, trouble):
+@pytest.mark.parametrize("fault", ["nothing else", "controller killed", "connections cut"])
+async def test_an_evicted_two_node_job_recovers(cluster_site, cluster, fault):
     site = cluster_site
     (site.path / "files").mkdir()
     (site.path / "files" / "greeting").write_text("hello\n")
@@ -49,23 +49,23 @@ async def test_an_evicted_two_node_job_recovers(cluster_site, cluster, trouble):
         job = await site.submit(script, num_nodes=2, workdir=str(site.path / "files"))
         await site.until_logged(job, "hello", times=2)
         pod = await cluster.pod_of(job, rank=1)
-        if trouble == "controller killed":
+        if fault == "controller killed":
             await site.kill_controller()
-        elif trouble == "connections cut":
+        elif fault == "connections cut":
             relay.is_open = False
             relay.cut()
         await cluster.evict(pod)
-        if trouble != "nothing else":
+        if fault != "nothing else":
             await cluster.kubectl("wait", "--for=delete", f"pod/{pod}")
             relay.is_open = True
         lines = await succeeds_cleanly(site, cluster, job, recoveries=1)
     greeted = sorted((line.attempt, line.rank) for line in lines if line == f"hello {3 << 20}")
     assert greeted == [(1, 0), (1, 1), (2, 0), (2, 1)]
-    if trouble == "nothing else":
+    if fault == "nothing else":
         assert lines.count("saved") == 2
 
 
-async def test_c2_a_pod_made_just_before_a_crash_is_adopted(cluster_site, cluster):
+async def test_a_pod_made_just_before_a_crash_is_adopted(cluster_site, cluster):
     site = cluster_site
     async with relayed(cluster) as relay:
         relay.loses_answers_to_uploads = True
@@ -82,7 +82,7 @@ async def test_c2_a_pod_made_just_before_a_crash_is_adopted(cluster_site, cluste
 
 
 @pytest.mark.timeout(300)  # it starts seven controllers
-async def test_c7_the_controller_is_killed_in_each_status(cluster_site, cluster):
+async def test_the_controller_is_killed_in_each_status(cluster_site, cluster):
     site = cluster_site
     slow_to_stop = "trap 'echo stopping; " + AWAIT_GO + "; exit' TERM; echo started; sleep 600"
     gated = cluster.config(spec=GATED)
@@ -127,7 +127,7 @@ async def test_c7_the_controller_is_killed_in_each_status(cluster_site, cluster)
     assert await cluster.pods() == []
 
 
-async def test_c9_an_unreachable_pod_is_kept_and_its_log_catches_up(cluster_site, cluster):
+async def test_an_unreachable_pod_is_kept_and_its_log_catches_up(cluster_site, cluster):
     site = cluster_site
     async with relayed(cluster) as relay:
         job = await site.submit(COUNT)
@@ -150,17 +150,17 @@ async def test_c9_an_unreachable_pod_is_kept_and_its_log_catches_up(cluster_site
 MESH = """python3 -c '
 import os, select, socket, sys, time
 server = socket.create_server(("", 9000))
-def dial(address):
+def connect(address):
     while True:
         try:
             return socket.create_connection((address, 9000), timeout=1)
         except OSError:
             time.sleep(0.05)
-links = [dial(address) for address in os.environ["SKYPILOT_NODE_IPS"].split()]
-accepted = [server.accept() for _ in links]
+peers = [connect(address) for address in os.environ["SKYPILOT_NODE_IPS"].split()]
+accepted = [server.accept() for _ in peers]
 print("joined")
 if os.environ["JOBSCTL_ATTEMPT"] == "1":
-    select.select(links, [], [])
+    select.select(peers, [], [])
     sys.exit("a peer vanished")
 '"""
 # Prints when it starts and when it dies, which takes it a moment.
@@ -181,7 +181,7 @@ def last_death_precedes_first_start(lines):
 @pytest.mark.parametrize(
     ("rank", "script"), [(2, TICK), (0, TICK), (2, MESH)], ids=["2", "0", "mesh"]
 )
-async def test_c11_losing_one_of_four_ranks_is_one_recovery(cluster_site, cluster, rank, script):
+async def test_losing_one_of_four_ranks_is_one_recovery(cluster_site, cluster, rank, script):
     job = await cluster_site.submit(script, num_nodes=4)
     await cluster_site.until_logged(job, "joined", times=4)
     await cluster.kubectl("delete", "pod", await cluster.pod_of(job, rank), "--wait=false")
@@ -189,7 +189,7 @@ async def test_c11_losing_one_of_four_ranks_is_one_recovery(cluster_site, cluste
     assert script is MESH or last_death_precedes_first_start(lines)
 
 
-async def test_c12_one_of_eight_pods_is_replaced(cluster_site, cluster):
+async def test_one_of_eight_pods_is_replaced(cluster_site, cluster):
     script = (
         "echo $HOSTNAME $JOBSCTL_POD_IP $SKYPILOT_NODE_IPS; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600"
     )
@@ -197,15 +197,13 @@ async def test_c12_one_of_eight_pods_is_replaced(cluster_site, cluster):
     await cluster_site.until_logged(job, "jobsctl-", times=8)
     await job.preempt(node=5)
     lines = await succeeds_cleanly(cluster_site, cluster, job, recoveries=1)
-    said = {(ln.attempt, ln.rank): ln.split() for ln in lines if ln.startswith("jobsctl-")}
-    assert [rank for rank in range(8) if said[1, rank][0] != said[2, rank][0]] == [5]
-    addresses = [said[2, rank][1] for rank in range(8)]
-    assert all(said[2, rank][2:] == addresses for rank in range(8))
+    printed = {(ln.attempt, ln.rank): ln.split() for ln in lines if ln.startswith("jobsctl-")}
+    assert [rank for rank in range(8) if printed[1, rank][0] != printed[2, rank][0]] == [5]
+    addresses = [printed[2, rank][1] for rank in range(8)]
+    assert all(printed[2, rank][2:] == addresses for rank in range(8))
 
 
-async def test_c14_a_pod_deleted_before_it_is_ready_gives_way_to_the_next_offer(
-    cluster_site, cluster
-):
+async def test_a_pod_deleted_before_it_is_ready_gives_way_to_the_next_offer(cluster_site, cluster):
     config = cluster.config(
         allowed_contexts=["main", "spare"],
         context_configs={"main": {"pod_config": {"spec": GATED}}},
@@ -217,7 +215,7 @@ async def test_c14_a_pod_deleted_before_it_is_ready_gives_way_to_the_next_offer(
     assert [attempt.place for attempt in (await job.info()).attempts] == ["kubernetes/spare"]
 
 
-async def test_c16_with_no_capacity_each_place_and_its_reason_is_shown(cluster_site, cluster):
+async def test_with_no_capacity_each_place_and_its_reason_is_shown(cluster_site, cluster):
     config = cluster.config(spec=NOWHERE, allowed_contexts="all", provision_timeout=1)
     job = await cluster_site.submit("true", config=config)
     info = await cluster_site.until_job(job, lambda info: info.tasks[0].next_try)

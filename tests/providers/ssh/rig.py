@@ -28,8 +28,8 @@ class Lab:
     inner: Host
     home: Path
 
-    def list_groups(self, groups):
-        (self.home / ".sky" / "ssh_node_pools.yaml").write_text(yaml.safe_dump(groups))
+    def write_node_pools(self, node_pools):
+        (self.home / ".sky" / "ssh_node_pools.yaml").write_text(yaml.safe_dump(node_pools))
 
     def leftovers(self):
         living = "ps -u alice -o state=,comm= | grep -v -e ^Z -e sshd | cut -c3-"
@@ -63,8 +63,8 @@ async def lab(tmp_path, monkeypatch):
             "Host *\n User alice\n IdentityFile ~/.ssh/lab\n ForwardAgent yes\n RequestTTY force\n"
         )
         lab = Lab(gate, inner, home)
-        groups = {"lab": ["inner", "gate"], "far": ["inner"], "near": ["gate"]}
-        lab.list_groups({name: {"hosts": hosts} for name, hosts in groups.items()})
+        node_pools = {"lab": ["inner", "gate"], "far": ["inner"], "near": ["gate"]}
+        lab.write_node_pools({name: {"hosts": hosts} for name, hosts in node_pools.items()})
         yield lab
 
 

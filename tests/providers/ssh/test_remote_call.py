@@ -15,15 +15,15 @@ def test_a_host_needs_nothing_but_python_3_8(tmp_path):
         pytest.skip("Python 3.8 is not installed: run .ci/install-stores")
 
     def call(function, *arguments):
-        program = remote_call.ask(function, arguments)
+        program = remote_call.encode_call(function, arguments)
         variables = {"PATH": os.defpath, "HOME": tmp_path, "SSH_CONNECTION": "them 1 us 22"}
         command = [PYTHON, *remote_call.COMMAND.split()[1:]]
-        return remote_call.answer(subprocess.check_output(command, input=program, env=variables))
+        return remote_call.decode_result(
+            subprocess.check_output(command, input=program, env=variables)
+        )
 
-    assert call("survey", "~")["address"] == "us"
+    assert call("probe", "~")["address"] == "us"
     (node := tmp_path / "node").mkdir()
-    assert (call("look", str(node)), call("remove", str(node)), node.exists()) == (
-        False,
-        None,
-        False,
-    )
+    assert call("is_running", str(node)) is False
+    assert call("remove", str(node)) is None
+    assert not node.exists()

@@ -16,7 +16,7 @@ FIRST_TIME_WAIT = '[ "$JOBSCTL_ATTEMPT" = 2 ] || sleep 600'
 FAR, LAB = {"infra": "ssh/far"}, {"infra": "ssh/lab"}
 
 
-def bench_for(path, resources, **fields):
+def harness_for(path, resources, **fields):
     return ProviderHarness("ssh", JobSpec(run="true", resources=resources, **fields).tasks[0], path)
 
 
@@ -61,7 +61,9 @@ async def test_jobs_queue_for_gpus_across_a_restart_of_the_controller(lab, lab_s
     assert not lab.leftovers()
 
 
-async def test_a_job_that_ends_unheard_is_not_run_again_after_a_reboot(lab, lab_site):
+async def test_a_job_that_ends_while_the_controller_is_down_is_not_run_again_after_a_reboot(
+    lab, lab_site
+):
     site = lab_site
     job = await site.submit(f"echo begun; {AWAIT_GO}; echo done", resources={"infra": "ssh/near"})
     await site.until_logged(job, "begun")
@@ -89,8 +91,8 @@ async def test_only_a_silent_host_is_given_up_and_not_a_dead_network(lab, lab_si
     assert await site.lines(job) == ["ip-10-213-0-3", "ip-10-213-0-2"]
 
 
-async def test_a_network_that_comes_back_condemns_no_host(lab, tmp_path):
-    async with bench_for(tmp_path, LAB) as bench:
+async def test_a_network_that_comes_back_marks_no_host_unhealthy(lab, tmp_path):
+    async with harness_for(tmp_path, LAB) as bench:
         provider, machine = await bench.one_machine()
         lab.gate.disconnect()
         restarted = await bench.provider(provider.context.installation)
@@ -101,7 +103,7 @@ async def test_a_network_that_comes_back_condemns_no_host(lab, tmp_path):
 
 
 async def test_a_node_that_was_given_up_is_removed_when_its_host_is_back(lab, tmp_path):
-    async with bench_for(tmp_path, FAR, config={"jobs": {"unreachable_timeout": "1s"}}) as bench:
+    async with harness_for(tmp_path, FAR, config={"jobs": {"unreachable_timeout": "1s"}}) as bench:
         provider, machine = await bench.one_machine()
         lab.gate.disconnect()
 
@@ -119,7 +121,7 @@ async def test_a_node_that_was_given_up_is_removed_when_its_host_is_back(lab, tm
 
 
 async def test_files_that_cannot_be_removed_are_reported_and_hold_no_gpu(lab, tmp_path):
-    async with bench_for(tmp_path, {**FAR, "accelerators": "H100:2"}) as bench:
+    async with harness_for(tmp_path, {**FAR, "accelerators": "H100:2"}) as bench:
         provider, machine = await bench.one_machine()
         lab.inner.run("cd /home/alice/.jobsctl-* && mkdir roots && touch roots/file")
         with pytest.raises(OSError, match="its processes have ended, but inner:/home/alice/"):
@@ -131,9 +133,9 @@ async def test_files_that_cannot_be_removed_are_reported_and_hold_no_gpu(lab, tm
         lab.inner.run("rm -r /home/alice/.jobsctl-*/roots")
 
 
-async def test_a_host_that_forwards_nothing_is_set_aside_until_it_is_checked(lab, tmp_path):
+async def test_a_host_that_forwards_nothing_is_cordoned_until_it_is_checked(lab, tmp_path):
     lab.inner.run("sed -i 's/^/restrict /' /home/alice/.ssh/authorized_keys")
-    async with bench_for(tmp_path, LAB) as bench:
+    async with harness_for(tmp_path, LAB) as bench:
         provider = await bench.provider()
         with pytest.raises(CapacityError, match="AllowStreamLocalForwarding"):
             await provider.launch(await bench.plan(provider))
@@ -143,15 +145,15 @@ async def test_a_host_that_forwards_nothing_is_set_aside_until_it_is_checked(lab
         assert '"inner:/' in (await bench.plan(provider)).request
 
 
-async def test_check_says_what_each_host_has_or_what_mends_it(lab, tmp_path):
-    lab.list_groups(
+async def test_check_says_what_each_host_has_or_how_to_fix_it(lab, tmp_path):
+    lab.write_node_pools(
         {
             "far": {"hosts": ["inner"], "password": "hunter2"},
             "stranger": {"hosts": ["gate"], "user": "bob"},
             "full": {"hosts": [{"ip": "gate", "directory": "/etc"}]},
         }
     )
-    async with bench_for(tmp_path, FAR) as bench:
+    async with harness_for(tmp_path, FAR) as bench:
         provider = await bench.provider()
         far, full, stranger, password = await provider.check(bench.task.config)
         assert far.works and far.message.endswith("2 x NVIDIA H100 80GB HBM3")

@@ -26,12 +26,12 @@ def pod_for(nodes=PLAIN, settings=None, count=1, **fields):
     config = {"kubernetes": {"namespace": "jobs", **(settings or {})}}
     (task,) = JobSpec(run="true", config=config, **fields).tasks
     candidate, settings = task.candidates[0], settings_for(task.config, "main")
-    design = PodBuilder(
+    builder = PodBuilder(
         task, candidate, "main", settings, fit(candidate, nodes, settings.autoscaler)
     )
     offer = Offer("kubernetes", "main")
     request = LaunchRequest("key", offer, count, 1, 0, "name", 1, task, candidate, "user", "")
-    return design.blueprint(request, "ours").objects("key-0", "fingerprint", {})[0]
+    return builder.template(request, "ours").objects("key-0", "fingerprint", {})[0]
 
 
 def terms_of(pod):
@@ -132,7 +132,7 @@ def test_an_image_with_no_registry_is_on_the_one_logged_in_to(image, pulled):
 
 
 @pytest.mark.parametrize(
-    ("asked", "reason"),
+    ("fields", "reason"),
     [
         ({"resources": {"cpus": 8}}, "no node has 8 CPUs.*1 with 7.91 CPUs, 30.5 GiB"),
         ({"resources": {"accelerators": "tpu-v5-lite-podslice"}, "nodes": None}, "NVIDIA"),
@@ -150,9 +150,9 @@ def test_an_image_with_no_registry_is_on_the_one_logged_in_to(image, pulled):
         ({"settings": {"pod_config": {"kind": "Service"}}}, "only metadata and spec"),
     ],
 )
-def test_what_cannot_be_done_is_refused(asked, reason):
+def test_what_cannot_be_done_is_refused(fields, reason):
     with pytest.raises(PermanentError, match=reason):
-        pod_for(**asked)
+        pod_for(**fields)
 
 
 def test_the_agent_fits_in_one_variable():
@@ -162,6 +162,6 @@ def test_the_agent_fits_in_one_variable():
 
 
 def test_loading_the_provider_imports_no_sdk():
-    script = "import sys, jobsctl.providers.kubernetes; print(*sys.modules)"
+    script = "import sys, jobsctl.providers.kubernetes.provider; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"aiohttp", "kubernetes_asyncio"} & set(loaded)
+    assert not {"aiohttp", "kubernetes_asyncio", "tenacity"} & set(loaded)

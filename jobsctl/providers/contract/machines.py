@@ -1,19 +1,17 @@
-"""The tests that every provider must pass. They need pytest and pytest-asyncio.
-
-class TestMyCloud(ProviderContract):
-    cloud = "mycloud"
-"""
+"""The part of the provider contract that calls a provider's methods directly."""
 
 import asyncio
 import hashlib
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import pytest
 import pytest_asyncio
+from tenacity import AsyncRetrying, stop_after_delay, wait_fixed
 
 from jobsctl.clock import Clock
 from jobsctl.home import Home
@@ -22,17 +20,16 @@ from jobsctl.protocol import messages
 from jobsctl.protocol.messages import Hello, Message, Welcome
 from jobsctl.providers.base import Condition, Context, LaunchRequest, Provider, receive_message
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.job_contract import JobContract
 from jobsctl.providers.registry import provider_class
 from jobsctl.spec import JobSpec, TaskSpec
 
 _SECRET = "a-secret-of-the-job"
-_PATIENCE = 600
+_TIMEOUT_SECONDS = 600
 
 
 @dataclass
 class ProviderHarness:
-    """Opens providers as controllers would, and removes what they leave."""
+    """The `bench` fixture: opens providers as a controller would, and removes their machines."""
 
     cloud: str
     task: TaskSpec
@@ -46,12 +43,13 @@ class ProviderHarness:
 
     async def __aexit__(self, *exception: object) -> None:
         try:
-            await asyncio.gather(*(by.terminate(machine) for machine, by in self._launched.items()))
+            await asyncio.gather(*(p.terminate(machine) for machine, p in self._launched.items()))
         finally:
             for provider in self._opened:
                 await provider.close()
 
     async def provider(self, installation: str | None = None) -> Provider:
+        """Open a provider for a new installation, or for the named one as after a restart."""
         name = installation or secrets.token_hex(5)
         home = Home(self.directory / name)
         home.create()
@@ -69,13 +67,14 @@ class ProviderHarness:
             machine_changed=self.changes.append,
             capacity_freed=lambda: None,
         )
-        kind = provider_class(self.cloud)
-        assert kind, f"no entry point names the provider {self.cloud}"
-        self._opened.append(provider := kind(context))
+        cls = provider_class(self.cloud)
+        assert cls, f"no entry point names the provider {self.cloud}"
+        self._opened.append(provider := cls(context))
         await provider.open()
         return provider
 
     async def plan(self, provider: Provider, count: int = 1) -> Launch:
+        """Prepare a launch of the cheapest offer."""
         candidate = self.task.candidates[0]
         offer = min(await provider.offers(self.task, candidate), key=lambda o: o.price or 0)
         key = f"jobsctl-{provider.context.installation}-1-0-1"
@@ -90,21 +89,22 @@ class ProviderHarness:
         return machines
 
     async def one_machine(self) -> tuple[Provider, Machine]:
+        """Launch one machine with a new provider, and wait until its agent accepts connections."""
         provider = await self.provider()
         (machine,) = await self.launch(provider, await self.plan(provider))
-        await _eventually(lambda: _greet(provider, machine))
+        await _eventually(partial(_handshake, provider, machine))
         return provider, machine
 
 
 @pytest.mark.asyncio
 class MachineContract:
-    """The part of the contract that calls the provider as a controller would."""
+    """Tests that call the provider as a controller would."""
 
     cloud: ClassVar[str]
 
     @pytest.fixture
     def job_fields(self) -> dict[str, Any]:
-        """Override it to give `resources` or `config` for a small machine."""
+        """The job's fields. Override it to give `resources` or `config` for a small machine."""
         return {"resources": {"infra": self.cloud}}
 
     @pytest_asyncio.fixture
@@ -119,14 +119,12 @@ class MachineContract:
         findings = await (await bench.provider()).check(bench.task.config)
         assert any(finding.works for finding in findings), findings
 
-    async def test_what_cannot_be_served_is_refused_with_a_reason(
-        self, bench: ProviderHarness
-    ) -> None:
+    async def test_an_unknown_region_is_refused(self, bench: ProviderHarness) -> None:
         candidate = bench.task.candidates[0].model_copy(update={"region": "no-such-region"})
         with pytest.raises(PermanentError, match=r"\w"):
             await (await bench.provider()).offers(bench.task, candidate)
 
-    async def test_preparing_starts_nothing_and_stores_no_secret(
+    async def test_prepare_starts_nothing_and_stores_no_secret(
         self, bench: ProviderHarness
     ) -> None:
         provider = await bench.provider()
@@ -135,9 +133,7 @@ class MachineContract:
         assert provider.context.agent_token(launch.key) not in launch.request
         assert not await provider.machines(launch.offer.region)
 
-    async def test_a_launch_repeated_after_a_restart_gives_the_same_machines(
-        self, bench: ProviderHarness
-    ) -> None:
+    async def test_launch_is_idempotent_across_a_restart(self, bench: ProviderHarness) -> None:
         provider = await bench.provider()
         launch = await bench.plan(provider, count=2)
         machines = await bench.launch(provider, launch)
@@ -152,39 +148,35 @@ class MachineContract:
 
         await _eventually(listed_once_each)
 
-    async def test_the_agent_answers_its_own_controller_alone(self, bench: ProviderHarness) -> None:
+    async def test_the_agent_requires_its_token(self, bench: ProviderHarness) -> None:
         provider, machine = await bench.one_machine()
         restarted = await bench.provider(provider.context.installation)
-        first, again = await _greet(provider, machine), await _greet(restarted, machine)
+        first, again = await _handshake(provider, machine), await _handshake(restarted, machine)
         assert isinstance(first, Welcome)
         assert first == again
         with pytest.raises((EOFError, OSError)):
-            await _greet(provider, machine, token="wrong")
+            await _handshake(provider, machine, token="wrong")
 
-    async def test_another_installation_does_not_see_our_machines(
-        self, bench: ProviderHarness
-    ) -> None:
+    async def test_installations_are_separate(self, bench: ProviderHarness) -> None:
         _, machine = await bench.one_machine()
         assert not await (await bench.provider()).machines(machine.region)
 
-    async def test_terminate_leaves_nothing_and_can_be_repeated(
-        self, bench: ProviderHarness
-    ) -> None:
+    async def test_terminate_is_complete_and_idempotent(self, bench: ProviderHarness) -> None:
         provider, machine = await bench.one_machine()
         await provider.terminate(machine)
         await provider.terminate(machine)
         assert (await provider.inspect(machine)).condition is Condition.GONE
         assert not await provider.machines(machine.region)
 
-    async def test_a_new_machine_is_never_taken_for_lost(self, bench: ProviderHarness) -> None:
+    async def test_a_new_machine_is_not_reported_gone(self, bench: ProviderHarness) -> None:
         provider = await bench.provider()
         (machine,) = await bench.launch(provider, await bench.plan(provider))
         restarted = await bench.provider(provider.context.installation)
-        for asked in (provider, restarted):
-            state = await asked.inspect(machine)
+        for each in (provider, restarted):
+            state = await each.inspect(machine)
             assert state.condition in (Condition.BOOTING, Condition.RUNNING), state
 
-    async def test_a_preempted_machine_is_found_gone(self, bench: ProviderHarness) -> None:
+    async def test_a_preempted_machine_is_reported_gone(self, bench: ProviderHarness) -> None:
         provider, machine = await bench.one_machine()
         await provider.preempt(machine)
 
@@ -196,11 +188,7 @@ class MachineContract:
         await _eventually(is_gone)
 
 
-class ProviderContract(MachineContract, JobContract):
-    """The whole contract."""
-
-
-async def _greet(provider: Provider, machine: Machine, token: str | None = None) -> Message:
+async def _handshake(provider: Provider, machine: Machine, token: str | None = None) -> Message:
     hello = Hello(messages.VERSION, token or provider.context.agent_token(machine.launch_key))
     async with asyncio.timeout(60), provider.connect(machine) as stream:
         await stream.send(messages.encode(hello))
@@ -208,12 +196,5 @@ async def _greet(provider: Provider, machine: Machine, token: str | None = None)
 
 
 async def _eventually(attempt: Callable[[], Awaitable[object]]) -> None:
-    deadline = asyncio.get_running_loop().time() + _PATIENCE
-    while True:
-        try:
-            await attempt()
-            return
-        except Exception:
-            if asyncio.get_running_loop().time() > deadline:
-                raise
-            await asyncio.sleep(0.1)
+    stop = stop_after_delay(_TIMEOUT_SECONDS)
+    await AsyncRetrying(stop=stop, wait=wait_fixed(0.1), reraise=True)(attempt)
