@@ -112,9 +112,9 @@ class Api:
     async def websocket(
         self, path: str, protocol: str, **query: str
     ) -> aiohttp.ClientWebSocketResponse:
-        async def connect(credentials: Credentials) -> Any:
+        async def connect(credentials: Credentials) -> aiohttp.ClientWebSocketResponse:
             try:
-                return await self._session.ws_connect(
+                socket: aiohttp.ClientWebSocketResponse = await self._session.ws_connect(
                     credentials.server + path,
                     params=query,
                     protocols=[protocol],
@@ -123,6 +123,7 @@ class Api:
                 )
             except aiohttp.WSServerHandshakeError as error:
                 raise _error(error.status, f"{path} answers HTTP {error.status}") from None
+            return socket
 
         with _as_os_errors():
             return await self._authenticated(connect)

@@ -102,7 +102,8 @@ async def _run_plugin(plugin: Any, user: Json) -> float:
                     process.kill()
         raise
     del user["exec"]
-    user["token"] = status.get("token")
+    if token := status.get("token"):
+        user["token"] = token
     if key := status.get("clientKeyData"):
         user["client-key-data"] = base64.b64encode(key.encode())
         user["client-certificate-data"] = base64.b64encode(status["clientCertificateData"].encode())

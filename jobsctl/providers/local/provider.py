@@ -185,7 +185,5 @@ class LocalProvider(Provider):
 
 @cache
 def _has_mount_namespaces() -> bool:
-    program = "from jobsctl.agent.workspace.namespace import unshare; unshare()"
-    return (
-        subprocess.run([sys.executable, "-P", "-c", program], capture_output=True).returncode == 0
-    )
+    code = "from jobsctl.agent.workspace.namespace import unshare; unshare()"
+    return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True).returncode == 0

@@ -73,7 +73,9 @@ class _HostSection(_Defaults):
         return {"ip": data} if isinstance(data, str) else data
 
 
-class _NodePool(_Defaults):
+class _NodePoolSection(_Defaults):
+    """One node pool, as it is written in the file."""
+
     hosts: Annotated[list[_HostSection], Field(min_length=1)]
 
     def conflicts(self) -> Iterator[Problem]:
@@ -104,10 +106,10 @@ def find_file(home: Home) -> Path:
 def read_node_pools(path: Path) -> dict[str, NodePool]:
     if not path.exists() or not (file := read_yaml(path)).documents:
         raise PermanentError(f"no hosts are listed: write `NAME: {{hosts: [HOST]}}` in {path}")
-    node_pools: dict[str, _NodePool] = {}
+    sections: dict[str, _NodePoolSection] = {}
     for document in file.documents:
         try:
-            sections |= TypeAdapter(dict[Name, _NodePool]).validate_python(document)
+            sections |= TypeAdapter(dict[Name, _NodePoolSection]).validate_python(document)
         except ValidationError as error:
             raise file.error(file.locate(each, document) for each in problems_of(error)) from None
     if file.problems:

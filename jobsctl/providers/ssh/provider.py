@@ -156,11 +156,10 @@ class SshProvider(Provider):
             if await host.run("is_running", _directory(machine)):
                 return MachineState(Condition.RUNNING)
         except UnreachableError as error:
+            # The host is at fault only if another one shows that our own network works.
             peers = map(self._host, self._logins(machine.region))
-            is_host_fault = any(
-                await asyncio.gather(*(peer.was_connected_when_failed(host) for peer in peers))
-            )
-            condition = Condition.UNHEALTHY if is_host_fault else Condition.RUNNING
+            proofs = await asyncio.gather(*(peer.was_connected_when_failed(host) for peer in peers))
+            condition = Condition.UNHEALTHY if any(proofs) else Condition.RUNNING
             return MachineState(condition, f"{host.login.host}: {error}")
         return MachineState(Condition.GONE, f"its agent on {host.login.host} is gone")
 
