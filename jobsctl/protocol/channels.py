@@ -1,4 +1,4 @@
-"""Connections that the agent only passes on: to a shell, a pool's slot server, or a slot's agent.
+"""Channels: connections that the agent relays to a shell, a slot server, or a slot's agent.
 
 A `Hello` names the channel, which is a Unix socket under the agent's directory.
 """
@@ -25,7 +25,9 @@ CHUNK = 1 << 16
 
 
 class Kind(IntEnum):
-    OPENING = 1  # as JSON, what the channel is asked for
+    """The type of a frame on a channel."""
+
+    OPENING = 1  # as JSON, the request
     INPUT = 2  # an empty one ends it
     RESIZE = 3  # as JSON, the rows and columns
     OUTPUT = 4
@@ -47,6 +49,7 @@ def read_frame(incoming: BufferedIOBase) -> tuple[int, bytes]:
 
 
 def read_opening(incoming: BufferedIOBase) -> Any:
+    """Read a channel's first frame, which holds its request."""
     return json.loads(read_frame(incoming)[1])
 
 
@@ -58,6 +61,7 @@ def read_exactly(incoming: BufferedIOBase, size: int) -> bytes:
 
 
 def listen(path: str) -> socket.socket:
+    """Listen on a Unix socket, replacing a stale one."""
     with suppress(FileNotFoundError):
         os.remove(path)
     listener = socket.socket(socket.AF_UNIX)
@@ -69,14 +73,14 @@ def listen(path: str) -> socket.socket:
 def relay(
     connection: socket.socket, incoming: BufferedIOBase, channel: str, opening: object
 ) -> None:
-    """Return when either side has hung up."""
-    with socket.socket(socket.AF_UNIX) as inner, inner.makefile("rb") as answers:
+    """Copy bytes both ways between a connection and a channel, until either side closes."""
+    with socket.socket(socket.AF_UNIX) as inner, inner.makefile("rb") as outgoing:
         inner.connect(channel)
         if opening:
             inner.sendall(frame(Kind.OPENING, json.dumps(opening).encode()))
         inward = threading.Thread(target=_copy, args=(incoming, inner), daemon=True)
         inward.start()
-        _copy(answers, connection)
+        _copy(outgoing, connection)
         for side in (inner, connection):
             with suppress(OSError):
                 side.shutdown(socket.SHUT_RDWR)

@@ -28,7 +28,7 @@ class UnpackError(Exception):
 
 
 class OutageError(OSError):
-    """The store does not answer, or says that it is in trouble."""
+    """The store does not answer, or answers with a transient error."""
 
 
 class Manifest(NamedTuple):
@@ -70,6 +70,7 @@ def unpack(
 
 
 def fetch_manifest(key: str, fetch: Fetch) -> Manifest:
+    """Fetch and validate a manifest, or raise UnpackError."""
     decompressor = zlib.decompressobj(_GZIP)
     text, offset = b"", 0
     while not decompressor.eof:
@@ -88,7 +89,7 @@ def fetch_manifest(key: str, fetch: Fetch) -> Manifest:
                 f"{key} has format {version}, which needs another version of jobsctl."
             )
         manifest = Manifest(*(fields[name] for name in Manifest._fields))
-        _check_form(manifest)
+        _check_types(manifest)
     except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise _damaged(key, "it is malformed") from error
     _check_paths(manifest, key)
@@ -114,7 +115,7 @@ def _is_inside(path: str, directory: str) -> bool:
     return path.startswith(os.path.join(directory, ""))
 
 
-def _check_form(manifest: Manifest) -> None:
+def _check_types(manifest: Manifest) -> None:
     """Raise ValueError or TypeError unless every value is of its type, and in its range."""
     texts = [*manifest.packs, *(text for path, target in manifest.links for text in (path, target))]
     counts: list[int] = []
@@ -128,7 +129,7 @@ def _check_form(manifest: Manifest) -> None:
             texts += digest, manifest.packs[pack]
             counts += pack, offset, size
     if (
-        any(type(part) is not list for part in manifest)
+        any(type(field) is not list for field in manifest)
         or "\0" in native("".join(texts))
         or not all(type(count) is int and 0 <= count < 2**63 for count in counts)
     ):
@@ -159,7 +160,7 @@ def _is_single_file(manifest: Manifest) -> bool:
 
 
 def native(name: str) -> str:
-    """Names are stored as UTF-8, and keep their bytes whatever this node's locale is."""
+    """Decode a stored name. Names are UTF-8, and keep their bytes whatever the node's locale is."""
     return os.fsdecode(name.encode("utf-8", "surrogateescape"))
 
 
@@ -194,10 +195,10 @@ def _make_links(root: str, manifest: Manifest, mount_points: Container[str]) -> 
 class _File:
     """A file whose chunks arrive in any order. It is open only while one is being written."""
 
-    __slots__ = ("awaited", "created", "mode", "mtime_ns", "path")
+    __slots__ = ("created", "missing", "mode", "mtime_ns", "path")
 
-    def __init__(self, path: str, mode: int, mtime_ns: int, awaited: int) -> None:
-        self.path, self.mode, self.mtime_ns, self.awaited = path, mode, mtime_ns, awaited
+    def __init__(self, path: str, mode: int, mtime_ns: int, missing: int) -> None:
+        self.path, self.mode, self.mtime_ns, self.missing = path, mode, mtime_ns, missing
         self.created = False
 
     def write(self, position: int, content: memoryview) -> None:
@@ -206,8 +207,8 @@ class _File:
                 while content:
                     written = os.pwrite(file.fileno(), content, position)
                     content, position = content[written:], position + written
-                self.awaited -= 1
-                if self.awaited <= 0:
+                self.missing -= 1
+                if self.missing <= 0:
                     os.fchmod(file.fileno(), self.mode & 0o777)
                     os.utime(file.fileno(), ns=(self.mtime_ns, self.mtime_ns))
         except OSError as error:
@@ -225,8 +226,8 @@ class _File:
             return os.open(self.path, create, 0o600)
 
 
-class _Part(NamedTuple):
-    """A chunk, with the place that it goes to."""
+class _FileChunk(NamedTuple):
+    """A chunk of a pack, with the file and position that it goes to."""
 
     pack: str
     start: int
@@ -237,50 +238,54 @@ class _Part(NamedTuple):
 
 
 def _write_files(root: str, manifest: Manifest, fetch: Fetch) -> None:
-    parts = []
+    needed = []
     for path, mode, mtime_ns, chunks in manifest.files:
         file = _File(_join(root, path), mode, mtime_ns, len(chunks))
         if not chunks:
             file.write(0, memoryview(b""))
         position = 0
         for digest, pack, offset, size in chunks:
-            parts.append(_Part(manifest.packs[pack], offset, offset + size, digest, file, position))
+            key = manifest.packs[pack]
+            needed.append(_FileChunk(key, offset, offset + size, digest, file, position))
             position += size
 
     writing = threading.Lock()
 
-    def write_span(span: list[_Part]) -> None:
+    def write_span(span: list[_FileChunk]) -> None:
         pack, start = span[0].pack, span[0].start
         piece = memoryview(fetch(pack, start, span[-1].end - start))
-        contents = [piece[part.start - start : part.end - start] for part in span]
-        for part, content in zip(span, contents):
-            if digest_of(content) != part.digest:
-                raise _damaged(pack, f"the content of {part.file.path!r} fails its checksum")
+        contents = [piece[chunk.start - start : chunk.end - start] for chunk in span]
+        for chunk, content in zip(span, contents):
+            if digest_of(content) != chunk.digest:
+                raise _damaged(pack, f"the content of {chunk.file.path!r} fails its checksum")
         with writing:
-            for part, content in zip(span, contents):
-                part.file.write(part.position, content)
+            for chunk, content in zip(span, contents):
+                chunk.file.write(chunk.position, content)
 
-    in_parallel(write_span, list(_spans(parts)))
+    in_parallel(write_span, list(_spans(needed)))
 
 
-def _spans(parts: list[_Part]) -> Iterator[list[_Part]]:
-    """Group parts that lie close together in a pack, so that one fetch gets them all."""
-    span: list[_Part] = []
-    for part in sorted(parts, key=lambda part: (part.pack, part.start)):
+def _spans(chunks: list[_FileChunk]) -> Iterator[list[_FileChunk]]:
+    """Group chunks that lie close together in a pack, so that one fetch gets them all."""
+    span: list[_FileChunk] = []
+    for chunk in sorted(chunks, key=lambda chunk: (chunk.pack, chunk.start)):
         if span and (
-            part.pack != span[0].pack
-            or part.start - span[-1].end > _MAX_GAP
-            or part.end - span[0].start > MAX_PIECE
+            chunk.pack != span[0].pack
+            or chunk.start - span[-1].end > _MAX_GAP
+            or chunk.end - span[0].start > MAX_PIECE
         ):
             yield span
             span = []
-        span.append(part)
+        span.append(chunk)
     if span:
         yield span
 
 
 def in_parallel(handle: Callable[[T], None], items: Sequence[T]) -> None:
-    """Stop at the first error and raise it. concurrent.futures would cost the agent `logging`."""
+    """Handle the items in a few threads, and raise the first error.
+
+    `concurrent.futures` would cost the agent the import of `logging`.
+    """
     remaining = iter(items)
     errors: list[BaseException] = []
 

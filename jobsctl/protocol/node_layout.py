@@ -7,11 +7,11 @@ import os
 from contextlib import suppress
 
 SOCKET = "agent.sock"
-LOCK = "agent.lock"  # held for as long as the agent or its keeper lives
+LOCK = "agent.lock"  # held for as long as the agent or its supervisor lives
 PID = "agent.pid"
 REPORT = "report.json"
 REAPED = "swept"  # written last, once no process of the job is left
-UNREPORTED = "unreported"  # the agent has left, and its result is nowhere but on this disk
+UNREPORTED = "unreported"  # the agent has exited, and its result is nowhere but on this disk
 MOUNTED = "buckets"  # for each, its cache and a link named `place`
 HOSTS = "hosts"  # the names of a group's nodes
 PRIVATE_HOSTS = "etc-hosts"  # scripts may see it as /etc/hosts
@@ -28,6 +28,7 @@ def output_file(attempt: int) -> str:
 
 
 def is_alive(directory: str | os.PathLike[str]) -> bool:
+    """Whether the agent of this directory, or its supervisor, is running."""
     with suppress(FileNotFoundError), open(f"{directory}/{LOCK}") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

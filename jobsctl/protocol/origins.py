@@ -1,4 +1,4 @@
-"""Tells the controller, in few bytes, which entries of a node's manifest are that node's work."""
+"""A compact encoding of which entries of a node's manifest that node wrote itself."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def encode_origins(manifest: Manifest, origin: Callable[[str], Origin]) -> bytes
 
 
 def decode_origins(manifest: Manifest, encoded: bytes) -> dict[str, Origin]:
-    """Raises ValueError if they are not this manifest's."""
+    """Each path's origin. Raises ValueError if the encoding is not of this manifest."""
     paths = _paths(manifest)
     try:
         origins = zlib.decompressobj().decompress(encoded, len(paths) + 1)

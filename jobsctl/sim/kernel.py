@@ -13,41 +13,43 @@ from jobsctl.aio import backoff
 
 T = TypeVar("T")
 
-# Time passes with every turn, so that a busy loop cannot stop the clock.
-_TURN_SECONDS = 1e-6
+# Time passes with every step, so that a busy loop cannot stop the clock.
+_STEP_SECONDS = 1e-6
 
 
 class Kernel:
-    """Runs its processes in one thread, always in the same order."""
+    """The scheduler of simulated processes. It runs them in one thread, in a fixed order."""
 
     def __init__(self, seed: int = 0) -> None:
         backoff.jitter.seed(seed)  # so that retries come at the same moments in every run
         self.now = 0.0
         self.processes: list[Process] = []  # those that are alive and awake
+        self.created: list[Process] = []
         self.errors: list[dict[str, Any]] = []  # that asyncio would have logged
-        self.world = Process(self)
+        self.world = Process(self)  # runs everything but the controller
 
     def run(self, main: Coroutine[Any, Any, T]) -> T:
         """Run `main` in the process `world`. Not to be called from a running event loop."""
         task: asyncio.Task[T] = self.world.create_task(main)
         try:
             while not task.done():
-                self._turn()
+                self._step()
             return task.result()
         finally:
-            self.world.reap()
+            for process in reversed(self.created):
+                process.reap()
 
-    def _turn(self) -> None:
+    def _step(self) -> None:
         wakes_at = min(process.wakes_at() for process in self.processes)
         if wakes_at == math.inf:
             raise RuntimeError("Every process waits for another.")
-        self.now = max(self.now, wakes_at) + _TURN_SECONDS
+        self.now = max(self.now, wakes_at) + _STEP_SECONDS
         for process in tuple(self.processes):
-            process.take_turn()
+            process.run_ready()
 
 
 class Process(asyncio.BaseEventLoop):
-    """What would take a thread is done on the spot. There is no real I/O to wait for."""
+    """A simulated process: an event loop in virtual time, with neither threads nor real I/O."""
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
@@ -58,19 +60,17 @@ class Process(asyncio.BaseEventLoop):
         self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
         self._arrivals = itertools.count()
         self._tasks: dict[asyncio.Task[Any], None] = {}
-        self._children: list[Process] = []
         self.set_exception_handler(lambda _, error: kernel.errors.append(error))
         kernel.processes.append(self)
-        if len(kernel.processes) > 1:
-            kernel.world._children.append(self)
+        kernel.created.append(self)
 
     def kill(self) -> None:
-        """As with `kill -9`: nothing more of it runs, not even a `finally`."""
+        """Kill it as `kill -9` does: nothing more of it runs, not even a `finally`."""
         self.is_running_now = False
         self._kernel.processes.remove(self)
 
     async def suspend(self, seconds: float) -> None:
-        """As when a laptop sleeps: its own clock stands still. Called from another process."""
+        """Suspend it as a laptop sleeps, with its clock stopped. Call it from another process."""
         self.kill()
         await asyncio.sleep(seconds)
         self._slept += seconds
@@ -84,7 +84,7 @@ class Process(asyncio.BaseEventLoop):
             heapq.heappop(self._timers)
         return self._timers[0][0] + self._slept if self._timers else math.inf
 
-    def take_turn(self) -> None:
+    def run_ready(self) -> None:
         while self._timers and self._timers[0][0] <= self.time():
             self._soon.append(heapq.heappop(self._timers)[2])
         if not self._soon:
@@ -98,15 +98,13 @@ class Process(asyncio.BaseEventLoop):
             asyncio._set_running_loop(None)
 
     def reap(self) -> None:
-        """Unwind what is left once the simulation is over, lest the garbage collector complain."""
-        for child in self._children:
-            child.reap()
+        """Cancel what is left after the simulation, so that no pending task is destroyed."""
         self.set_exception_handler(lambda _, error: None)
         self.is_running_now = True
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
-            self.take_turn()
+            self.run_ready()
         self.close()
 
     def time(self) -> float:
@@ -144,6 +142,7 @@ class Process(asyncio.BaseEventLoop):
         return result
 
     def execute(self, result: asyncio.Future[T], func: Callable[..., T], args: Any) -> None:
+        """Run a function that a real loop would run in a thread."""
         try:
             value = func(*args)
         except Exception as error:

@@ -32,7 +32,7 @@ def test_a_killed_process_runs_no_finally():
     assert kernel.run(main()) == []
 
 
-def test_a_sleeping_process_loses_the_time():
+def test_a_suspended_process_has_its_clock_stopped():
     kernel, woke = Kernel(), []
 
     async def main():

@@ -18,11 +18,11 @@ ONE_JOB = World(works=(4 * HOUR,), starts=1)
 COLD_START = 225
 
 
-def market(*spells_by_zone, nodes=1):
-    """Each zone is dearer than the one before. Spells are in hours from the job's start."""
+def market(*uptimes_by_zone, nodes=1):
+    """Each zone costs more than the one before. Uptimes are in hours from the job's start."""
     zones = tuple(
-        Zone(f"r{n}a", 1 + n / 2, tuple((START + a * HOUR, START + b * HOUR) for a, b in spells))
-        for n, spells in enumerate(spells_by_zone)
+        Zone(f"r{n}a", 1 + n / 2, tuple((START + a * HOUR, START + b * HOUR) for a, b in uptimes))
+        for n, uptimes in enumerate(uptimes_by_zone)
     )
     return Market("test", nodes, 3, zones, 2 * DAY)
 
@@ -38,7 +38,7 @@ def test_a_trace_is_up_while_it_has_enough_nodes_and_repeats(tmp_path):
     loaded = load_market(tmp_path)
     (zone,) = loaded.zones
     assert [loaded.up_until(zone, at) for at in (0, 10, 35, 55, 60)] == [10, None, 60, 60, None]
-    assert loaded.spells(zone, 5, 90) == [(5, 10), (30, 60), (80, 110)]
+    assert loaded.uptimes(zone, 5, 90) == [(5, 10), (30, 60), (80, 110)]
 
 
 def test_a_zone_may_be_up_for_ever(tmp_path):
@@ -92,10 +92,10 @@ def test_a_job_that_has_never_saved_is_not_moved():
 
 @pytest.mark.parametrize("lost_notices", [0, 1])
 def test_deadlines_are_met_for_less_than_uniform_progress_pays(lost_notices):
-    fickle = generate_market(3, DAY, median_spell=1800, zones=2)
+    volatile = generate_market(3, DAY, median_uptime=1800, zones=2)
     world = World(Terms(lost_notices=lost_notices), period=300, works=(6 * HOUR,), starts=2)
-    ours = summarise(fickle, replay(fickle, world, deadline=1.3), 1.3)
-    theirs = summarise(fickle, baselines.uniform_progress(fickle, world, 1.3), 1.3)
+    ours = summarise(volatile, replay(volatile, world, deadline=1.3), 1.3)
+    theirs = summarise(volatile, baselines.uniform_progress(volatile, world, 1.3), 1.3)
     assert ours.missed == 0
     assert ours.cost_over_on_demand < theirs.cost_over_on_demand
 

@@ -1,4 +1,4 @@
-"""What has been seen of one file, and what kind of file that makes it."""
+"""Classifies one file of the checkpoint directory by how it has been written."""
 
 from __future__ import annotations
 
@@ -6,34 +6,37 @@ import os
 from enum import Enum, auto
 
 from jobsctl.agent.checkpoint import formats, names
-from jobsctl.agent.checkpoint.scan import State
+from jobsctl.agent.checkpoint.scan import FileState
 
-SETTLE_SECONDS = 1.0  # without a change, after which a closed file is finished
-SHORT_SETTLE_SECONDS = 0.2  # is enough where the job has written what it usually writes
+QUIET_SECONDS = 1.0  # without a change, after which a closed file is finished
+SHORT_QUIET_SECONDS = 0.2  # is enough where the job has written what it usually writes
 HOLD_SECONDS = 3.0  # the longest that one file holds up all the others
 SLOW_WRITE_SECONDS = 30  # for which a file that hardly grows may still be part of a checkpoint
 LONGEST_WRITE_SECONDS = 900
 
 _CHECKPOINT_RATE = 2**20  # bytes a second; what grows more slowly is a stream of records
-_RESTLESS_REWRITES = 3
+_REWRITES_TO_CLASSIFY = 3
 _DOCUMENTS = (".json", ".yaml", ".yml")
 
 
 class Kind(Enum):
+    """How a file is written, which decides when it can be stored."""
+
     ORDINARY = auto()  # is stored once it is closed and quiet
     LOG = auto()  # is stored up to its present length
     DATABASE = auto()  # stays open for reading and writing, and is stored as it is
-    RESTLESS = auto()  # is rewritten again and again, and is stored between two writes
+    REWRITTEN = auto()  # is rewritten again and again, and is stored between two writes
 
 
-class Activity:
+class FileHistory:
     """The history of a file that has changed or been open in this attempt. Times are monotonic."""
 
-    def __init__(self, path: str, state: State, now: float) -> None:
+    def __init__(self, path: str, state: FileState, now: float) -> None:
         self.path = path
         self.state = state
         self.kind = Kind.LOG if names.is_log(path) else Kind.ORDINARY
-        self.changed_at = self.busy_since = now
+        self.changed_at = now
+        self.busy_since = now
         self.opened_at: float | None = None  # None while it is closed
         self.is_growing = False  # its last change added to its end
         self._flags = 0
@@ -43,20 +46,23 @@ class Activity:
         self._appends = 0  # of text, since it was last rewritten
         self._rewrites = 0  # since it was last quiet
 
-    def note_change(self, before: State | None, state: State, at: float, root: str | None) -> None:
-        """Without a `root` to read it in, nothing is learnt of its content."""
-        if not self.opened_at and at - self.changed_at > 2 * SHORT_SETTLE_SECONDS:
+    def note_change(
+        self, before: FileState | None, state: FileState, at: float, root: str | None
+    ) -> None:
+        """Record a change. Without a `root`, the file's content is not read."""
+        if not self.opened_at and at - self.changed_at > 2 * SHORT_QUIET_SECONDS:
             self.busy_since, self._rewrites = at, 0
         self.state, self.changed_at = state, at
         if names.is_log(self.path):
             return
         tail = formats.read_tail(f"{root}/{self.path}", state.size) if root else b""
         is_same_file = before is not None and before.inode == state.inode
-        self.is_growing = bool(before and root and is_same_file and state.size > before.size) and (
-            formats.read_tail(f"{root}/{self.path}", before.size if before else 0) == self._tail
-        )
+        self.is_growing = False
+        if before and root and is_same_file and state.size > before.size:
+            self.is_growing = formats.read_tail(f"{root}/{self.path}", before.size) == self._tail
         if self.is_growing:
-            self._appends += formats.is_text(self._tail) and formats.is_text(tail)
+            if formats.is_text(self._tail) and formats.is_text(tail):
+                self._appends += 1
         elif before and (not self.opened_at or not is_same_file or state.size < before.size):
             self._appends, self._rewrites = 0, self._rewrites + 1
             self._size_before_rewrite, self.opened_at = before.size, None
@@ -64,6 +70,7 @@ class Activity:
         self._tail = tail
 
     def note_open(self, flags: int | None, now: float) -> None:
+        """Record the flags that it is open with, or None if it is closed."""
         if flags is None:
             self.opened_at = None
             return
@@ -76,8 +83,8 @@ class Activity:
             self.kind = Kind.LOG
         elif self.open_for(now) >= HOLD_SECONDS and self._is_like_database(now):
             self.kind = Kind.DATABASE
-        elif self._rewrites >= _RESTLESS_REWRITES and now - self.changed_at < SETTLE_SECONDS:
-            self.kind = Kind.RESTLESS
+        elif self._rewrites >= _REWRITES_TO_CLASSIFY and now - self.changed_at < QUIET_SECONDS:
+            self.kind = Kind.REWRITTEN
         else:
             self.kind = Kind.ORDINARY
 
@@ -85,7 +92,7 @@ class Activity:
         return now - self.opened_at if self.opened_at else 0
 
     def is_saving(self, now: float) -> bool:
-        """Whether it is open as a checkpoint's file is while it is written, and not for good."""
+        """Whether it is open for a save in progress, rather than permanently."""
         if not self.opened_at or self.kind in (Kind.LOG, Kind.DATABASE):
             return False
         seconds = self.open_for(now)
@@ -93,7 +100,7 @@ class Activity:
             return seconds < LONGEST_WRITE_SECONDS
         return seconds < (SLOW_WRITE_SECONDS if names.is_checkpoint(self.path) else HOLD_SECONDS)
 
-    def is_fragile(self, now: float) -> bool:
+    def is_unusable_if_cut(self, now: float) -> bool:
         """Whether it would be of no use if its writer were ended now."""
         if not self.opened_at or self.kind is Kind.LOG or self._is_like_database(now):
             return False
@@ -114,8 +121,8 @@ class Activity:
         if not self.opened_at:
             return self._appends > 0
         # Text that is merely written slowly also grows, for a while.
-        patience = 2 * SLOW_WRITE_SECONDS if self._is_shorter_than_before else HOLD_SECONDS
-        only_grows = self._appends > 1 and self.open_for(now) >= patience
+        timeout = 2 * SLOW_WRITE_SECONDS if self._is_shorter_than_before else HOLD_SECONDS
+        only_grows = self._appends > 1 and self.open_for(now) >= timeout
         return only_grows and (self._tail.endswith(b"}\n") or not self.path.endswith(_DOCUMENTS))
 
     def _is_like_database(self, now: float) -> bool:

@@ -1,4 +1,4 @@
-"""Tells from a file's first and last bytes whether it is whole."""
+"""Checks from a file's first and last bytes whether it is complete."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from jobsctl.agent.checkpoint import names
 
-TAIL_SIZE = 64
+_TAIL_SIZE = 64
 _LONGEST_LINE = 2**20
 _ZIP_START, _ZIP_END = b"PK\3\4", b"PK\5\6"
 _ZIP_END_WITHIN = 2**16 + 22  # the last record, and its longest comment
@@ -18,7 +18,10 @@ _LARGEST_HEADER = 100 << 20  # of a safetensors file, by its specification
 
 
 def is_whole(path: str) -> bool | None:
-    """None unless it is a zip file (as `torch.save` writes), a pickle or safetensors."""
+    """Whether a zip file (as `torch.save` writes), pickle or safetensors file is complete.
+
+    None if that is unknown.
+    """
     if not names.holds_tensors(path):
         return None
     with suppress(OSError, ValueError, TypeError, LookupError), open(path, "rb") as file:
@@ -33,21 +36,19 @@ def is_whole(path: str) -> bool | None:
     return None
 
 
-def read_tail(path: str, size: int) -> bytes:
+def read_tail(path: str, size: int, length: int = _TAIL_SIZE) -> bytes:
     """The last bytes of the file's first `size`, or none if it cannot be read."""
     with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return os.pread(file.fileno(), min(size, TAIL_SIZE), max(0, size - TAIL_SIZE))
+        return os.pread(file.fileno(), min(size, length), max(0, size - length))
     return b""
 
 
 def end_of_last_line(path: str, size: int) -> int:
-    """Of the file's first `size` bytes. It is `size` if no line ends near there."""
+    """Where the last whole line of the first `size` bytes ends, or `size` if none is near."""
     if read_tail(path, size).endswith(b"\n"):
         return size
-    start = max(0, size - _LONGEST_LINE)
-    with suppress(OSError, ValueError), open(path, "rb", buffering=0) as file:
-        return start + os.pread(file.fileno(), size - start, start).rindex(b"\n") + 1
-    return size
+    end = read_tail(path, size, _LONGEST_LINE).rfind(b"\n") + 1
+    return max(0, size - _LONGEST_LINE) + end if end else size
 
 
 def is_text(tail: bytes) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-TRAINER_LAST_FILE, DCP_LAST_FILE = "trainer_state.json", ".metadata"
+TRAINER_LAST_FILE = "trainer_state.json"
+DCP_LAST_FILE = ".metadata"
 
 _LOG = re.compile(
     r"\.(log(\.\d+)?|out|err|stdout|stderr|wandb)$|\.tfevents\.|(^|/)(wandb|mlruns)/"
@@ -26,7 +27,7 @@ _NUMBER = re.compile(r"\d+")
 
 
 def is_log(path: str) -> bool:
-    """Whether it is a log, or a file of TensorBoard, W&B or MLflow, but for weights among them."""
+    """Whether it is a log, or a file of TensorBoard, W&B or MLflow, other than weights."""
     return bool(_LOG.search(path)) and not _TENSORS.search(path)
 
 
@@ -66,7 +67,7 @@ def pattern_of(path: str) -> str:
 
 
 def step_of(name: str) -> tuple[str, tuple[int, ...]] | None:
-    """For a name such as `checkpoint-20`, the series `checkpoint-#` and its place in it."""
+    """For a name such as `checkpoint-20`, the series `checkpoint-#` and its step."""
     if _ROUND_NUMBER.fullmatch(name):
         return "#", (int(name),)
     numbers = tuple(int(number) for _, number in _STEP.findall(name))

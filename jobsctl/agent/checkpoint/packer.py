@@ -12,9 +12,10 @@ import os
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import Collection, Iterator, NamedTuple
 
-from jobsctl.agent.checkpoint.scan import Listing, State, revert, state_of
+from jobsctl.agent.checkpoint.scan import FileState, Listing, revert, state_of
 from jobsctl.agent.rpc import GiveUp
 from jobsctl.agent.storage.objects import Objects
 from jobsctl.protocol.manifest import (
@@ -47,6 +48,8 @@ class ChangedError(Exception):
 
 
 class _Piece(NamedTuple):
+    """A chunk of a file, with its digest."""
+
     digest: str
     path: str
     position: int
@@ -54,7 +57,7 @@ class _Piece(NamedTuple):
 
 
 class Snapshot:
-    """One state of the directory on its way to the store. What may not stay as it is, is copied."""
+    """One state of the directory while it is uploaded, with copies of files that may change."""
 
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
@@ -63,26 +66,26 @@ class Snapshot:
         self.links: dict[str, str] = {}
         self.copied: dict[str, int] = {}  # by digest, the offset in the file of copies
         self._size = 0
-        self._copies = os.open("snapshot", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+        self.copies = os.open("snapshot", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
         os.remove("snapshot")
 
     def add_copy(self, digest: str, content: bytes) -> None:
         if digest not in self.copied:
-            with open(self._copies, "wb", closefd=False) as file:
+            with open(self.copies, "wb", closefd=False) as file:
                 file.seek(self._size)
                 file.write(content)
             self.copied[digest] = self._size
             self._size += len(content)
 
-    def read_copy(self, piece: _Piece) -> bytes:
-        return os.pread(self._copies, piece.size, self.copied[piece.digest])
-
     def close(self) -> None:
-        os.close(self._copies)
+        os.close(self.copies)
 
 
 class Packer:
-    """Knows the state that was stored last. Only what that refers to is sure to stay stored."""
+    """The uploader of a directory's new chunks.
+
+    It knows the state that was stored last. Only what that refers to is sure to stay stored.
+    """
 
     def __init__(self, root: str, folder: str, objects: Objects) -> None:
         self.listing: Listing = {}
@@ -91,12 +94,13 @@ class Packer:
         self._objects = objects
         self._pieces: dict[str, list[_Piece]] = {}
         self._links: dict[str, str] = {}
-        self._hashed: dict[tuple[str, State], list[_Piece]] = {}  # by tries that then failed
-        self._places: dict[str, tuple[str, int]] = {}  # by digest: pack and offset
+        self._hashed: dict[tuple[str, FileState], list[_Piece]] = {}  # by tries that then failed
+        self._locations: dict[str, tuple[str, int]] = {}  # by digest: pack and offset
         self._pack_sizes: dict[str, int] = {}
 
     def learn(self, manifest: Manifest, listing: Listing) -> None:
-        self.listing, self._pieces, self._places, self._hashed = listing, {}, {}, {}
+        """Take this manifest, of this listing, as the state that was stored last."""
+        self.listing, self._pieces, self._locations, self._hashed = listing, {}, {}, {}
         self._links = {native(name): native(target) for name, target in manifest.links}
         sizes = {pack: self._pack_sizes.get(pack, 0) for pack in manifest.packs}
         for name, _, _, chunks in manifest.files:
@@ -105,7 +109,7 @@ class Packer:
             for digest, index, offset, size in chunks:
                 pack = manifest.packs[index]
                 pieces.append(_Piece(digest, path, position, size))
-                self._places[digest] = pack, offset
+                self._locations[digest] = pack, offset
                 sizes[pack] = max(sizes[pack], offset + size)
                 position += size
         self._pack_sizes = sizes
@@ -125,13 +129,13 @@ class Packer:
         unchecked: Collection[str] = (),
     ) -> None:
         """Read the logs, the `unstable` files and the small ones, or else all that are new."""
-        room, read = _SMALL_FILES_COPIED, []
+        budget, read = _SMALL_FILES_COPIED, []
         for path, state in snapshot.listing.items():
             if state.is_directory or (state == self.listing.get(path) and path not in unstable):
                 continue
-            is_small = state.size < min(_SMALL, room)
+            is_small = state.size < min(_SMALL, budget)
             if everything or is_small or path in logs or path in unstable:
-                room -= state.size * is_small
+                budget -= state.size if is_small else 0
                 self._try_reading(snapshot, path, is_log=path in logs, copying=True)
                 read.append(path)
         for path in read:
@@ -142,13 +146,11 @@ class Packer:
         self, snapshot: Snapshot, needed: Collection[str], give_up: GiveUp | None
     ) -> Manifest:
         """Store the snapshot. The packs in `needed` are left alone."""
+        done = {*snapshot.pieces, *snapshot.links, *snapshot.unreadable}
         rest = [
             path
             for path, state in snapshot.listing.items()
-            if not state.is_directory and state != self.listing.get(path)
-            if not any(
-                path in done for done in (snapshot.pieces, snapshot.links, snapshot.unreadable)
-            )
+            if not state.is_directory and state != self.listing.get(path) and path not in done
         ]
         in_parallel(lambda path: self._try_reading(snapshot, path), rest)
         snapshot.listing = revert(snapshot.listing, self.listing, snapshot.unreadable)
@@ -157,29 +159,28 @@ class Packer:
             for path, state in snapshot.listing.items()
             if state.is_file
         }
-        every = [piece for each in pieces.values() for piece in each]
-        places = dict(self._places)
-        new = {p.digest: p for p in every if p.digest not in places}
-        new.update(self._to_move(snapshot, every, len(needed)))
+        wanted = [piece for each in pieces.values() for piece in each]
+        locations = dict(self._locations)
+        new = {p.digest: p for p in wanted if p.digest not in locations}
+        new.update(self._to_repack(snapshot, wanted, len(needed)))
         keys = (f"{self._folder}{number}" for number in itertools.count())
-        packs = list(zip((key for key in keys if key not in needed), self._group(new.values())))
+        packs = list(zip((key for key in keys if key not in needed), self._split(new.values())))
         sizes = {}
+        read = partial(self._read, snapshot)
 
         def write(pack: tuple[str, list[_Piece]]) -> None:
             key, inside = pack
             size = 0
             for piece in inside:
-                places[piece.digest] = key, size
+                locations[piece.digest] = key, size
                 size += piece.size
             sizes[key] = size
-            self._objects.write(
-                key, lambda: (self._read(snapshot, p) for p in inside), size, give_up
-            )
+            self._objects.write(key, lambda: map(read, inside), size, give_up)
 
         in_parallel(write, packs)
         for path in rest:
             self._check(snapshot, path, while_copied=False)
-        manifest = self._manifest(snapshot, pieces, places)
+        manifest = self._manifest(snapshot, pieces, locations)
         self._pack_sizes.update(sizes)
         self.learn(manifest, snapshot.listing)
         return manifest
@@ -206,25 +207,25 @@ class Packer:
                 raise ChangedError(path, while_copied=copying) from None
             snapshot.pieces[path] = []  # it has just been rotated
         except OSError as error:
-            if (
-                is_log or error.errno != errno.ENOSPC
-            ):  # with no room for a copy, it is read in place
+            if is_log or error.errno != errno.ENOSPC:  # on a full disk, it is read in place later
                 snapshot.unreadable[path] = str(error.strerror)
 
-    def _hash(self, path: str, state: State, copies: Snapshot | None, is_log: bool) -> list[_Piece]:
+    def _hash(
+        self, path: str, state: FileState, copies: Snapshot | None, is_log: bool
+    ) -> list[_Piece]:
         with open(f"{self._root}/{path}", "rb") as file:
             pieces = self._unchanged_start(path, state, file.fileno()) if is_log else []
             position = file.seek(sum(piece.size for piece in pieces))
             chunk_size = _LOG_CHUNK_SIZE if is_log else CHUNK_SIZE
             while content := file.read(min(chunk_size, state.size - position)):
                 piece = _Piece(digest_of(content), path, position, len(content))
-                if copies and piece.digest not in self._places:
+                if copies and piece.digest not in self._locations:
                     copies.add_copy(piece.digest, content)
                 pieces.append(piece)
                 position += len(content)
         return pieces
 
-    def _unchanged_start(self, path: str, state: State, file: int) -> list[_Piece]:
+    def _unchanged_start(self, path: str, state: FileState, file: int) -> list[_Piece]:
         """The full chunks of a log that has only been added to, which need not be read again."""
         before, pieces = self.listing.get(path), self._pieces.get(path, [])[:-1]
         if not (before and pieces) or before.inode != state.inode or before.size > state.size:
@@ -233,27 +234,23 @@ class Packer:
         is_same = all(digest_of(os.pread(file, p.size, p.position)) == p.digest for p in ends)
         return pieces if is_same else []
 
-    def _to_move(self, snapshot: Snapshot, every: list[_Piece], taken: int) -> dict[str, _Piece]:
-        """Stored pieces to send again, by digest, so that the packs that they are in come free."""
+    def _to_repack(self, snapshot: Snapshot, wanted: list[_Piece], taken: int) -> dict[str, _Piece]:
+        """Stored pieces to send again, by digest, to free the packs that they are in."""
+        stored = [piece for piece in wanted if piece.digest in self._locations]
         live: Counter[str] = Counter()
-        for digest, size in {p.digest: p.size for p in every if p.digest in self._places}.items():
-            live[self._places[digest][0]] += size
+        for digest, size in {piece.digest: piece.size for piece in stored}.items():
+            live[self._locations[digest][0]] += size
         freed = {pack for pack, size in live.items() if size < self._pack_sizes[pack] / 2}
         small = {pack for pack in live if self._pack_sizes[pack] < _SMALL}
         if len(small) > _MOST_SMALL_PACKS:
             freed |= small
         if not self._objects.can_write(f"{self._folder}{taken + _FEW_NUMBERS}"):
-            freed |= {
-                pack for pack in live if pack.startswith(self._folder)
-            }  # URLs are running out
-        moving = {}
-        for piece in every:
-            is_freed = piece.digest in self._places and self._places[piece.digest][0] in freed
-            if is_freed and self._secure(snapshot, piece):
-                moving[piece.digest] = piece
-        return moving
+            # The signed URLs are running out.
+            freed |= {pack for pack in live if pack.startswith(self._folder)}
+        moving = (piece for piece in stored if self._locations[piece.digest][0] in freed)
+        return {piece.digest: piece for piece in moving if self._copy_stored(snapshot, piece)}
 
-    def _secure(self, snapshot: Snapshot, piece: _Piece) -> bool:
+    def _copy_stored(self, snapshot: Snapshot, piece: _Piece) -> bool:
         """Copy a stored piece, unless its file no longer holds it."""
         with suppress(ChangedError, OSError):
             content = self._read(snapshot, piece)
@@ -263,7 +260,7 @@ class Packer:
 
     def _read(self, snapshot: Snapshot, piece: _Piece) -> bytes:
         if piece.digest in snapshot.copied:
-            return snapshot.read_copy(piece)
+            return os.pread(snapshot.copies, piece.size, snapshot.copied[piece.digest])
         try:
             with open(f"{self._root}/{piece.path}", "rb", buffering=0) as file:
                 content = os.pread(file.fileno(), piece.size, piece.position)
@@ -274,13 +271,12 @@ class Packer:
         return content
 
     def _check(self, snapshot: Snapshot, path: str, *, while_copied: bool) -> None:
-        if path in snapshot.unreadable:
-            return
-        if state_of(f"{self._root}/{path}") != snapshot.listing[path]:
+        is_readable = path not in snapshot.unreadable
+        if is_readable and state_of(f"{self._root}/{path}") != snapshot.listing[path]:
             raise ChangedError(path, while_copied=while_copied)
 
-    def _group(self, pieces: Collection[_Piece]) -> Iterator[list[_Piece]]:
-        limit = CHUNK_SIZE  # over the link, a pack is held in memory
+    def _split(self, pieces: Collection[_Piece]) -> Iterator[list[_Piece]]:
+        limit = CHUNK_SIZE  # sent through the controller, a pack is held in memory
         if self._objects.are_direct:
             share = sum(piece.size for piece in pieces) // _PACKS_AT_ONCE
             limit += min(share, _LARGEST_PACK)
@@ -299,12 +295,12 @@ class Packer:
         self,
         snapshot: Snapshot,
         pieces: dict[str, list[_Piece]],
-        places: dict[str, tuple[str, int]],
+        locations: dict[str, tuple[str, int]],
     ) -> Manifest:
         packs: dict[str, int] = {}
 
         def chunk(piece: _Piece) -> Chunk:
-            pack, offset = places[piece.digest]
+            pack, offset = locations[piece.digest]
             return piece.digest, packs.setdefault(pack, len(packs)), offset, piece.size
 
         directories, files, links = [], [], []

@@ -1,7 +1,7 @@
 """Tells a new checkpoint from a change to logs and other small files beside the last one.
 
-The latter amend that checkpoint. So they push no checkpoint out, do not count as saved work, and
-do not stand in the way of a rollback.
+The latter amend that checkpoint: they rotate none out, are not saved work, and do not prevent a
+rollback.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _SETTINGS = re.compile(r"(args|config|cfg|params|settings|options|env)\w*\.(json
 
 
 class Progress:
-    """Learns what a job's checkpoints are made of."""
+    """The paths and sizes that a job's checkpoints usually have, learnt as it runs."""
 
     def __init__(self, restored_patterns: Collection[str] = ()) -> None:
         self.patterns = sorted(restored_patterns)  # of the paths that the last checkpoint changed
@@ -32,9 +32,7 @@ class Progress:
     def is_usual(self, paths: Collection[str]) -> bool:
         """Whether these changes are all that the job's last checkpoint was made of."""
         # For a numbered directory, the rules for unfinished checkpoints then have enough to go by.
-        is_known = any(map(names.is_last_file, paths)) or not _patterns(paths).isdisjoint(
-            self._seen
-        )
+        is_known = any(map(names.is_last_file, paths)) or _patterns(paths) & self._seen
         if is_known and all(map(names.step_directory, paths)):
             return True
         return bool(self.patterns) and _patterns(paths).issuperset(self.patterns)
@@ -42,7 +40,7 @@ class Progress:
     def is_checkpoint(
         self, changed: Collection[str], listing: Listing, kinds: dict[str, Kind]
     ) -> bool:
-        """Takes the files whose content has changed, and learns from them if the answer is yes."""
+        """Whether these changed files are a new checkpoint. If so, learn from them."""
         data = [path for path in changed if not names.is_log(path)]
         files = [path for path in data if kinds.get(path) is not Kind.LOG]
         if not files:
@@ -56,11 +54,8 @@ class Progress:
         is_ordinary = any(path not in kinds for path in files)
         if self._is_beside_checkpoint(patterns, size, is_ordinary):
             return False
-        if (
-            is_ordinary
-            and names.pattern_of(files[0]) in self._seen
-            and size >= self._periodic_size / 2
-        ):
+        is_repeated = names.pattern_of(files[0]) in self._seen
+        if is_ordinary and is_repeated and size >= self._periodic_size / 2:
             self._periodic = _patterns(p for p in files if listing[p].size >= size / 100)
             self._periodic_size = size
         self.patterns = list(dict.fromkeys(map(names.pattern_of, files)))[:_MOST_PATTERNS]

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
-from contextlib import suppress
 from typing import Collection, Container, Dict, Iterable, NamedTuple
 
 from jobsctl.agent.checkpoint.api import ERROR, MARKER
+from jobsctl.agent.files import list_directory
+from jobsctl.agent.process import processes
+
+_FLAGS = re.compile(rb"flags:\s*(\d+)")
 
 
-class State(NamedTuple):
+class FileState(NamedTuple):
     """What `lstat` says of a path. A directory has neither size nor times."""
 
     mode: int
@@ -18,12 +22,6 @@ class State(NamedTuple):
     size: int = 0
     mtime_ns: int = 0
     ctime_ns: int = 0
-
-    @classmethod
-    def of(cls, info: os.stat_result) -> State:
-        if stat.S_ISDIR(info.st_mode):
-            return cls(info.st_mode, info.st_ino)
-        return cls(info.st_mode, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
 
     @property
     def is_file(self) -> bool:
@@ -34,7 +32,7 @@ class State(NamedTuple):
         return stat.S_ISDIR(self.mode)
 
 
-Listing = Dict[str, State]  # by relative path
+Listing = Dict[str, FileState]  # by relative path
 
 
 def list_tree(root: str, skip: Container[str] = ()) -> tuple[Listing, dict[str, str]]:
@@ -46,7 +44,7 @@ def list_tree(root: str, skip: Container[str] = ()) -> tuple[Listing, dict[str, 
     prefixes = [""]
     for prefix in prefixes:
         try:
-            for name in _names(f"{root}/{prefix}"):
+            for name in list_directory(f"{root}/{prefix}"):
                 path = prefix + name
                 if path.startswith((MARKER, ERROR)) or path in skip:
                     continue
@@ -77,16 +75,20 @@ def revert(listing: Listing, stored: Listing, paths: Collection[str]) -> Listing
     return result
 
 
-def state_of(path: str) -> State | None:
+def state_of(path: str) -> FileState | None:
+    """The state of a path, or None if it is gone."""
     try:
-        return State.of(os.lstat(path))
+        info = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    if stat.S_ISDIR(info.st_mode):
+        return FileState(info.st_mode, info.st_ino)
+    return FileState(info.st_mode, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
 
 
 def markers(root: str) -> set[str]:
     """The names of the files by which the job is calling `save()`."""
-    return {name for name in _names(root) if name.startswith(MARKER)}
+    return {name for name in list_directory(root) if name.startswith(MARKER)}
 
 
 def open_for_writing(roots: Iterable[str], pids: Iterable[int]) -> dict[str, int]:
@@ -94,24 +96,9 @@ def open_for_writing(roots: Iterable[str], pids: Iterable[int]) -> dict[str, int
     prefixes = {os.path.join(root, "") for root in roots}
     found = {}
     for pid in pids:
-        with suppress(PermissionError):
-            for descriptor in _names(f"/proc/{pid}/fd"):
-                with suppress(FileNotFoundError, ProcessLookupError, IndexError):
-                    path = os.readlink(f"/proc/{pid}/fd/{descriptor}")
-                    for prefix in filter(path.startswith, prefixes):
-                        flags = _flags(pid, descriptor)
-                        if flags & os.O_ACCMODE != os.O_RDONLY:
-                            found[path[len(prefix) :]] = flags
+        for descriptor, path in processes.open_files(pid):
+            for prefix in filter(path.startswith, prefixes):
+                info = _FLAGS.search(processes.read_proc(pid, f"fdinfo/{descriptor}"))
+                if info and (flags := int(info[1], 8)) & os.O_ACCMODE != os.O_RDONLY:
+                    found[path[len(prefix) :]] = flags
     return found
-
-
-def _flags(pid: int, descriptor: str) -> int:
-    with open(f"/proc/{pid}/fdinfo/{descriptor}") as file:
-        return int(file.read().partition("flags:")[2].split()[0], 8)
-
-
-def _names(directory: str) -> list[str]:
-    try:
-        return os.listdir(directory)
-    except (FileNotFoundError, NotADirectoryError, ProcessLookupError):
-        return []

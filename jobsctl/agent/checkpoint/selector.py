@@ -1,4 +1,4 @@
-"""Selects what to store, and names in the job's log what it leaves out."""
+"""Selects what goes into a checkpoint, and logs what it leaves out."""
 
 from __future__ import annotations
 
@@ -10,32 +10,35 @@ from jobsctl.agent.checkpoint import names
 from jobsctl.agent.checkpoint.activity import Kind
 from jobsctl.agent.checkpoint.parts import Parts
 from jobsctl.agent.checkpoint.scan import Listing, revert
-from jobsctl.agent.checkpoint.tracker import GAP_SECONDS, Selection, Tracker
+from jobsctl.agent.checkpoint.tracker import GAP_SECONDS, FileTracker, Selection
 from jobsctl.agent.checkpoint.unfinished import Tree, UnfinishedFinder
-from jobsctl.agent.process import processes
 
-_MOST_PATHS_NAMED = 20  # in an attempt
+_MOST_PATHS_LOGGED = 20  # in an attempt
 _HOW_STORED = {
     Kind.DATABASE: "stays open for writing, so checkpoints take it as it is",
-    Kind.RESTLESS: "keeps changing, so checkpoints take it between two writes",
+    Kind.REWRITTEN: "keeps changing, so checkpoints take it between two writes",
 }
 
 
 class Selector:
-    """A tracker that any thread may use, together with the rules for unfinished checkpoints."""
+    """The thread-safe selector of a checkpoint's files.
+
+    `FileTracker` judges each file by itself. This also leaves out whole checkpoints that still lack
+    files.
+    """
 
     def __init__(
-        self, root: str, aliases: list[str], parts: Parts, alone: bool, say: Callable[[str], None]
+        self, root: str, aliases: list[str], parts: Parts, alone: bool, log: Callable[[str], None]
     ) -> None:
         self.has_unfinished = False
         self.signalled_at: float | None = None
-        self.was_killed = False  # as its time ran out
+        self.was_killed = False  # when its grace period ended
         self._parts = parts
         self._alone = alone
-        self._say = say
-        self._tracker = Tracker(root, aliases, lambda: [p.pid for p in processes.descendants()])
+        self._log = log
+        self._tracker = FileTracker(root, aliases)
         self._finder = UnfinishedFinder()
-        self._named: set[str] = set()
+        self._logged: set[str] = set()
         self.lock = threading.RLock()
 
     @property
@@ -51,25 +54,26 @@ class Selector:
         return {**self._tracker.unreadable, **self._parts.unreadable}
 
     def finished(self) -> Selection | None:
-        """What the job has finished writing. None while it is worth waiting for more."""
+        """Select what the job has finished writing. None while it is worth waiting for more."""
         with self.lock:
             self._tracker.scan()
             selection = self._tracker.select(self._parts.stored, self._parts.progress.is_usual)
-            return selection and self._named_in_log(self._without_unfinished(selection))
+            return selection and self._with_log(self._without_unfinished(selection))
 
     def everything(self) -> Selection:
+        """Select every file, for a job that has called `save()` or succeeded."""
         with self.lock:
             self._tracker.scan(thorough=True)
-            return self._named_in_log(self._tracker.select_all(self._parts.stored))
+            return self._with_log(self._tracker.select_all(self._parts.stored))
 
     def last(self) -> Selection:
-        """What a job that has ended without success had finished writing."""
+        """Select what a job that ended without success had finished writing."""
         with self.lock:
             self._tracker.scan(thorough=True)
-            was_interrupted = self.signalled_at is not None
-            last = self._tracker.select_last(self._parts.stored, was_interrupted=was_interrupted)
-            self._named.clear()  # this time it is for good
-            return self._named_in_log(self._without_unfinished(last, is_last=True))
+            interrupted = self.signalled_at is not None
+            selection = self._tracker.select_last(self._parts.stored, was_interrupted=interrupted)
+            self._logged.clear()  # the last checkpoint logs all that it leaves out
+            return self._with_log(self._without_unfinished(selection, is_last=True))
 
     def is_saving(self) -> bool:
         with self.lock:
@@ -78,13 +82,10 @@ class Selector:
 
     def was_so_at(self, selection: Selection, moment: float) -> bool:
         """Whether the files that matter were already as selected just before that moment."""
-        stored = self._parts.stored
-        new = (path for path, state in selection.listing.items() if state != stored.get(path))
-        new = (path for path in new if selection.kinds.get(path) is not Kind.LOG)
         paths = (
-            p
-            for p in new
-            if p not in selection.kinds or names.is_checkpoint(p) or names.is_shard(p)
+            path
+            for path in self._new_data(selection)
+            if path not in selection.kinds or names.is_checkpoint(path) or names.is_shard(path)
         )
         with self.lock:
             return not self._tracker.changed_after(moment - GAP_SECONDS, paths)
@@ -104,48 +105,52 @@ class Selector:
 
     def name(self, left_out: dict[str, str]) -> None:
         for path, reason in sorted(left_out.items()):
-            self._say_once(path, f"is left out of the checkpoint: {reason}")
+            self._log_once(path, f"is left out of the checkpoint: {reason}")
 
-    def _named_in_log(self, selection: Selection) -> Selection:
+    def _new_data(self, selection: Selection) -> list[str]:
+        """The selected paths that differ from what is stored, other than logs."""
+        stored = self._parts.stored
+        new = (path for path, state in selection.listing.items() if state != stored.get(path))
+        return [path for path in new if selection.kinds.get(path) is not Kind.LOG]
+
+    def _with_log(self, selection: Selection) -> Selection:
         self.name(selection.left_out)
         return selection
 
     def _without_unfinished(self, selection: Selection, is_last: bool = False) -> Selection:
         for path, kind in selection.kinds.items():
             if kind in _HOW_STORED:
-                self._say_once(path, _HOW_STORED[kind])
+                self._log_once(path, _HOW_STORED[kind])
         stored = self._parts.stored
         if not self._alone:  # the controller sees every node's files
             return selection
-        changed = (path for path, state in selection.listing.items() if state != stored.get(path))
-        if all(selection.kinds.get(path) is Kind.LOG for path in changed):
+        if not self._new_data(selection):
             self.has_unfinished = False
             return selection
-        previous, current = (
-            _tree_of(each, selection.kinds) for each in (stored, selection.listing)
-        )
+        previous = _tree_of(stored, selection.kinds)
+        current = _tree_of(selection.listing, selection.kinds)
         unfinished = self._finder.find(previous, current, time.monotonic())
         if is_last:
-            unfinished = [u for u in unfinished if u.is_certain or not self._is_handlers(u.paths)]
+            unfinished = [u for u in unfinished if u.is_certain or not self._by_handler(u.paths)]
         self.has_unfinished = bool(unfinished)
         paths = {path for each in unfinished for path in each.paths}
-        reasons = {each.name: each.reason for each in unfinished}
+        reasons = {path: reason for path, reason, *_ in unfinished}
         return selection._replace(
             listing=revert(selection.listing, stored, paths),
             left_out={**selection.left_out, **reasons},
         )
 
-    def _is_handlers(self, paths: Collection[str]) -> bool:
+    def _by_handler(self, paths: Collection[str]) -> bool:
         """Whether a signal handler wrote there and then ended. It may save less than is usual."""
         has_returned = self.signalled_at is not None and not self.was_killed
         return has_returned and self._tracker.changed_after(self.signalled_at or 0, paths)
 
-    def _say_once(self, path: str, what: str) -> None:
-        """Once for all paths that differ only in their numbers."""
+    def _log_once(self, path: str, what: str) -> None:
+        """Log a message once for all paths that differ only in their numbers."""
         key = names.pattern_of(f"{path} {what}")
-        if key not in self._named and len(self._named) < _MOST_PATHS_NAMED:
-            self._named.add(key)
-            self._say(f"{path or '.'} {what}")
+        if key not in self._logged and len(self._logged) < _MOST_PATHS_LOGGED:
+            self._logged.add(key)
+            self._log(f"{path or '.'} {what}")
 
 
 def _tree_of(listing: Listing, kinds: dict[str, Kind]) -> Tree:

@@ -18,7 +18,7 @@ _Series = Tuple[str, str]  # a directory, and the pattern of names in it
 
 # How long a job may pause before what it has written is taken for all that it means to write.
 CERTAIN_TIMEOUT = 900  # where a framework's own last file is missing
-LIKENESS_TIMEOUT = 60  # where it only has less than the checkpoint before
+HEURISTIC_TIMEOUT = 60  # where it only has less than the checkpoint before
 SHARD_TIMEOUT = 20
 _SLOWDOWN = 4  # a job that was slow to write its last checkpoint gets this many times as long
 
@@ -54,19 +54,19 @@ class Unfinished(NamedTuple):
     reason: str
     paths: frozenset[str]
     timeout: float = CERTAIN_TIMEOUT
-    is_certain: bool = True  # a framework's last file says so, not only a likeness to earlier ones
+    is_certain: bool = True  # a framework's last file says so, not only a comparison
     is_overwritten: bool = False  # its files take the place of the last checkpoint's
 
 
-class _Numbered:
+class _Checkpoint:
     """One checkpoint of a series."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.paths: set[str] = set()
-        self.files: set[str] = set()  # but for its extras and reports
+        self.files: set[str] = set()  # other than its extras and reports
         self.holds_run = False  # it has numbered checkpoints inside, and is none itself
-        self.kinds: Counter[str] = Counter()  # how many files of each pattern
+        self.patterns: Counter[str] = Counter()  # how many files of each pattern
 
     def add(self, path: str, name: str | None) -> None:
         self.paths.add(path)
@@ -74,12 +74,15 @@ class _Numbered:
             if not _is_report(name):
                 self.files.add(path)
             self.holds_run |= names.step_directory(name) is not None
-            kind = names.pattern_of(name)
-            self.kinds[kind] = self.kinds[kind] + 1 if names.is_shard(name) else 1
+            pattern = names.pattern_of(name)
+            self.patterns[pattern] = self.patterns[pattern] + 1 if names.is_shard(name) else 1
 
 
 class UnfinishedFinder:
-    """Compares each tree with the one stored before it, and remembers what it has left out."""
+    """The finder of unfinished checkpoints.
+
+    It compares each tree with the one stored before it, and remembers what it has left out.
+    """
 
     def __init__(self) -> None:
         # By name: when it was first found, and the files that had changed then.
@@ -90,7 +93,7 @@ class UnfinishedFinder:
     def find(
         self, previous: Tree, current: Tree, now: float, *, out_of_step: bool = False
     ) -> list[Unfinished]:
-        """With `out_of_step`, the tree joins states that its nodes had at different times."""
+        """Find those in `current`, which with `out_of_step` joins states of different times."""
         changed = {path for path, mtime in current.items() if previous.get(path, -1) != mtime}
         suspects = [
             *self._in_series(previous, current, changed),
@@ -123,7 +126,7 @@ class UnfinishedFinder:
         for series, members in _series_in(current).items():
             before = stored.get(series, {})
             left_out = self._left_out.pop(series, {})
-            known = {**left_out, **{step: m.kinds for step, m in {**before, **members}.items()}}
+            known = {**left_out, **{step: m.patterns for step, m in {**before, **members}.items()}}
             pointers = all_pointers.get(series[0], [])
             steps = sorted(step for step in known if known[step])
             for step in sorted(members, reverse=True):
@@ -131,7 +134,7 @@ class UnfinishedFinder:
                 if step in before or member.holds_run or member.paths.isdisjoint(changed):
                     break
                 newest = max(current[path] or 0 for path in member.paths)
-                if member.kinds and any((current[path] or 0) >= newest for path in pointers):
+                if member.patterns and any((current[path] or 0) >= newest for path in pointers):
                     break  # the job itself has called it the latest
                 earlier = [known[each] for each in steps if each < step][-2:]
                 if not (reason := _what_is_missing(member, earlier)):
@@ -143,7 +146,11 @@ class UnfinishedFinder:
                     paths.update(*(each.paths for each in before.values()))
                 self._left_out[series] = {s: known[s] for s in steps[-3:] if s not in before}
                 found = Unfinished(member.name, reason, frozenset(paths))
-                if member.kinds and earlier and TRAINER_LAST_FILE not in earlier[-1] - member.kinds:
+                if (
+                    member.patterns
+                    and earlier
+                    and TRAINER_LAST_FILE not in earlier[-1] - member.patterns
+                ):
                     last = before[max(before)].files if before else ()
                     found = found._replace(timeout=_timeout(previous, last), is_certain=False)
                 yield found
@@ -153,46 +160,48 @@ def _timeout(previous: Tree, paths: Iterable[str]) -> float:
     """How long to wait for a checkpoint that is like the one of these paths."""
     times = [mtime for mtime in map(previous.get, paths) if mtime]
     seconds = (max(times, default=0) - min(times, default=0)) / _SECOND
-    return min(max(LIKENESS_TIMEOUT, _SLOWDOWN * seconds), CERTAIN_TIMEOUT)
+    return min(max(HEURISTIC_TIMEOUT, _SLOWDOWN * seconds), CERTAIN_TIMEOUT)
 
 
-def _what_is_missing(member: _Numbered, earlier: list[Counter[str]]) -> str | None:
-    kinds = member.kinds
-    if not kinds:
+def _what_is_missing(member: _Checkpoint, earlier: list[Counter[str]]) -> str | None:
+    patterns = member.patterns
+    if not patterns:
         return "it is empty" if len(member.paths) == 1 else None
     if earlier:
         # Of two, only what both have: one may hold extras, as the first or the best does.
-        missing = (earlier[0] & earlier[-1]) - kinds
-        if any(map(names.holds_tensors, kinds)):
-            missing = Counter({kind: 1 for kind in missing if not _is_report(kind)})
-        if TRAINER_LAST_FILE in kinds:
-            missing = Counter({kind: 1 for kind in missing if kind in kinds})  # another rank's
-        elif sum(kinds.values()) >= max(sum(each.values()) for each in earlier):
+        missing = (earlier[0] & earlier[-1]) - patterns
+        if any(map(names.holds_tensors, patterns)):
+            missing = Counter({pattern: 1 for pattern in missing if not _is_report(pattern)})
+        if TRAINER_LAST_FILE in patterns:
+            missing = Counter(
+                {pattern: 1 for pattern in missing if pattern in patterns}
+            )  # another rank's
+        elif sum(patterns.values()) >= max(sum(each.values()) for each in earlier):
             return None  # its files have other names, such as hashes
         if TRAINER_LAST_FILE in missing:
             return f"it lacks {TRAINER_LAST_FILE}"
         return f"it lacks {min(missing)}" if missing else None
-    is_trainers = any(map(_TRAINER_FILE.fullmatch, kinds)) or (
-        "config.json" in kinds and all(kind.endswith("config.json") for kind in kinds)
+    is_trainers = any(map(_TRAINER_FILE.fullmatch, patterns)) or (
+        "config.json" in patterns and all(pattern.endswith("config.json") for pattern in patterns)
     )
     is_named_so = _TRAINER_FOLDER.fullmatch(names.name_of(member.name))
-    if is_trainers and is_named_so and TRAINER_LAST_FILE not in kinds:
+    if is_trainers and is_named_so and TRAINER_LAST_FILE not in patterns:
         return f"it lacks {TRAINER_LAST_FILE}"
     return None
 
 
-def _series_in(tree: Tree) -> dict[_Series, dict[_Step, _Numbered]]:
-    found: dict[_Series, dict[_Step, _Numbered]] = defaultdict(dict)
-    enclosing: dict[str, list[_Numbered]] = {"": []}
+def _series_in(tree: Tree) -> dict[_Series, dict[_Step, _Checkpoint]]:
+    found: dict[_Series, dict[_Step, _Checkpoint]] = defaultdict(dict)
+    enclosing: dict[str, list[_Checkpoint]] = {"": []}
     for path in sorted(tree):
         parent, _, name = path.rpartition("/")
         members = enclosing.get(parent, [])
         if tree[path] is None:
             if step := names.step_of(name):
-                members = [*members, found[parent, step[0]].setdefault(step[1], _Numbered(path))]
+                members = [*members, found[parent, step[0]].setdefault(step[1], _Checkpoint(path))]
             enclosing[path] = members
         elif number := _step_of_file(name):
-            found[parent, _LOOSE].setdefault(number, _Numbered(path)).add(path, name)
+            found[parent, _LOOSE].setdefault(number, _Checkpoint(path)).add(path, name)
         for member in members:
             member.add(path, None if tree[path] is None else path[len(member.name) + 1 :])
     return found
@@ -209,7 +218,7 @@ def _step_of_file(name: str) -> _Step | None:
 
 
 def _is_report(name: str) -> bool:
-    """Whether it is text that tells of a checkpoint's weights, and is not loaded with them."""
+    """Whether it is text about a checkpoint's weights that is not loaded with them."""
     is_state = _NEEDED_TO_LOAD.search(name) or _TRAINING_STATE.search(name) or names.is_shard(name)
     return bool(_REPORT.search(name)) and not is_state
 
@@ -226,7 +235,7 @@ def _is_overwritten_with_others(name: str) -> bool:
 
 
 def _without_metadata(current: Tree, changed: set[str]) -> Iterator[Unfinished]:
-    """`torch.distributed.checkpoint` writes its metadata once every rank has written its shard."""
+    """Find `torch.distributed.checkpoint` directories that lack the file it writes last."""
     for directory in {names.parent_of(path) for path in changed if path.endswith(".distcp")}:
         metadata = f"{directory}/{DCP_LAST_FILE}".lstrip("/")
         if metadata not in changed:
@@ -239,7 +248,7 @@ def _without_metadata(current: Tree, changed: set[str]) -> Iterator[Unfinished]:
 def _half_rewritten(
     previous: Tree, current: Tree, changed: set[str], out_of_step: bool
 ) -> Iterator[Unfinished]:
-    """Files that are overwritten together, of which only some have been."""
+    """Find sets of files that are overwritten together, of which only some have been."""
     shards: dict[str, dict[str, int]] = defaultdict(dict)
     states: dict[str, dict[str, int]] = defaultdict(dict)
     for path, mtime in current.items():
@@ -276,7 +285,7 @@ def _shard_behind(
 
 
 def _state_behind(previous: Tree, group: dict[str, int], changed: set[str]) -> str | None:
-    """One that came after the latest file the time before, and has not this time."""
+    """A file that followed the latest one in the previous save, and has not in this one."""
     latest = max(group, key=group.__getitem__)
     if latest not in changed or not (then := previous.get(latest)):
         return None

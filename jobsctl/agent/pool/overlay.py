@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 from contextlib import suppress
+from functools import partial
 from typing import Callable, Iterator
 
 from jobsctl.agent.storage.mount_table import mount_table
@@ -16,46 +17,50 @@ from jobsctl.protocol.node_layout import TEMPORARY_DIRECTORY
 _LAYER = "layer"  # in the slot's directory: all that the job has written
 _LARGEST_COPY = 1 << 20
 _MOST_ENTRIES = 1000
-_ENVIRONMENT_SIGNS = {"pyvenv.cfg", "conda-meta"}
+_VIRTUAL_ENV_MARKERS = {"pyvenv.cfg", "conda-meta"}
+_copy = partial(shutil.copy2, follow_symlinks=False)
 
-_Make = Callable[[str, str], None]  # takes a path in the worker's home, and its place in the job's
+_Make = Callable[[str, str], object]  # takes a path in the worker's home, and one in the job's
 
 
 def choose(worker_home: str) -> Callable[[], Workspace]:
-    """Return what a new slot calls, from its directory and before it has threads."""
+    """Choose an overlay or a copy of the worker's home, and return what makes it for a slot.
+
+    A slot calls that from its own directory, before it has threads.
+    """
     if _can_overlay(worker_home):
         print("jobsctl: each job gets an overlay of this worker's home", flush=True)
-        return lambda: _Overlay(worker_home)
+        return lambda: _OverlayHome(worker_home)
     print("jobsctl: each job gets a copy of this home, with links to its big parts", flush=True)
-    steps = list(_steps(os.path.realpath(worker_home), {os.getcwd(), *mount_table()}))
-    return lambda: _Mirror(os.path.realpath(worker_home), steps)
+    steps = list(_copy_steps(os.path.realpath(worker_home), {os.getcwd(), *mount_table()}))
+    return lambda: _CopiedHome(os.path.realpath(worker_home), steps)
 
 
-class _Overlay(Workspace):
+class _OverlayHome(Workspace):
     """The worker's home at its own path, under a layer that takes every change."""
 
     def __init__(self, home: str) -> None:
         super().__init__(private=False)
         namespace.unshare()
-        self._place = os.path.realpath(home)
+        self._mount_point = os.path.realpath(home)
         self._is_mounted = False
 
     def wipe(self) -> None:
         if self._is_mounted:
-            namespace.detach(self._place)
+            namespace.detach(self._mount_point)
         _renew_layer("upper", "work")
         # An overlay would hide these, such as buckets and volumes.
-        below = [path for path in sorted(mount_table()) if path.startswith(f"{self._place}/")]
+        below = [path for path in sorted(mount_table()) if path.startswith(f"{self._mount_point}/")]
         handles = {path: os.open(path, os.O_PATH) for path in below}
-        namespace.overlay(self._place, f"{_LAYER}/upper", f"{_LAYER}/work")
+        namespace.overlay(self._mount_point, f"{_LAYER}/upper", f"{_LAYER}/work")
         self._is_mounted = True
         for path, handle in handles.items():
             namespace.bind(f"/proc/self/fd/{handle}", path)
             os.close(handle)
 
 
-class _Mirror(Workspace):
-    """A home of its own. What would take long to copy is linked, and so is shared."""
+class _CopiedHome(Workspace):
+    """A copy of the worker's home. What would take long to copy is linked, and so is shared."""
 
     def __init__(self, source: str, steps: list[tuple[_Make, str]]) -> None:
         os.environ["HOME"] = os.path.abspath(f"{_LAYER}/home")
@@ -67,7 +72,7 @@ class _Mirror(Workspace):
         _renew_layer("home")
         for make, path in self._steps:
             with suppress(FileNotFoundError, PermissionError):  # as one that a daemon has removed
-                make(path, self._home + path[len(self._source) :])
+                make(path, self.home + path[len(self._source) :])
 
 
 def _renew_layer(*parts: str) -> None:
@@ -78,7 +83,7 @@ def _renew_layer(*parts: str) -> None:
 
 
 def make_temporary_directory() -> str:
-    """A slot's own $TMPDIR. It is short, as the path of a socket in it has room for 107 bytes."""
+    """Make a slot's $TMPDIR. Its path is short, as a socket's path has at most 107 bytes."""
     path = f"/tmp/jobsctl-{os.urandom(5).hex()}"
     try:
         os.mkdir(path, 0o700)
@@ -90,20 +95,20 @@ def make_temporary_directory() -> str:
 
 
 def _can_overlay(home: str) -> bool:
-    """Tried in a child, as a process cannot leave a namespace."""
+    """Whether overlays work here. A child tries, as a process cannot leave a namespace."""
     os.makedirs("trial", exist_ok=True)
-    trial = os.fork()
-    if not trial:
+    child = os.fork()
+    if not child:
         with suppress(Exception):
             os.chdir("trial")
-            _Overlay(home).wipe()
+            _OverlayHome(home).wipe()
             os._exit(0)
         os._exit(1)
-    return os.waitpid(trial, 0)[1] == 0
+    return os.waitpid(child, 0)[1] == 0
 
 
-def _steps(directory: str, mounts: set[str], depth: int = 0) -> Iterator[tuple[_Make, str]]:
-    """How to mirror each path under a directory, parents first."""
+def _copy_steps(directory: str, mounts: set[str], depth: int = 0) -> Iterator[tuple[_Make, str]]:
+    """How to copy or link each path under a directory, parents first."""
     with suppress(OSError):
         for entry in list(os.scandir(directory)):
             if entry.path in mounts:
@@ -111,21 +116,17 @@ def _steps(directory: str, mounts: set[str], depth: int = 0) -> Iterator[tuple[_
             elif entry.is_symlink():
                 yield _copy, entry.path
             elif not entry.is_dir():
-                facts = entry.stat()
-                is_small = stat.S_ISREG(facts.st_mode) and facts.st_size <= _LARGEST_COPY
+                info = entry.stat()
+                is_small = stat.S_ISREG(info.st_mode) and info.st_size <= _LARGEST_COPY
                 yield (_copy if is_small else os.symlink), entry.path
-            elif any(os.path.exists(f"{entry.path}/{sign}") for sign in _ENVIRONMENT_SIGNS):
+            elif any(os.path.exists(f"{entry.path}/{name}") for name in _VIRTUAL_ENV_MARKERS):
                 yield os.symlink, entry.path  # it works only at its own path
             else:
-                inside = list(_steps(entry.path, mounts, depth + 1))
+                inside = list(_copy_steps(entry.path, mounts, depth + 1))
                 if depth and len(inside) > _MOST_ENTRIES:
                     yield os.symlink, entry.path
                 else:
                     yield from [(_make_directory, entry.path), *inside]
-
-
-def _copy(source: str, target: str) -> None:
-    shutil.copy2(source, target, follow_symlinks=False)
 
 
 def _make_directory(source: str, target: str) -> None:

@@ -1,4 +1,4 @@
-"""The slots of a pool's worker, as they lie on its disk. Each has an ordinary agent in it."""
+"""The slots of a pool's worker: directories, each with an ordinary agent that runs one job."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import time
 from contextlib import suppress
 from typing import Callable, Iterator
 
+from jobsctl.agent.files import list_directory
+from jobsctl.agent.preemption import NoticePoller
 from jobsctl.agent.process.shell import STOP_MARKER
 from jobsctl.agent.storage.output import CHUNK
 from jobsctl.protocol import messages
@@ -17,11 +19,12 @@ from jobsctl.protocol.node_layout import REPORT, SLOTS, is_alive, output_file
 
 _LOGGED_OUTPUT = 1 << 20
 _WORKER = "../.."  # its directory, from a slot's
-_LOOK_SECONDS = 0.1
 
 
-class WorkerWatcher:
-    """To a slot, its worker's being stopped for any reason is a notice."""
+class WorkerWatcher(NoticePoller):
+    """A slot's poller of its worker. Any stop of the worker is a preemption notice to it."""
+
+    interval = 0.1
 
     def __init__(self, on_notice: Callable[[PreemptionNotice], None]) -> None:
         self._on_notice = on_notice
@@ -29,17 +32,12 @@ class WorkerWatcher:
     def look(self) -> None:
         with suppress(OSError, ValueError), open(f"{_WORKER}/{STOP_MARKER}") as marker:
             seconds = max(0, float(marker.read()) - time.time())
-            # The rest is for the worker to pass on the slot's last words.
+            # The rest is for the worker to pass on the slot's final state.
             self._on_notice(PreemptionNotice("its worker is being stopped", 0.9 * seconds))
-
-    def keep_looking(self) -> None:
-        while True:
-            self.look()
-            time.sleep(_LOOK_SECONDS)
 
 
 def directories() -> list[str]:
-    return [f"{SLOTS}/{name}" for name in os.listdir(SLOTS)] if os.path.isdir(SLOTS) else []
+    return [f"{SLOTS}/{name}" for name in list_directory(SLOTS)]
 
 
 def any_alive() -> bool:
@@ -51,7 +49,7 @@ def any_at_work() -> bool:
 
 
 def remains(directory: str, attempt: int, offset: int) -> Iterator[Output | StatusReport]:
-    """What the agent of a directory left there: output from `offset`, then its last report."""
+    """Read what an agent left in its directory: output from `offset`, then its final report."""
     with suppress(FileNotFoundError, messages.ProtocolError):
         with open(f"{directory}/{output_file(attempt)}", "rb") as spool:
             spool.seek(offset)
@@ -67,11 +65,11 @@ def log_prefix(name: str) -> bytes:
 
 
 def log_remains(report: StatusReport, received: int) -> None:
-    """Put a slot's unheard result in its worker's log, which outlasts the worker's machine."""
+    """Write a slot's unacknowledged result to its worker's log, which outlasts the machine."""
     offset = max(received, report.output_size - _LOGGED_OUTPUT)
     prefix = log_prefix(os.path.basename(os.getcwd()))
-    with open(f"{_WORKER}/log.lock", "w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    with open(f"{_WORKER}/log.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         for message in remains(".", report.attempt, offset):
             line = b"\n" + prefix + base64.b64encode(messages.encode(message)) + b"\n"
             print(line.decode(), end="", flush=True)

@@ -1,4 +1,4 @@
-"""Names a script's crashes and kills for memory, also those that its exit code does not show."""
+"""Detects a script's crashes and OOM kills, also those that its exit code does not show."""
 
 from __future__ import annotations
 
@@ -29,13 +29,16 @@ _REPORT = re.compile(
 # How programs say that a file is not there, or ends too soon.
 _MISSING_FILE = re.compile(r"No such file|NotFound|not found|does ?n.t exist|(Can|Could) ?n.t find")
 _RELATIVE_FILE = re.compile(r"\S+: [^/]\S*: No such file.*|.*No such file or directory: '[^/].*")
-_CUT_SHORT = re.compile(r"^[\w.]*(EOFError|JSONDecodeError)|data was truncated|nexpected (EOF|end)")
+_TRUNCATED = re.compile(r"^[\w.]*(EOFError|JSONDecodeError)|data was truncated|nexpected (EOF|end)")
+_CGROUP_V1 = "/sys/fs/cgroup/memory"
+# A container's own under cgroup v2 and v1, and then the host's.
+_OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", f"{_CGROUP_V1}/memory.oom_control", "/proc/vmstat")
 _LAST_LINES = 3
 _TAIL_SIZE = 16384
 
 
 class Crashes:
-    """Watches one attempt's output and the kernel's count of kills for memory."""
+    """A detector of crashes, from an attempt's output and the kernel's count of OOM kills."""
 
     def __init__(self, is_host_shared: bool) -> None:
         self._is_host_shared = is_host_shared
@@ -49,16 +52,17 @@ class Crashes:
             self._signal = _PHRASES[reports[-1]]
 
     def blames_checkpoint(self, directories: list[str]) -> bool:
-        """Whether the output says that a file is missing from one of these, or is cut short."""
+        """Whether the output says that a file is missing from one of these, or truncated."""
         lines = self._tail.decode(errors="replace").splitlines()
         missing = filter(_MISSING_FILE.search, lines)
         if any(f"{directory}/" in line for line in missing for directory in directories):
             return True
         # An error that names no directory counts only if it is what ended the script.
         last = lines[-_LAST_LINES:]
-        return any(_RELATIVE_FILE.fullmatch(line) or _CUT_SHORT.search(line) for line in last)
+        return any(_RELATIVE_FILE.fullmatch(line) or _TRUNCATED.search(line) for line in last)
 
     def describe(self, exit_code: int | None) -> str | None:
+        """Describe the crash for the job's log, or return None if there was none."""
         own = (exit_code or 0) - SIGNALLED
         number = signal.Signals(own) if own in _CRASHES else self._signal
         # On a shared host, the kernel may have killed somebody else's process.
@@ -73,16 +77,11 @@ class Crashes:
 
 
 def _out_of_memory_kills() -> int:
-    # In a container the first two are its own, under cgroup v2 and v1. Elsewhere the last counts.
-    counters = ["/sys/fs/cgroup/memory.events"]
-    counters += ["/sys/fs/cgroup/memory/memory.oom_control"] * _is_in_container()
-    for path in (*counters, "/proc/vmstat"):
+    for path in _OOM_COUNTERS:
+        # Only the host's root cgroup has a release_agent, and it counts no kill in those below it.
+        if path.startswith(f"{_CGROUP_V1}/") and os.path.exists(f"{_CGROUP_V1}/release_agent"):
+            continue
         with suppress(OSError), open(path) as file:
             if counts := re.findall(r"^oom_kill (\d+)", file.read(), re.MULTILINE):
                 return int(counts[0])
     return 0
-
-
-def _is_in_container() -> bool:
-    """Only the machine's own root cgroup has this file, and it counts no kill in those below it."""
-    return not os.path.exists("/sys/fs/cgroup/memory/release_agent")

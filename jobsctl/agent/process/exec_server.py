@@ -1,4 +1,7 @@
-"""Serves one `jobsctl exec`. The keeper starts it, so that the agent never takes it for the job."""
+"""Serves one `jobsctl exec`.
+
+The supervisor starts it, so that the agent never takes it for a process of the job.
+"""
 
 from __future__ import annotations
 
@@ -14,13 +17,13 @@ import threading
 import time
 from contextlib import suppress
 from io import BufferedIOBase
-from typing import Callable, NoReturn
+from typing import Callable
 
 from jobsctl.agent.process import processes, shell
 from jobsctl.protocol.channels import CHUNK, Kind, frame, read_frame, read_opening
 
 _HEARTBEAT_SECONDS = 5
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 # The command travels in the environment, as it may hold a secret.
 _SCRIPT = 'eval "unset JOBSCTL_COMMAND; $JOBSCTL_COMMAND"'
 
@@ -28,27 +31,27 @@ _SCRIPT = 'eval "unset JOBSCTL_COMMAND; $JOBSCTL_COMMAND"'
 def main() -> None:
     connection = socket.socket(fileno=os.dup(0))
     incoming = connection.makefile("rb")
-    asked = read_opening(incoming)
-    os.environ.update(asked["environment"])
-    command, size = asked["command"], (asked["terminal"] or [])[:2]
+    request = read_opening(incoming)
+    os.environ.update(request["environment"])
+    command, size = request["command"], (request["terminal"] or [])[:2]
     if size:
-        os.environ["TERM"] = asked["terminal"][2]
+        os.environ["TERM"] = request["terminal"][2]
     script = None if size and not command else _SCRIPT
     if script:
         os.environ["JOBSCTL_COMMAND"] = command or "exec bash"
 
-    pid, inlet, outlets = _fork_on_terminal(size) if size else _fork_on_pipes()
+    pid, input_fd, outputs = _fork_on_terminal(size) if size else _fork_on_pipes()
     if not pid:
-        _become(script, asked["variables"])
-    feeder = threading.Thread(target=_feed, args=(incoming, inlet, bool(size)), daemon=True)
-    feeder.start()
+        processes.exec_command(*shell.invocation("exec", "", script, request["variables"]))
+    reader = threading.Thread(target=_forward_input, args=(incoming, input_fd, size), daemon=True)
+    reader.start()
     try:
-        exit_code = _drain(connection, outlets, pid, feeder.is_alive)
+        exit_code = _forward_output(connection, outputs, pid, reader.is_alive)
         connection.sendall(frame(Kind.EXIT, b"%d" % exit_code))
     except OSError:
         processes.signal_all(signal.SIGHUP)
     # Closing with unread input would reset the connection, and could lose the exit code.
-    feeder.join(_HEARTBEAT_SECONDS)
+    reader.join(_HEARTBEAT_SECONDS)
     os._exit(0)
 
 
@@ -60,7 +63,7 @@ def _fork_on_terminal(size: list[int]) -> tuple[int, int, dict[int, Kind]]:
 
 
 def _fork_on_pipes() -> tuple[int, int, dict[int, Kind]]:
-    (stdin, inlet), (output, stdout), (errors, stderr) = os.pipe(), os.pipe(), os.pipe()
+    (stdin, input_fd), (output, stdout), (errors, stderr) = os.pipe(), os.pipe(), os.pipe()
     pid = os.fork()
     if not pid:
         os.setsid()
@@ -68,44 +71,39 @@ def _fork_on_pipes() -> tuple[int, int, dict[int, Kind]]:
         if not pid:
             os.dup2(end, number)
         os.close(end)
-    return pid, inlet, {output: Kind.OUTPUT, errors: Kind.ERRORS}
+    return pid, input_fd, {output: Kind.OUTPUT, errors: Kind.ERRORS}
 
 
-def _become(script: str | None, variables: dict[str, str]) -> NoReturn:
-    command, environment = shell.invocation("exec", "", script, variables)
-    processes.become(command, environment)
-
-
-def _feed(incoming: BufferedIOBase, inlet: int, is_terminal: bool) -> None:
+def _forward_input(incoming: BufferedIOBase, input_fd: int, terminal_size: list[int]) -> None:
     with suppress(OSError, EOFError):
         while True:
             kind, payload = read_frame(incoming)
             with suppress(OSError):  # the command need not read its input
                 if kind == Kind.RESIZE:
-                    _resize(inlet, json.loads(payload))
-                elif not payload and not is_terminal:
-                    os.close(inlet)
+                    _resize(input_fd, json.loads(payload))
+                elif not payload and not terminal_size:
+                    os.close(input_fd)
                 while kind == Kind.INPUT and payload:
-                    payload = payload[os.write(inlet, payload) :]
+                    payload = payload[os.write(input_fd, payload) :]
 
 
-def _drain(
-    connection: socket.socket, outlets: dict[int, Kind], pid: int, is_heard: Callable[[], bool]
+def _forward_output(
+    connection: socket.socket, outputs: dict[int, Kind], pid: int, is_connected: Callable[[], bool]
 ) -> int:
     """Send the command's output until it has ended, though what it left running may go on."""
-    exit_code, spoke_at = None, time.monotonic()
-    while is_heard():
-        patience = 0 if exit_code is not None else _LOOK_SECONDS if outlets else 0.005
-        ready = select.select(list(outlets), [], [], patience)[0]
+    exit_code, heartbeat_at = None, time.monotonic()
+    while is_connected():
+        timeout = 0 if exit_code is not None else _POLL_SECONDS if outputs else 0.005
+        ready = select.select(list(outputs), [], [], timeout)[0]
         if exit_code is not None and not ready:
             return exit_code
-        for outlet in ready:
+        for fd in ready:
             data = b""
-            with suppress(OSError):  # how a terminal says that nobody has it open
-                data = os.read(outlet, CHUNK)
-            connection.sendall(frame(outlets[outlet] if data else outlets.pop(outlet), data))
-        if time.monotonic() - spoke_at > _HEARTBEAT_SECONDS:
-            spoke_at = time.monotonic()
+            with suppress(OSError):  # a terminal raises once nobody has it open
+                data = os.read(fd, CHUNK)
+            connection.sendall(frame(outputs[fd] if data else outputs.pop(fd), data))
+        if time.monotonic() - heartbeat_at > _HEARTBEAT_SECONDS:
+            heartbeat_at = time.monotonic()
             connection.sendall(frame(Kind.OUTPUT, b""))
         if exit_code is None and (ended := os.waitpid(pid, os.WNOHANG))[0]:
             exit_code = processes.exit_code(ended[1])

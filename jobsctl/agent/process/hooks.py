@@ -11,7 +11,11 @@ from jobsctl.protocol.messages import AttemptSpec
 
 
 def run_hooks(spec: AttemptSpec, event: str, output: int, seconds: float = float("inf")) -> None:
-    """Run those of one event in turn, within `seconds` in all. None can stop what comes next."""
+    """Run one event's hooks in order, within `seconds` in all. A failure is only logged."""
+
+    def log(text: str) -> None:
+        os.write(output, f"jobsctl: a `{event}` hook {text}\n".encode(errors="replace"))
+
     deadline = time.monotonic() + seconds
     variables = {**spec.run_variables, **spec.secrets}
     for script, events, timeout in spec.hooks:
@@ -20,12 +24,8 @@ def run_hooks(spec: AttemptSpec, event: str, output: int, seconds: float = float
         try:
             pid = shell.start("hook", script, variables, output, stoppable=False)
         except (OSError, ValueError) as error:
-            _say(output, f"a `{event}` hook could not be started: {error}")
+            log(f"could not be started: {error}")
             continue
         if not processes.wait_for_exit(pid, min(timeout, deadline - time.monotonic())):
             processes.send([pid, *(p.pid for p in processes.descendants(pid))], signal.SIGKILL)
-            _say(output, f"a `{event}` hook ran out of time")
-
-
-def _say(output: int, text: str) -> None:
-    os.write(output, f"jobsctl: {text}\n".encode(errors="replace"))
+            log("ran out of time")

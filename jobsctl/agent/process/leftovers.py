@@ -1,4 +1,4 @@
-"""Ends the processes that outlive a script which has ended by itself."""
+"""Ends the background processes that outlive a script which exited by itself."""
 
 from __future__ import annotations
 
@@ -15,24 +15,24 @@ _GRACE_SECONDS = 5
 
 
 def end_leftovers(
-    spare: Collection[int], selector: Selector | None, say: Callable[[str], None]
+    keep: Collection[int], selector: Selector | None, log: Callable[[str], None]
 ) -> None:
-    """One that is writing a checkpoint's file may first finish that."""
+    """End every process outside `keep`. One that is writing a checkpoint may first finish it."""
     deadline = time.monotonic() + LONGEST_WRITE_SECONDS
-    while not processes.wait_until_gone(SETTLE_SECONDS, spare):
+    while not processes.wait_until_gone(SETTLE_SECONDS, keep):
         if not (selector and selector.is_saving()) or time.monotonic() > deadline:
             break
     else:
         return
-    programs = sorted({process.program for process in processes.descendants(spare=spare)})
-    say(f"ending what the script left running: {', '.join(programs)}")
-    signal_targets.kill_services(signal_targets.members(spare).values())
+    programs = sorted({process.program for process in processes.descendants(keep=keep)})
+    log(f"ending what the script left running: {', '.join(programs)}")
+    signal_targets.kill_services(signal_targets.job_processes(keep).values())
     if selector:
         selector.note_signal()
-    processes.signal_all(signal.SIGTERM, spare)
-    if processes.wait_until_gone(_GRACE_SECONDS, spare):
+    processes.signal_all(signal.SIGTERM, keep)
+    if processes.wait_until_gone(_GRACE_SECONDS, keep):
         return
     if selector:
         selector.note_signal()
-    if not processes.kill_all(spare):
-        say("some of it cannot be killed")
+    if not processes.kill_all(keep):
+        log("some of it cannot be killed")

@@ -7,9 +7,11 @@ import os
 import signal
 import sys
 import threading
-import time
 from contextlib import contextmanager, suppress
 from typing import Collection, Iterable, Iterator, Mapping, NamedTuple, NoReturn, Sequence
+
+from jobsctl.agent.files import list_directory
+from jobsctl.agent.waiting import wait_until
 
 SIGNALLED = 128  # plus a signal's number, a shell's exit code for a process that it ended
 UNKILLABLE_SECONDS = 60
@@ -21,11 +23,13 @@ _PR_SET_CHILD_SUBREAPER = 36
 _ARGUMENTS = slice(45, 47)  # of the fields after the name in /proc/PID/stat: where they lie
 
 
-_pausing = threading.RLock()
-_held: set[int] = set()  # stopped beyond a pause
+_pause_lock = threading.RLock()
+_kept_stopped: set[int] = set()  # these stay stopped after `paused`
 
 
 class Process(NamedTuple):
+    """An entry of the process table."""
+
     pid: int
     parent: int
     program: str
@@ -33,24 +37,23 @@ class Process(NamedTuple):
 
 
 def rename(name: str) -> None:
-    """So that neither `pkill python` nor `pkill -f python` in a job matches this process."""
+    """Set this process's name, so that `pkill python` or `pkill -f python` in a job misses it."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
-        with open("/proc/self/stat", "rb") as file:
-            start, end = map(int, file.read().rpartition(b") ")[2].split()[_ARGUMENTS])
+        start, end = map(int, read_proc("self", "stat").rpartition(b") ")[2].split()[_ARGUMENTS])
         ctypes.memmove(start, name.encode().ljust(end - start, b"\0"), end - start)
 
 
 def adopt_orphans(name: str) -> None:
-    """Keep daemons inside our tree."""
+    """Take this name and become a subreaper, so that daemons stay below this process."""
     rename(name)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 @contextmanager
-def leaving_orphans() -> Iterator[None]:
-    """What is orphaned meanwhile goes to the keeper, and so is not among the job's processes."""
+def disowning_orphans() -> Iterator[None]:
+    """Let the supervisor adopt what is orphaned meanwhile, so it is not taken for the job's."""
     prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
     try:
@@ -59,11 +62,11 @@ def leaving_orphans() -> Iterator[None]:
         prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def descendants(of: int | None = None, spare: Collection[int] = ()) -> list[Process]:
-    """The processes below one, by default this one, parents first. None is in or below `spare`."""
+def descendants(of: int | None = None, keep: Collection[int] = ()) -> list[Process]:
+    """The processes below one, by default this one, parents first. None is in or below `keep`."""
     children: dict[int, list[Process]] = {}
     for process in _process_table():
-        if process.pid not in spare:
+        if process.pid not in keep:
             children.setdefault(process.parent, []).append(process)
     found = children.pop(of or os.getpid(), [])
     for process in found:
@@ -87,30 +90,30 @@ def send(pids: Iterable[int], number: int) -> None:
 def paused() -> Iterator[None]:
     """Stop every process meanwhile. Signals that they get are then the first thing they see."""
     pids: list[int] = []
-    with _pausing:
+    with _pause_lock:
         try:
             while new := [process.pid for process in descendants() if process.pid not in pids]:
                 send(new, signal.SIGSTOP)
                 pids += new
-                _wait_until_stopped(new)
+                # A process first finishes the write that it is in.
+                wait_until(lambda: not any(map(_is_active, new)), _STOP_SECONDS, 0.001)
             yield
         finally:
-            send((pid for pid in reversed(pids) if pid not in _held), signal.SIGCONT)
+            send((pid for pid in reversed(pids) if pid not in _kept_stopped), signal.SIGCONT)
 
 
-def hold(pids: Iterable[int]) -> None:
-    """Within `paused`: keep these stopped after it, in place of those that were kept so far."""
-    kept = set(pids)
-    _held.clear()
-    _held.update(kept)
+def keep_stopped(pids: Collection[int]) -> None:
+    """Within `paused`, set which processes stay stopped after it."""
+    _kept_stopped.clear()
+    _kept_stopped.update(pids)
 
 
-def held() -> set[int]:
-    return set(_held)
+def kept_stopped() -> set[int]:
+    return set(_kept_stopped)
 
 
-def read(pid: int, name: str) -> bytes:
-    """A file of /proc/PID. It is empty if the process is gone, or is not ours to look at."""
+def read_proc(pid: int | str, name: str) -> bytes:
+    """Read a file of /proc/PID. It is empty if the process is gone or belongs to another user."""
     with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
         return file.read()
     return b""
@@ -118,9 +121,16 @@ def read(pid: int, name: str) -> bytes:
 
 def status(pid: int) -> dict[str, str]:
     """The fields of /proc/PID/status. There are none if it is gone, or this is not Linux."""
-    with suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as file:
-        return {name: value.strip() for name, _, value in (line.partition(":") for line in file)}
-    return {}
+    lines = read_proc(pid, "status").decode(errors="replace").splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def open_files(pid: int) -> Iterator[tuple[str, str]]:
+    """Each file descriptor of a process, with the path, pipe or socket that it refers to."""
+    with suppress(PermissionError):
+        for descriptor in list_directory(f"/proc/{pid}/fd"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                yield descriptor, os.readlink(f"/proc/{pid}/fd/{descriptor}")
 
 
 def has_ended(pid: int) -> bool:
@@ -129,15 +139,12 @@ def has_ended(pid: int) -> bool:
     return sys.platform == "linux" or all(process.pid != pid for process in descendants())
 
 
-def _wait_until_stopped(pids: list[int]) -> None:
-    """A process first finishes the write that it is in."""
-    deadline = time.monotonic() + _STOP_SECONDS
-    for pid in pids:
-        while status(pid).get("State", "T")[0] in "RSD" and time.monotonic() < deadline:
-            time.sleep(0.001)
+def _is_active(pid: int) -> bool:
+    return status(pid).get("State", "T")[0] in "RSD"
 
 
-def become(command: Sequence[str], environment: Mapping[bytes, bytes]) -> NoReturn:
+def exec_command(command: Sequence[str], environment: Mapping[bytes, bytes]) -> NoReturn:
+    """Replace this process with a command, with default signal handling."""
     for number in CATCHABLE_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     os.execve(command[0], list(command), environment)
@@ -156,54 +163,44 @@ def exit_code(status: int) -> int:
 
 
 def wait_for_exit(pid: int, seconds: float) -> bool:
-    """For a child whose exit code does not matter, as another thread may be the one to reap it."""
-    deadline = time.monotonic() + seconds
+    """Wait for a child to exit. There is no exit code, as another thread may reap it."""
     with suppress(ChildProcessError):
-        while not os.waitpid(pid, os.WNOHANG)[0]:
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(0.01)
+        return wait_until(lambda: os.waitpid(pid, os.WNOHANG)[0], seconds)
     return True
 
 
-def wait_until_gone(seconds: float, spare: Collection[int] = ()) -> bool:
-    deadline = time.monotonic() + seconds
-    while _any_left() and (not spare or descendants(spare=spare)):
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(0.01)
-    return True
+def wait_until_gone(seconds: float, keep: Collection[int] = ()) -> bool:
+    """Wait until no descendant is left outside `keep`. False on timeout."""
+    return wait_until(lambda: not _any_left() or (keep and not descendants(keep=keep)), seconds)
 
 
-def signal_all(number: int, spare: Collection[int] = ()) -> None:
-    send((process.pid for process in descendants(spare=spare)), number)
+def signal_all(number: int, keep: Collection[int] = ()) -> None:
+    send((process.pid for process in descendants(keep=keep)), number)
 
 
-def kill_all(spare: Collection[int] = ()) -> bool:
-    """False if some process outlasts it, as one stuck in a driver may."""
-    deadline = time.monotonic() + UNKILLABLE_SECONDS
-    while not wait_until_gone(0, spare):
-        if time.monotonic() > deadline:
-            return False
-        signal_all(signal.SIGKILL, spare)
-        wait_until_gone(0.05, spare)
-    return True
+def kill_all(keep: Collection[int] = ()) -> bool:
+    """Kill every descendant outside `keep`. False if one survives, as when stuck in a driver."""
+
+    def kill() -> bool:
+        signal_all(signal.SIGKILL, keep)
+        return wait_until_gone(0.05, keep)
+
+    return wait_until_gone(0, keep) or wait_until(kill, UNKILLABLE_SECONDS, 0)
 
 
 if sys.platform == "linux":
 
     def _any_left() -> bool:
-        try:
+        with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-        except ChildProcessError:
-            return False
-        return True
+            return True
+        return False
 
     def _process_table() -> Iterable[Process]:
         for entry in filter(str.isdigit, os.listdir("/proc")):
-            with suppress(OSError, ValueError), open(f"/proc/{entry}/stat", "rb") as file:
-                head, _, tail = file.read().rpartition(b") ")
+            with suppress(ValueError):  # it is gone
+                head, _, tail = read_proc(entry, "stat").rpartition(b") ")
                 state, parent, _ = tail.split(b" ", 2)
                 program = os.fsdecode(head.partition(b"(")[2])
                 with suppress(OSError):  # a script goes by its own name, not by its shell's

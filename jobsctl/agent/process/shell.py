@@ -9,14 +9,15 @@ import shutil
 from functools import lru_cache
 
 from jobsctl.agent.checkpoint import api
+from jobsctl.agent.files import atomic_write
 from jobsctl.agent.process import processes
-from jobsctl.agent.workspace import private_view
+from jobsctl.agent.workspace import namespace
 
 STOP_MARKER = "stopping"  # it holds the time at which what is left will be killed
 LIBRARY = "library"
 _OUTPUT_DESCRIPTOR = 217  # a script's output, whatever it has redirected
 WORKDIR_VARIABLE = "JOBSCTL_WORKDIR"  # set where the workdir is not at ~/sky_workdir itself
-_CARRIER = "JOBSCTL_CARRIED_"
+_CARRIED = "JOBSCTL_CARRIED_"
 
 # An interactive shell would go on after `set -u` or `${X:?}` had failed. But many a ~/.bashrc
 # returns early unless `$-` has an `i`, also when the script sources it. So this shell only says
@@ -122,45 +123,45 @@ def invocation(
     Values travel in the environment, never in a file, and are exported after ~/.bashrc so that
     they win over it.
     """
+
+    def write(suffix: str, text: str) -> str:
+        return atomic_write(name + suffix, [f"{text}\n".encode()])
+
     preamble = prologue + _PREAMBLE
     for variable in variables.keys() - {WORKDIR_VARIABLE}:
-        preamble += f'export {variable}="${_CARRIER}{variable}"; unset {_CARRIER}{variable}\n'
+        preamble += f'export {variable}="${_CARRIED}{variable}"; unset {_CARRIED}{variable}\n'
     preamble += f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{_library()}\n'
     environment = dict(os.environb)
-    environment.update({f"{_CARRIER}{k}".encode(): v.encode() for k, v in variables.items()})
+    environment.update({f"{_CARRIED}{k}".encode(): v.encode() for k, v in variables.items()})
 
     bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
     if not bash:  # an image built on BusyBox
-        command = ["/bin/sh", save(f"{name}.sh", preamble + (script or "exec /bin/sh"))]
+        command = ["/bin/sh", write(".sh", preamble + (script or "exec /bin/sh"))]
     elif script is None:
-        command = [bash, "--rcfile", save(f"{name}-preamble.sh", preamble), "-i"]
+        command = [bash, "--rcfile", write("-preamble.sh", preamble), "-i"]
     else:
         own = os.environ.get("BASH_ENV")
         restore = f"BASH_ENV={shlex.quote(own)}" if own else "unset BASH_ENV"
         preamble = f"{restore}\n{_SEEM_INTERACTIVE}{preamble}{_SET_FLAG.format('+')} || :\n"
         preamble += _REPORT_CRASHES_IN_PIPELINES if "|" in script else ""
-        environment[b"JOBSCTL_PREAMBLE"] = os.fsencode(save(f"{name}-preamble.sh", preamble))
+        environment[b"JOBSCTL_PREAMBLE"] = os.fsencode(write("-preamble.sh", preamble))
         environment[b"BASH_ENV"] = b"$JOBSCTL_PREAMBLE"  # bash expands it, so no path may be in it
-        command = [bash, save(f"{name}.sh", f"{_SET_FLAG.format('-')} || :; {script}")]
-    return private_view.wrap(command), environment
+        command = [bash, write(".sh", f"{_SET_FLAG.format('-')} || :; {script}")]
+    return namespace.with_script_binds(command), environment
 
 
 def without_termination_notes(output: bytes) -> bytes:
-    """bash says so when SIGTERM ends a command, which is no news when the signal is ours."""
+    """Remove bash's "Terminated" lines, which are noise when the signal is ours."""
     return re.sub(rb"(?m)^Terminated\n", b"", output)
 
 
 @lru_cache(maxsize=None)
 def _library() -> str:
-    """Holds `jobsctl.checkpoint`. Having no __init__.py, it yields to an installed jobsctl."""
+    """Write `jobsctl.checkpoint`, and return its directory for $PYTHONPATH.
+
+    Having no __init__.py, it yields to an installed jobsctl.
+    """
     os.makedirs(f"{LIBRARY}/jobsctl", exist_ok=True)
-    save(f"{LIBRARY}/jobsctl/checkpoint.py", vars(api)["__loader__"].get_source(api.__name__))
+    source = vars(api)["__loader__"].get_source(api.__name__)
+    atomic_write(f"{LIBRARY}/jobsctl/checkpoint.py", [source.encode()])
     return shlex.quote(os.path.abspath(LIBRARY))
-
-
-def save(name: str, text: str) -> str:
-    """Whoever reads the file meanwhile gets it whole."""
-    with open(f"{name}.{os.getpid()}", "w", encoding="utf-8") as file:
-        file.write(text + "\n")
-    os.replace(file.name, name)
-    return os.path.abspath(name)

@@ -17,6 +17,7 @@ def command(module: str, *arguments: str) -> list[str]:
 def spawn(
     module: str, *arguments: str, stdin: int, stdout: int, variables: dict[str, str] | None = None
 ) -> int:
+    """Start a module's `main` in a new process, and return its id."""
     line = command(module, *arguments)
     files = [(os.POSIX_SPAWN_DUP2, *pair) for pair in ((stdin, 0), (stdout, 1), (stdout, 2))]
     return os.posix_spawn(line[0], line, {**os.environ, **(variables or {})}, file_actions=files)

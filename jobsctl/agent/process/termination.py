@@ -1,4 +1,4 @@
-"""Ends an attempt's processes early, in the way that its cause calls for."""
+"""Stops an attempt's processes early: delivers the preemption signal, or SIGTERM, then SIGKILL."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import os
 import signal
 import threading
 import time
-from contextlib import ExitStack, suppress
-from typing import Callable, Collection, Protocol
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Callable, Collection, Iterator, Protocol
 
-from jobsctl.agent.checkpoint.activity import SHORT_SETTLE_SECONDS
+from jobsctl.agent.checkpoint.activity import SHORT_QUIET_SECONDS
 from jobsctl.agent.checkpoint.watcher import Watcher
 from jobsctl.agent.process import processes, shell, signal_targets
 from jobsctl.agent.process.hooks import run_hooks
-from jobsctl.agent.process.signal_targets import Member
+from jobsctl.agent.process.signal_targets import JobProcess
+from jobsctl.agent.waiting import wait_until
 from jobsctl.protocol.messages import AttemptSpec
 
 _POLL_SECONDS = 0.02
@@ -21,26 +22,29 @@ _LONGEST_WAIT_FOR_QUIET = 2
 _DRAIN_SECONDS = 0.5  # for filters such as `tee`, which end with their input
 
 
-class Job(Protocol):
+class StoppableAttempt(Protocol):
     """What a stopper needs to know of its attempt."""
 
     script_pid: int | None
     watcher: Watcher | None
 
     def spared(self) -> Collection[int]:
-        """The processes of `setup` that are to live on."""
+        """The processes that `setup` left, which stay for the next attempt."""
 
     def wait_for_peers(self, until: Callable[[], bool]) -> None:
-        """Say that this rank needs no other, and wait until no other needs it."""
+        """Report that this rank's `run` has ended, and wait until no other rank needs it."""
 
 
 class Stopper:
-    """Signals the job's processes in turn. Whatever is left at `kill_at` is killed."""
+    """The stopper of one attempt's processes.
 
-    def __init__(self, spec: AttemptSpec, output: int, job: Job) -> None:
+    It signals those that save first. Whatever is left when the grace period ends is killed.
+    """
+
+    def __init__(self, spec: AttemptSpec, output: int, attempt: StoppableAttempt) -> None:
         self.is_gentle = False
         self.signal = signal.Signals[spec.preemption_signal] if spec.preemption_signal else None
-        self._job = job
+        self._attempt = attempt
         self._spec = spec
         self._output = output
         self._kill_at = float("inf")
@@ -53,12 +57,13 @@ class Stopper:
             os.remove(shell.STOP_MARKER)
 
     def allow(self, seconds: float) -> None:
+        """Limit the grace period to this many seconds from now."""
         with self._changed:
             self._kill_at = min(self._kill_at, time.monotonic() + seconds)
             self._changed.notify_all()
 
     def begin(self, *, gently: bool, hook_event: str | None) -> None:
-        """Gently, the job gets its own signal and the time to save. Otherwise all get SIGTERM."""
+        """Start to stop the job. A graceful stop sends its preemption signal, any other SIGTERM."""
         self.is_gentle = gently
         with suppress(OSError), open(shell.STOP_MARKER, "w") as marker:
             marker.write(str(time.time() + self._seconds_left()))
@@ -70,9 +75,9 @@ class Stopper:
         return self._seconds_left() < -by
 
     def wait(self) -> None:
-        """Return once no process is left. Until `kill_at`, they may be saving their work."""
+        """Return once no process is left. During the grace period, they may be saving."""
         self._signalling.join()
-        while not processes.wait_until_gone(1, self._job.spared()):
+        while not processes.wait_until_gone(1, self._attempt.spared()):
             if self.is_overdue(processes.UNKILLABLE_SECONDS):
                 break
         with self._changed:
@@ -85,142 +90,133 @@ class Stopper:
             run_hooks(self._spec, hook_event, self._output, self._seconds_left() / 2)
             # A job that has said how long it needs to save works on until it must.
             lead = self._spec.preemption_lead
-            self._wait(lambda: not lead or self._seconds_left() <= lead or not self._members())
+            self._wait(lambda: not lead or self._seconds_left() <= lead or not self._processes())
         if not self.is_gentle:
             with self._paused():
-                signal_targets.kill_services(self._members().values())
-                processes.signal_all(signal.SIGTERM, self._job.spared())
+                signal_targets.kill_services(self._processes().values())
+                processes.signal_all(signal.SIGTERM, self._attempt.spared())
         elif self.signal and self._spec.serves_pool:  # its slots look after their own jobs
-            processes.send(filter(None, [self._job.script_pid]), self.signal)
+            processes.send(filter(None, [self._attempt.script_pid]), self.signal)
         elif self.signal:
             try:
-                self._signal_in_turn(self.signal)
+                self._deliver_preemption_signal(self.signal)
             finally:
                 with processes.paused():
-                    processes.hold(())
+                    processes.keep_stopped(())
 
-    def _signal_in_turn(self, number: int) -> None:
+    def _deliver_preemption_signal(self, number: int) -> None:
         with self._paused_between_writes():
-            original = set(self._members())
+            original = set(self._processes())
             savers = self._signal_savers(number, of_script=True)
         while savers:
             self._wait_for_savers(savers, number)
             with self._paused():
                 savers = self._signal_savers(number, of_script=True)
-        if not self._members():
+        if not self._processes():
             return
         # Daemons come last, as the other ranks may need them to save. But one may be the trainer.
-        tops = [member for member in self._members().values() if not member.parent]
-        may_save = any(signal_targets.savers(top, number, self._signalled, ()) for top in tops)
+        roots = self._roots()
+        may_save = any(signal_targets.next_savers(r, number, self._signalled, ()) for r in roots)
         reserve = self._seconds_left() / 2 if may_save else 0
-        self._job.wait_for_peers(lambda: self._seconds_left() <= reserve)
+        self._attempt.wait_for_peers(lambda: self._seconds_left() <= reserve)
         while True:
             with self._paused_between_writes():
                 savers = self._signal_savers(number, of_script=False)
             if not savers:
                 break
             self._wait_for_savers(savers, number)
-        self._wait(lambda: not self._members(), _DRAIN_SECONDS)
+        self._wait(lambda: not self._processes(), _DRAIN_SECONDS)
         with self._paused():
             # What a handler started and left behind may be finishing its save.
-            rest = (m for m in self._members().values() if m.pid in original)
-            pids = {m.pid for top in rest for m in (top, *top.subtree())}
+            rest = (p for p in self._processes().values() if p.pid in original)
+            pids = {p.pid for root in rest for p in (root, *root.subtree())}
             processes.send(pids, signal.SIGTERM)
 
     def _signal_savers(self, number: int, *, of_script: bool) -> list[int]:
-        """While the job is paused: signal those whose turn it is, and return them."""
-        members = self._members()
-        script = members.get(self._job.script_pid or 0)
-        tops = [m for m in members.values() if not m.parent and (m is script or not of_script)]
-        found = (signal_targets.savers(top, number, self._signalled, self._waiting) for top in tops)
-        savers = signal_targets.without_filters(
-            [s for each in found for s in each], members.values()
-        )
+        """While the job is paused, signal the next processes that may save, and return them."""
+        alive = self._processes()
+        script = alive.get(self._attempt.script_pid or 0)
+        roots = [p for p in alive.values() if not p.parent and (p is script or not of_script)]
+        savers = []
+        for root in roots:
+            savers += signal_targets.next_savers(root, number, self._signalled, self._waiting)
+        savers = signal_targets.without_filters(savers, alive.values())
         if script and not savers and script.pid not in self._signalled:
             savers = [script]
-        services = [member for member in members.values() if member.is_service]
+        services = [process for process in alive.values() if process.is_service]
         if services and all(saver.is_shell for saver in savers):
             if not of_script:
-                signal_targets.kill_services(members.values())
+                signal_targets.kill_services(alive.values())
             elif any(script in set(service.ancestors()) for service in services):
                 savers = []  # the script runs them in the foreground, and ends with them
-        targets = [
-            m for s in savers for m in (s, *(signal_targets.foreground_of(s) if s.is_shell else ()))
-        ]
-        # Held until their turn, they start no further command: `train && publish` must not publish.
+        # Ancestors stay stopped until they are signalled: `train && publish` must not publish.
         above = {each for saver in savers for each in saver.ancestors()} - set(savers)
-        processes.hold(each.pid for each in above if each.can_be_held)
-        self._send(targets, number)
+        processes.keep_stopped([each.pid for each in above if each.can_stay_stopped])
+        for saver in savers:
+            commands = signal_targets.foreground_of(saver) if saver.is_shell else []
+            self._send([saver, *commands], number)
         return [saver.pid for saver in savers]
 
     def _wait_for_savers(self, savers: list[int], number: int) -> None:
-        """If they do not end in half of the time, one that was passed over may be the real one."""
-
-        is_holding = True
+        """Wait for them to exit. After half of the time, signal every other handler too."""
+        has_stopped_ancestors = True
 
         def have_ended() -> bool:
-            nonlocal is_holding
-            if is_holding and any(map(signal_targets.waits_for_pipe, savers)):
-                is_holding = False  # one that is held may be at the other end
+            nonlocal has_stopped_ancestors
+            if has_stopped_ancestors and any(map(signal_targets.waits_for_pipe, savers)):
+                has_stopped_ancestors = False  # a stopped ancestor may be at the other end
                 with processes.paused():
-                    processes.hold(pid for pid in processes.held() if pid in self._waiting)
+                    processes.keep_stopped(processes.kept_stopped() & self._waiting)
             return all(map(processes.has_ended, savers))
 
-        watcher = self._job.watcher
+        watcher = self._attempt.watcher
         self._wait(have_ended, self._seconds_left() / 2)
         self._wait(lambda: have_ended() or not (watcher and watcher.is_saving()))
         if not have_ended():
             with self._paused():
-                everyone = (
-                    m for t in self._members().values() if not t.parent for m in t.subtree()
-                )
-                self._send(
-                    [m for m in everyone if m.handles(number) and not m.is_named_launcher], number
-                )
-                processes.hold(())
+                handlers = (p for r in self._roots() for p in r.subtree() if p.handles(number))
+                self._send([p for p in handlers if not p.is_named_launcher], number)
+                processes.keep_stopped(())
         self._wait(have_ended)
 
-    def _send(self, targets: list[Member], number: int) -> None:
-        pids = [pid for pid in dict.fromkeys(m.pid for m in targets) if pid not in self._signalled]
+    def _send(self, targets: list[JobProcess], number: int) -> None:
+        pids = [pid for pid in dict.fromkeys(p.pid for p in targets) if pid not in self._signalled]
         self._signalled.update(pids)
         processes.send(pids, number)
 
-    def _paused_between_writes(self) -> ExitStack:
+    @contextmanager
+    def _paused_between_writes(self) -> Iterator[None]:
         """Pause the job when it is not writing a checkpoint, or once half of the time is gone."""
-        watcher, reserve = self._job.watcher, self._seconds_left() / 2
+        watcher, reserve = self._attempt.watcher, self._seconds_left() / 2
         quiet_by = time.monotonic() + _LONGEST_WAIT_FOR_QUIET
 
         def is_good_moment() -> bool:
-            if not watcher or self._seconds_left() <= reserve or not self._members():
+            if not watcher or self._seconds_left() <= reserve or not self._processes():
                 return True
             is_saving, now = watcher.is_saving(), time.monotonic()
-            is_quiet = now - watcher.selector.changed_at >= SHORT_SETTLE_SECONDS
+            is_quiet = now - watcher.selector.changed_at >= SHORT_QUIET_SECONDS
             return not is_saving and (is_quiet or now >= quiet_by)
 
         while True:
             self._wait(is_good_moment)
-            with ExitStack() as pause:
-                pause.enter_context(self._paused(notes_signal=False))
-                if (
-                    not watcher
-                    or self._seconds_left() <= reserve
-                    or not watcher.selector.is_saving()
-                ):
-                    if watcher:
-                        watcher.selector.note_signal()
-                    return pause.pop_all()
+            with self._paused(notes_signal=False):
+                if watcher:
+                    if self._seconds_left() > reserve and watcher.selector.is_saving():
+                        continue
+                    watcher.selector.note_signal()
+                yield
+                return
 
-    def _paused(self, *, notes_signal: bool = True) -> ExitStack:
-        watcher = self._job.watcher
-        still_waiting = self._waiting & processes.held()
-        self._waiting = still_waiting | signal_targets.waiting_for_children(self._members().keys())
-        with ExitStack() as stack:
-            if watcher:  # first, as whoever holds this may be about to pause the job too
-                stack.enter_context(watcher.selector.lock)
-            stack.enter_context(processes.paused())
+    @contextmanager
+    def _paused(self, *, notes_signal: bool = True) -> Iterator[None]:
+        watcher = self._attempt.watcher
+        waiting = signal_targets.waiting_for_children(self._processes().keys())
+        self._waiting = waiting | (self._waiting & processes.kept_stopped())
+        # The selector's lock comes first, as whoever holds it may be about to pause the job too.
+        with watcher.selector.lock if watcher else nullcontext(), processes.paused():
             if watcher and notes_signal:
                 watcher.selector.note_signal()
-            return stack.pop_all()
+            yield
 
     def _kill_when_due(self) -> None:
         while True:
@@ -229,20 +225,22 @@ class Stopper:
                     return
                 self._changed.wait(max(self._seconds_left(), 0))
                 is_due = self._seconds_left() <= 0 and not self._finished
-            if is_due and (members := self._members()):
-                if self._job.watcher and not self._signalled.isdisjoint(members):
-                    self._job.watcher.selector.was_killed = True
+            if is_due and (alive := self._processes()):
+                if self._attempt.watcher and not self._signalled.isdisjoint(alive):
+                    self._attempt.watcher.selector.was_killed = True
                 with self._paused():
-                    processes.signal_all(signal.SIGKILL, self._job.spared())
-            time.sleep(_POLL_SECONDS * is_due)
+                    processes.signal_all(signal.SIGKILL, self._attempt.spared())
+            if is_due:
+                time.sleep(_POLL_SECONDS)
 
     def _wait(self, condition: Callable[[], bool], seconds: float = float("inf")) -> None:
-        deadline = time.monotonic() + seconds
-        while not condition() and time.monotonic() < deadline and self._seconds_left() > 0:
-            time.sleep(_POLL_SECONDS)
+        wait_until(lambda: condition() or self._seconds_left() <= 0, seconds, _POLL_SECONDS)
 
-    def _members(self) -> dict[int, Member]:
-        return signal_targets.members(self._job.spared())
+    def _roots(self) -> list[JobProcess]:
+        return [process for process in self._processes().values() if not process.parent]
+
+    def _processes(self) -> dict[int, JobProcess]:
+        return signal_targets.job_processes(self._attempt.spared())
 
     def _seconds_left(self) -> float:
         return self._kill_at - time.monotonic()

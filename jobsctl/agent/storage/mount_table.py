@@ -1,4 +1,4 @@
-"""Finds this machine's mounts without touching them: one whose server has died cannot be asked."""
+"""Reads the mount table. It never touches a mount, since one whose server has died would fail."""
 
 from __future__ import annotations
 
@@ -13,35 +13,37 @@ _OURS = REMOTE.encode() + rb"[:{]"
 
 
 class Mounted(NamedTuple):
+    """An entry of the mount table."""
+
     is_fuse: bool
     is_ours: bool
 
 
 def mount_table() -> dict[str, Mounted]:
-    """What is mounted, by where. Empty except on Linux."""
+    """The mounts by their mount points. It is empty except on Linux."""
     with suppress(FileNotFoundError), open("/proc/self/mounts", "rb") as file:
         entries = (line.split(b" ") for line in file)
         return {
-            _unescape(place): Mounted(kind.startswith(b"fuse"), bool(re.match(_OURS, source)))
-            for source, place, kind, *_ in entries
+            _unescape(path): Mounted(kind.startswith(b"fuse"), bool(re.match(_OURS, source)))
+            for source, path, kind, *_ in entries
         }
     return {}
 
 
-def is_bucket(place: str) -> bool:
-    return mount_table().get(place, Mounted(False, False)).is_ours
+def is_bucket(path: str) -> bool:
+    return mount_table().get(path, Mounted(False, False)).is_ours
 
 
 def detach_under(directory: str) -> None:
-    """Take our buckets out of that part of the tree, or raise."""
+    """Unmount our buckets at or below a directory, or raise OSError."""
     inside = os.path.join(os.path.realpath(directory), "")
-    for place, mounted in sorted(mount_table().items(), reverse=True):
-        if f"{place}/".startswith(inside) and mounted.is_ours:
+    for path, mounted in sorted(mount_table().items(), reverse=True):
+        if f"{path}/".startswith(inside) and mounted.is_ours:
             tool = shutil.which("fusermount3") or "fusermount"
             with suppress(ChildProcessError):  # another thread may reap it
-                os.waitpid(os.posix_spawnp(tool, [tool, "-uzq", place], os.environ), 0)
-            if is_bucket(place):
-                raise OSError(f"cannot unmount the bucket at {place}")
+                os.waitpid(os.posix_spawnp(tool, [tool, "-uzq", path], os.environ), 0)
+            if is_bucket(path):
+                raise OSError(f"cannot unmount the bucket at {path}")
 
 
 def _unescape(field: bytes) -> str:

@@ -1,4 +1,4 @@
-"""The job's store as a node reaches it: by signed URLs, as a directory, or over the link."""
+"""A node's access to the job's store: by signed URLs, as a directory, or through the controller."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ import os
 import time
 from typing import Callable, Iterable, Sequence
 
+from jobsctl.agent.files import atomic_write
 from jobsctl.agent.rpc import Exchange, GiveUp
 from jobsctl.protocol.messages import AttemptSpec, Fetch, Put, Sign
 
 Body = Callable[[], Iterable[bytes]]  # called again for each try
 
-_ANSWER_SECONDS = 60  # a link can be dead without having said so
+_RESPONSE_TIMEOUT = 60  # a connection can die silently
 
 
 class Objects:
+    """A node's client for the job's store."""
+
     def __init__(self, spec: AttemptSpec, exchange: Exchange) -> None:
         self._signed = spec.signed
         self._directory = spec.store_directory
@@ -31,7 +34,7 @@ class Objects:
         return download(key, lambda stale: self._url("GET", key, stale, give_up), start, length)
 
     def write(self, key: str, body: Body, size: int, give_up: GiveUp | None = None) -> None:
-        """Without `give_up`, it does not wait for a controller that is away."""
+        """Write an object. Without `give_up`, it does not wait for a disconnected controller."""
         if self._directory:
             _write_file(self._directory, key, body())
         elif self._signed:
@@ -40,7 +43,7 @@ class Objects:
             upload(key, lambda stale: self._url("PUT", key, stale, give_up), body, size)
         else:
             payload = b"".join(body())
-            self._exchange.ask(lambda id: Put(id, key, payload), give_up or self._unless_away())
+            self._exchange.ask(lambda id: Put(id, key, payload), give_up or self._on_disconnect())
 
     def write_bytes(self, key: str, data: bytes, give_up: GiveUp | None = None) -> None:
         self.write(key, lambda: [data], len(data), give_up)
@@ -49,29 +52,26 @@ class Objects:
         return bool(self._directory) or ("PUT", key) in self._urls or self._exchange.is_connected()
 
     def sign(self, method: str, keys: Sequence[str], give_up: GiveUp | None = None) -> None:
-        answer = self._exchange.ask(
-            lambda id: Sign(id, method, list(keys)), give_up or self._unless_away()
+        """Have the controller sign URLs for these keys, and cache them."""
+        response = self._exchange.ask(
+            lambda id: Sign(id, method, list(keys)), give_up or self._on_disconnect()
         )
-        self._urls.update(((method, key), url) for key, url in zip(keys, json.loads(answer)))
+        self._urls.update(((method, key), url) for key, url in zip(keys, json.loads(response)))
 
     def _url(self, method: str, key: str, stale: bool, give_up: GiveUp | None) -> str:
         if stale or (method, key) not in self._urls:
             self.sign(method, [key], give_up)
         return self._urls[method, key]
 
-    def _unless_away(self) -> GiveUp:
-        deadline = time.monotonic() + _ANSWER_SECONDS
+    def _on_disconnect(self) -> GiveUp:
+        deadline = time.monotonic() + _RESPONSE_TIMEOUT
         return lambda: not self._exchange.is_connected() or time.monotonic() > deadline
 
 
 def _write_file(root: str, key: str, pieces: Iterable[bytes]) -> None:
     path = os.path.join(root, key)
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(f"{path}.draft", "wb") as file:
-        file.writelines(pieces)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, path)
+    atomic_write(path, pieces, in_store=True)
     while key:
         key = os.path.dirname(key)
         directory = os.open(os.path.join(root, key), os.O_RDONLY)

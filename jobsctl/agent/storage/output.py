@@ -16,39 +16,39 @@ SHORTEST_MASKED = 6  # masking "1" or "true" would ruin the log and hide nothing
 CHUNK = 1 << 20
 MOST_UNRECEIVED = 1 << 30
 _LATEST = 64 << 10
-_GAP = b"\n[jobsctl: %d bytes of output were dropped, for want of room on the node]\n"
+_DROPPED_NOTE = b"\n[jobsctl: %d bytes of output were dropped, for want of room on the node]\n"
 _PUNCH_HOLE_AND_KEEP_SIZE = 3
 
 
 def _as_printed(secret: str) -> set[str]:
-    """Whole; line by line, since `echo $KEY` joins a key's lines; and quoted, as by `set -x`."""
+    """The forms in which a secret may be printed: whole, line by line, and quoted by `set -x`."""
     pieces = [piece.strip() for piece in (secret, *secret.splitlines())]
     return {*pieces, *(piece.replace("'", "'\\''") for piece in pieces)}
 
 
 class Masker:
-    """Replaces secrets in a stream, also those that a chunk's end cuts in two."""
+    """A filter that replaces secrets in a stream, also those that span two chunks."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         values = {form.encode() for secret in secrets for form in _as_printed(secret)}
         self._secrets = sorted((v for v in values if len(v) >= SHORTEST_MASKED), key=len)[::-1]
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
-        self._held = b""
+        self._pending = b""
 
     def feed(self, chunk: bytes) -> bytes:
         if not self._secrets:
             return chunk
-        data = self._held + chunk
+        data = self._pending + chunk
         cut = self._start_of_unfinished(data)
         for match in self._pattern.finditer(data):
             if match.start() < cut < match.end():
                 cut = match.start()
-        self._held = data[cut:]
+        self._pending = data[cut:]
         return self._pattern.sub(MASK, data[:cut])
 
     def flush(self) -> bytes:
-        held, self._held = self._held, b""
-        return self.mask(held)
+        pending, self._pending = self._pending, b""
+        return self.mask(pending)
 
     def mask(self, whole: bytes) -> bytes:
         return self._pattern.sub(MASK, whole) if self._secrets else whole
@@ -61,7 +61,7 @@ class Masker:
 
 
 class Spool:
-    """Whatever is written to `inlet` can be read back by offset."""
+    """The file of an attempt's output. What is written to `write_fd` can be read back by offset."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Spool:
         pipe: tuple[int, int] | None = None,
         on_output: Callable[[bytes], bytes] = bytes,
     ) -> None:
-        """A `pipe` that outlasts the attempt lets what `setup` left running write on."""
+        """A `pipe` that outlasts the attempt lets the daemons of `setup` keep writing."""
         self.size = 0
         self.printed = 0  # whether it was kept or not
         self.received = 0  # by the controller, for good
@@ -83,13 +83,13 @@ class Spool:
         self._on_growth = on_growth
         self._dropped = 0
         self._latest = b""
-        self._appending = threading.Lock()
+        self._lock = threading.Lock()
         self._on_output = on_output
-        self._outlet, self.inlet = pipe or os.pipe()
-        self._alarm, self._wake = os.pipe()
+        self._read_fd, self.inlet = pipe or os.pipe()
+        self._stop_read_fd, self._stop_write_fd = os.pipe()
         self._finishing = False
-        self._pump = threading.Thread(target=self._copy, daemon=True)
-        self._pump.start()
+        self._thread = threading.Thread(target=self._copy, daemon=True)
+        self._thread.start()
 
     def read(self, offset: int, most: int = CHUNK) -> bytes:
         return os.pread(self._file, min(most, self.size - offset), offset)
@@ -103,15 +103,15 @@ class Spool:
         self._append(b"")
 
     def say(self, text: str) -> None:
-        """Add a line of our own. Unlike a write to `inlet`, this cannot block."""
+        """Add a line from jobsctl. Unlike a write to `write_fd`, this cannot block."""
         self._append(self._masker.mask(f"jobsctl: {text}\n".encode(errors="replace")))
 
     def finish(self) -> None:
-        """Take what has been written so far, and no more."""
+        """Spool what has been written so far, and stop."""
         self._finishing = True
-        os.close(self._wake)
-        self._pump.join()
-        os.close(self._alarm)
+        os.close(self._stop_write_fd)
+        self._thread.join()
+        os.close(self._stop_read_fd)
 
     def discard(self) -> None:
         file, self._file = self._file, -1
@@ -121,23 +121,23 @@ class Spool:
     def _copy(self) -> None:
         is_last = False
         while not is_last:
-            select.select([self._outlet, self._alarm], [], [])
+            select.select([self._read_fd, self._stop_read_fd], [], [])
             is_last = self._finishing  # then one read takes all that the pipe holds
-            if select.select([self._outlet], [], [], 0)[0]:
-                chunk = self._on_output(os.read(self._outlet, CHUNK))
+            if select.select([self._read_fd], [], [], 0)[0]:
+                chunk = self._on_output(os.read(self._read_fd, CHUNK))
                 self._append(self._masker.feed(chunk))
         self._append(self._masker.flush())
 
     def _append(self, data: bytes) -> None:
-        with self._appending:
+        with self._lock:
             self._write(data)
         self._on_growth()
 
     def _write(self, data: bytes) -> None:
-        """The job goes on even if its output cannot be kept. The latest waits for room."""
+        """Write to the file. If there is no space, keep only the latest output until there is."""
         self.printed += len(data)
         data = self._latest + data
-        text = _GAP % self._dropped + data if self._dropped else data
+        text = _DROPPED_NOTE % self._dropped + data if self._dropped else data
         written = 0
         if self.size - self.received < MOST_UNRECEIVED or self._finishing:
             with suppress(OSError):

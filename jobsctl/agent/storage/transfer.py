@@ -13,20 +13,22 @@ from urllib.request import Request, urlopen
 
 from jobsctl.protocol.manifest import MAX_PIECE, OutageError
 
-Url = Callable[[bool], str]  # takes whether the last one was refused
+Url = Callable[[bool], str]  # returns a signed URL; a new one if the last was refused
 
-PAUSES = (0, 0.5, 1, 2, 4, 8, 15)
-_SILENCE_SECONDS = 60
+RETRY_DELAYS = (0, 0.5, 1, 2, 4, 8, 15)
+_TIMEOUT = 60
 _MAY_HAVE_EXPIRED = (400, 401, 403)
-_PASSING = (408, 429)
-_PAST_THE_END = 416
+_TRANSIENT = (408, 429)
+_RANGE_NOT_SATISFIABLE = 416
 # Or each request would load every trusted certificate anew.
 _shared_tls = lru_cache(maxsize=None)(ssl.create_default_context)
 
 
 def download(key: str, url: Url, start: int, length: int | None) -> bytes:
     headers = {"Range": f"bytes={start}-{start + (length or MAX_PIECE) - 1}"}
-    return _send(f"read {key} from", url, lambda address: Request(address, headers=headers))
+    return _retry_request(
+        f"read {key} from", url, lambda address: Request(address, headers=headers)
+    )
 
 
 def upload(key: str, url: Url, body: Callable[[], Iterable[bytes]], size: int) -> None:
@@ -36,29 +38,29 @@ def upload(key: str, url: Url, body: Callable[[], Iterable[bytes]], size: int) -
             headers["x-ms-blob-type"] = "BlockBlob"
         return Request(address, body(), headers, method="PUT")
 
-    _send(f"write {key} to", url, request)
+    _retry_request(f"write {key} to", url, request)
 
 
-def _send(action: str, url: Url, request: Callable[[str], Request]) -> bytes:
+def _retry_request(action: str, url: Url, request: Callable[[str], Request]) -> bytes:
     refusals, refused = 0, False
-    for pause in PAUSES:
-        time.sleep(pause)
+    for delay in RETRY_DELAYS:
+        time.sleep(delay)
         address, refused = url(refused), False
         try:
             tls = _shared_tls() if address.startswith("https:") else None
-            with urlopen(request(address), timeout=_SILENCE_SECONDS, context=tls) as reply:
+            with urlopen(request(address), timeout=_TIMEOUT, context=tls) as reply:
                 return bytes(reply.read())
         except HTTPError as error:
             error.close()
-            if error.code == _PAST_THE_END:
+            if error.code == _RANGE_NOT_SATISFIABLE:
                 return b""
             reason = f"HTTP {error.code} {error.reason}"
             refused = error.code in _MAY_HAVE_EXPIRED
             refusals += refused
-            if refusals > 1 or not (refused or error.code in _PASSING or error.code >= 500):
+            if refusals > 1 or not (refused or error.code in _TRANSIENT or error.code >= 500):
                 raise OSError(f"Cannot {action} the bucket: {reason}.") from None
         except (OSError, HTTPException) as error:
             reason = str(getattr(error, "reason", error))
             # A store that refuses a long upload may hang up before its answer is read.
-            refused = isinstance(getattr(error, "reason", None), BrokenPipeError) and pause > 1
+            refused = isinstance(getattr(error, "reason", None), BrokenPipeError) and delay > 1
     raise OutageError(f"Cannot {action} the bucket: {reason}.")

@@ -7,6 +7,7 @@ import os
 from contextlib import contextmanager, suppress
 from typing import Iterator
 
+from jobsctl.agent.files import list_directory
 from jobsctl.agent.workspace.paths import empty
 from jobsctl.protocol.node_layout import JOB_DIRECTORY, SLOTS, TEMPORARY_DIRECTORY
 
@@ -14,27 +15,29 @@ OWNER = ".node"  # in a job directory: a link to the directory of the node that 
 
 
 def remove_node(directory: str) -> None:
-    """For a node whose processes are gone."""
-    slots = f"{directory}/{SLOTS}"
-    for name in os.listdir(slots) if os.path.isdir(slots) else ():
-        remove_node(f"{slots}/{name}")
+    """Remove a node's directory and what it links to. Its processes must be gone."""
+    for name in list_directory(f"{directory}/{SLOTS}"):
+        remove_node(f"{directory}/{SLOTS}/{name}")
     if os.path.islink(f"{directory}/{TEMPORARY_DIRECTORY}"):
         remove_tree(os.readlink(f"{directory}/{TEMPORARY_DIRECTORY}"))
     with suppress(FileNotFoundError):
-        _give_back(os.readlink(f"{directory}/{JOB_DIRECTORY}"), directory)
+        path = os.readlink(f"{directory}/{JOB_DIRECTORY}")
+        with locked(os.path.dirname(path)):  # the next node may have taken it over
+            if os.path.realpath(f"{path}/{OWNER}") == os.path.realpath(directory):
+                remove_job_directory(path)
     remove_tree(directory)
 
 
 def remove_job_directory(path: str) -> None:
     with suppress(OSError):  # it is a link only where the checkpoints are on another disk
-        place = os.readlink(f"{path}/checkpoint")
-        if os.path.basename(place) == f".checkpoint-{os.path.basename(path)}":
-            remove_tree(place)
+        target = os.readlink(f"{path}/checkpoint")
+        if os.path.basename(target) == f".checkpoint-{os.path.basename(path)}":
+            remove_tree(target)
     remove_tree(path)
 
 
 def remove_tree(path: str) -> None:
-    """A link is removed, not followed."""
+    """Remove a directory if it exists. A link is removed, not followed."""
     with suppress(FileNotFoundError):
         empty(path)
         os.rmdir(path)
@@ -49,10 +52,3 @@ def locked(directory: str, *, wait: bool = True) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def _give_back(path: str, node: str) -> None:
-    """Unless the next node has taken it over."""
-    with locked(os.path.dirname(path)):
-        if os.path.realpath(f"{path}/{OWNER}") == os.path.realpath(node):
-            remove_job_directory(path)

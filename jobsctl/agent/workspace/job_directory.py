@@ -10,12 +10,12 @@ from __future__ import annotations
 import fcntl
 import os
 import shutil
-import time
 from contextlib import suppress
 from typing import Callable
 
 from jobsctl.agent.options import Options
-from jobsctl.agent.workspace import private_view
+from jobsctl.agent.waiting import wait_until
+from jobsctl.agent.workspace import namespace
 from jobsctl.agent.workspace.cleanup import OWNER, locked, remove_job_directory, remove_tree
 from jobsctl.agent.workspace.paths import WORKDIR, Workspace
 from jobsctl.protocol.messages import AttemptSpec
@@ -24,7 +24,7 @@ from jobsctl.protocol.node_layout import JOB_DIRECTORY, is_alive
 _SHARED_BASE = "/var/tmp/jobsctl"
 _PRIVATE_BASE = "job-directories"  # in the agent's directory
 _CHECKPOINT, _WORKDIR = "checkpoint", "sky_workdir"
-_STAND_IN = "checkpoint-of-setup"
+_SETUP_CHECKPOINT = "checkpoint-of-setup"
 _HANDOVER_SECONDS = 10  # for the node of the attempt before to be removed
 
 
@@ -42,7 +42,7 @@ class JobDirectory:
         if spec.ranks_before and self._is_host_shared:
             os.makedirs(_PRIVATE_BASE, exist_ok=True)
             # For any other user it would take a user namespace, in which `sudo` does not work.
-            if os.geteuid() == 0 and private_view.add(_PRIVATE_BASE, self._base):
+            if os.geteuid() == 0 and namespace.add_script_bind(_PRIVATE_BASE, self._base):
                 self._base = os.path.abspath(_PRIVATE_BASE)
             else:
                 self._name += f"-{spec.ranks_before}"
@@ -62,54 +62,58 @@ class JobDirectory:
 
     @property
     def visible_workdir(self) -> str | None:
-        """Set once the workdir is in here."""
+        """The workdir as the job sees it, once it has been moved in here."""
         return f"{self._visible_base}/{self._name}/{_WORKDIR}" if self._has_workdir else None
 
     def checkpoint_for_setup(self) -> str:
-        """While the node before has the directory, `setup` must not write in it."""
+        """The checkpoint directory for `setup`: a temporary one until this is claimed."""
         if self.is_claimed:
             return self.visible_checkpoint
         if self._in_workdir:
             return self.checkpoint
-        os.makedirs(_STAND_IN, exist_ok=True)
-        return os.path.abspath(_STAND_IN)
+        os.makedirs(_SETUP_CHECKPOINT, exist_ok=True)
+        return os.path.abspath(_SETUP_CHECKPOINT)
 
     def clear_checkpoint(self) -> None:
-        """A link that the job has put in its place is removed, not followed."""
+        """Remove the checkpoint directory. A link to a user's own files is not followed."""
         remove_tree(os.path.realpath(self.checkpoint) if self._is_ours() else self.checkpoint)
 
     def try_claim(self) -> bool:
+        """Claim the directory unless a living node has it."""
         if not self.is_claimed:
             with locked(self._base):
                 self.is_claimed = self._take_over()
         if self.is_claimed:
-            self._fill()
+            self._populate()
         return self.is_claimed
 
-    def claim(self, say: Callable[[str], None]) -> None:
-        """For when no earlier attempt can be running. Only another job may then still have it."""
-        deadline, wanted = time.monotonic() + _HANDOVER_SECONDS, self.visible_checkpoint
-        while not self.try_claim():
-            if time.monotonic() < deadline:
-                time.sleep(0.005)
-            else:
+    def claim(self, log: Callable[[str], None]) -> None:
+        """Claim the directory, or one with another name if another job has it.
+
+        Call it once no earlier attempt can be running.
+        """
+        wanted = self.visible_checkpoint
+        if not wait_until(self.try_claim, _HANDOVER_SECONDS, 0.005):
+            while not self.try_claim():
                 self._name += "+"
         if (path := self.visible_checkpoint) != wanted:
-            say(f"another job has {wanted}, so the checkpoint directory is {path}")
+            log(f"another job has {wanted}, so the checkpoint directory is {path}")
         if not self._is_ours():
-            place = os.path.realpath(self.checkpoint)
-            raise OSError(f"the checkpoint directory leads to {place}, which a restore would empty")
+            target = os.path.realpath(self.checkpoint)
+            raise OSError(
+                f"the checkpoint directory leads to {target}, which a restore would empty"
+            )
         # No sooner: `setup` may make it itself, or clone into an empty workdir.
         os.makedirs(os.path.realpath(self.checkpoint), exist_ok=True)
 
     def prepare_for_run(self) -> None:
-        """Once it is claimed, bring in what `setup` has made elsewhere."""
-        path, home = f"{self._base}/{self._name}", self._workspace.locate("~")
-        if os.path.isdir(_STAND_IN) and not os.path.islink(_STAND_IN):
-            for name in os.listdir(_STAND_IN):
-                shutil.move(f"{_STAND_IN}/{name}", f"{self.checkpoint}/{name}")
-            os.rmdir(_STAND_IN)
-            os.symlink(self.checkpoint, _STAND_IN)
+        """Move in what `setup` made elsewhere. The directory must be claimed."""
+        path, home = f"{self._base}/{self._name}", self._workspace.home
+        if os.path.isdir(_SETUP_CHECKPOINT) and not os.path.islink(_SETUP_CHECKPOINT):
+            for name in os.listdir(_SETUP_CHECKPOINT):
+                shutil.move(f"{_SETUP_CHECKPOINT}/{name}", f"{self.checkpoint}/{name}")
+            os.rmdir(_SETUP_CHECKPOINT)
+            os.symlink(self.checkpoint, _SETUP_CHECKPOINT)
         if self._in_workdir:
             self._move_workdir(f"{path}/{_WORKDIR}")
             for name in os.listdir(home):  # so that ../data still leads to ~/data
@@ -118,14 +122,12 @@ class JobDirectory:
 
     def _take_over(self) -> bool:
         path, node = f"{self._base}/{self._name}", os.getcwd()
-        for name in os.listdir(self._base):
-            with suppress(OSError):
-                _remove_if_abandoned(f"{self._base}/{name}")
         with suppress(FileNotFoundError):
             owner = os.readlink(f"{path}/{OWNER}")
             if owner != node and is_alive(owner):
                 return False
             remove_job_directory(path)
+        _prune_abandoned(self._base)
         with suppress(FileNotFoundError):
             os.remove(JOB_DIRECTORY)
         os.symlink(path, JOB_DIRECTORY)
@@ -135,17 +137,17 @@ class JobDirectory:
         fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_SH)
         return True
 
-    def _fill(self) -> None:
-        path, home = f"{self._base}/{self._name}", self._workspace.locate("~")
+    def _populate(self) -> None:
+        path = f"{self._base}/{self._name}"
         if self._in_workdir:
             with suppress(FileExistsError):  # until `run`, for a `setup` that uses the variable
                 os.symlink(self._workspace.locate(WORKDIR), f"{path}/{_WORKDIR}")
             return
-        if not os.path.lexists(self.checkpoint) and _is_on_smaller_disk(path, home):
-            place = self._on_other_disk()
-            os.symlink(place, self.checkpoint)
-            remove_tree(place)
-            os.mkdir(place, 0o700 if self._is_host_shared else 0o755)
+        if not os.path.lexists(self.checkpoint) and _is_on_smaller_disk(path, self._workspace.home):
+            target = self._on_other_disk()
+            os.symlink(target, self.checkpoint)
+            remove_tree(target)
+            os.mkdir(target, 0o700 if self._is_host_shared else 0o755)
         os.makedirs(os.path.realpath(self.checkpoint), exist_ok=True)
 
     def _move_workdir(self, target: str) -> None:
@@ -162,18 +164,16 @@ class JobDirectory:
 
     def _is_ours(self) -> bool:
         """False if a link makes the checkpoint directory one of the host's user's own."""
-        ours = [self._workspace.locate("~"), self._workspace.locate(WORKDIR), os.getcwd()]
+        if not self._is_host_shared:
+            return True
+        ours = [self._workspace.home, self._workspace.locate(WORKDIR), os.getcwd()]
         ours += [f"{self._base}/{self._name}", self._on_other_disk()]
         inside = tuple(os.path.join(os.path.realpath(each), "") for each in ours)
-        return not self._is_host_shared or f"{os.path.realpath(self.checkpoint)}/".startswith(
-            inside
-        )
+        return f"{os.path.realpath(self.checkpoint)}/".startswith(inside)
 
     def _on_other_disk(self) -> str:
-        beside = (
-            os.path.dirname(os.getcwd()) if self._is_host_shared else self._workspace.locate("~")
-        )
-        return f"{beside}/.checkpoint-{self._name}"
+        parent = os.path.dirname(os.getcwd()) if self._is_host_shared else self._workspace.home
+        return f"{parent}/.checkpoint-{self._name}"
 
 
 def _find_base() -> str:
@@ -182,21 +182,19 @@ def _find_base() -> str:
         with suppress(OSError):
             os.makedirs(base, 0o700, exist_ok=True)
             info = os.lstat(base)
-            if (
-                info.st_uid == os.geteuid()
-                and not info.st_mode & 0o022
-                and os.access(base, os.W_OK)
-            ):
+            is_private = info.st_uid == os.geteuid() and not info.st_mode & 0o022
+            if is_private and os.access(base, os.W_OK):
                 return base
     os.makedirs(_PRIVATE_BASE, exist_ok=True)  # as in a pod whose root is read-only
     return os.path.abspath(_PRIVATE_BASE)
 
 
-def _remove_if_abandoned(path: str) -> None:
-    """Its node is gone without having been removed, as when a home is deleted by hand."""
-    if not os.path.isdir(f"{path}/{OWNER}"):
-        with locked(path, wait=False):  # or a mount only hides its node
-            remove_job_directory(path)
+def _prune_abandoned(base: str) -> None:
+    """Remove job directories whose node is gone, as when a home was deleted by hand."""
+    for path in (f"{base}/{name}" for name in os.listdir(base)):
+        if not os.path.isdir(f"{path}/{OWNER}"):
+            with suppress(OSError), locked(path, wait=False):  # a mount may only hide its node
+                remove_job_directory(path)
 
 
 def _is_on_smaller_disk(path: str, home: str) -> bool:

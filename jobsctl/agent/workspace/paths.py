@@ -14,12 +14,14 @@ WORKDIR = "~/sky_workdir"
 
 
 class Workspace:
+    """The job's home and workdir on this node."""
+
     def __init__(self, private: bool) -> None:
         self._private = private
         self._used = False
         if self._private:
             os.environ["HOME"] = os.path.abspath(PRIVATE_HOME)
-        self._home = os.path.expanduser("~")
+        self.home = os.path.normpath(os.path.expanduser("~"))
 
     def locate(self, destination: str) -> str:
         """The real path of a destination as a job file gives it."""
@@ -28,25 +30,25 @@ class Workspace:
             return os.path.abspath(PRIVATE_MOUNTS) + path if self._private else self._writable(path)
         if self._private and leaves_home(destination):
             raise OSError(f"{destination} is outside the node's home directory")
-        return os.path.normpath(os.path.join(self._home, _from_home(destination)))
+        return os.path.normpath(os.path.join(self.home, _from_home(destination)))
 
     def _writable(self, path: str) -> str:
         """Where only root may write, the files go under the home, and `sudo` links them there."""
         nearest = path
         while not os.path.exists(nearest):
             nearest = os.path.dirname(nearest)
-        stand_in = f"{self._home}/.jobsctl-mounts{path}"
-        if os.path.realpath(path) != stand_in:
+        substitute = f"{self.home}/.jobsctl-mounts{path}"
+        if os.path.realpath(path) != substitute:
             if os.access(nearest, os.W_OK):
                 return path
             link = 'mkdir -p "${2%/*}/" && { rmdir "$2" 2>/dev/null; ln -sT "$1" "$2"; }'
-            command = ["sudo", "-n", "sh", "-c", link, "sh", stand_in, path]
+            command = ["sudo", "-n", "sh", "-c", link, "sh", substitute, path]
             if not shutil.which("sudo") or os.spawnvp(os.P_WAIT, "sudo", command):
                 raise OSError(f"cannot write to {path}: it takes `sudo`, and must be empty")
-        return stand_in
+        return substitute
 
     def reset(self) -> None:
-        """Make ready for an attempt's files."""
+        """Wipe the workspace, and make the workdir for an attempt's files."""
         self.wipe()
         workdir = self.locate(WORKDIR)
         if os.path.islink(workdir) and not os.path.exists(workdir):

@@ -1,4 +1,4 @@
-"""The machines of a simulated cloud, which follow a market. It lives in the world's process."""
+"""The machines of a simulated cloud, whose spot capacity follows a market."""
 
 import asyncio
 import math
@@ -19,12 +19,12 @@ from jobsctl.sim.node.program import Records
 
 CLOUD = "simulated"
 _IDLE_SECONDS = 600
-_TAKEN_BACK = "the spot machine is taken back"
+_NOTICE_REASON = "the spot machine is taken back"
 
 
 @dataclass(frozen=True)
 class Terms:
-    """Times are seconds."""
+    """How a simulated cloud behaves. Times are seconds."""
 
     boot: float = 45
     refusal: float = 2
@@ -35,6 +35,8 @@ class Terms:
 
 @dataclass(eq=False)
 class Instance:
+    """One simulated machine, with the record of its life."""
+
     machine: Machine
     offer: Offer
     installation: str
@@ -44,14 +46,15 @@ class Instance:
     dies_at: float | None = None  # once it has had its notice
     stopped_at: float | None = None
     is_removed: bool = False  # a stopped machine is listed, and costs its disk, until it is
-    was_taken: bool = False  # or rebooted, and not given up by its controller
-    cut_off_until: float = 0
+    was_taken: bool = False  # preempted, dead or rebooted, rather than terminated
+    partitioned_until: float = 0
     silent_seconds: float = 0  # in all, for which it could not be reached
 
     def __str__(self) -> str:
         life = f"{self.launched_at:.3f} to {self.stopped_at or math.inf:.3f}"
-        facts = [self.offer.zone, "taken" * self.was_taken, f"silent for {self.silent_seconds:g} s"]
-        return f"{self.machine.id} ({self.machine.name}) {life}: {', '.join(filter(None, facts))}"
+        lost = "lost, " if self.was_taken else ""
+        facts = f"{self.offer.zone}, {lost}unreachable for {self.silent_seconds:g} s"
+        return f"{self.machine.id} ({self.machine.name}) {life}: {facts}"
 
     @property
     def job(self) -> int:
@@ -62,6 +65,8 @@ class Instance:
 
 
 class Cloud:
+    """A simulated cloud. It runs in the kernel's process `world`."""
+
     def __init__(self, market: Market, terms: Terms, random: Random) -> None:
         self.market, self.terms = market, terms
         self.instances: dict[str, Instance] = {}  # all that there ever were, by name
@@ -71,15 +76,11 @@ class Cloud:
         self._random = random
         self._zones = {zone.name: zone for zone in market.zones}
         price = market.on_demand_price
-        self.offers = {
-            is_spot: [
-                Offer(CLOUD, z.region, z.name, None, is_spot, z.price, on_demand_price=price)
-                if is_spot
-                else Offer(CLOUD, z.region, z.name, price=price)
-                for z in market.zones
-            ]
-            for is_spot in (True, False)
-        }
+        self.on_demand_offers = [Offer(CLOUD, z.region, z.name, price=price) for z in market.zones]
+        self.spot_offers = [
+            replace(offer, spot=True, price=zone.price, on_demand_price=price)
+            for offer, zone in zip(self.on_demand_offers, market.zones, strict=True)
+        ]
 
     def launch(self, launch: Launch, installation: str, token: str) -> list[Machine]:
         if launch.names[0] not in self.instances:
@@ -95,7 +96,7 @@ class Cloud:
         if instance.stopped_at is not None:
             return MachineState(Condition.GONE, "the machine has stopped")
         if instance.dies_at is not None:
-            return MachineState(Condition.DOOMED, _TAKEN_BACK, instance.dies_at - now)
+            return MachineState(Condition.DOOMED, _NOTICE_REASON, instance.dies_at - now)
         return MachineState(Condition.BOOTING if now < instance.booted_at else Condition.RUNNING)
 
     def machines(self, installation: str, region: str) -> list[Machine]:
@@ -118,25 +119,27 @@ class Cloud:
         session.add_done_callback(lambda _: stream.close())
 
     def preempt(self, instance: Instance, with_notice: bool) -> None:
-        """The machine lives as long either way, but may not be told."""
+        """Preempt a machine. It lives for the notice period even if it gets no notice."""
         if instance.stopped_at is None and instance.dies_at is None:
             if with_notice:
                 instance.was_taken = True
                 instance.dies_at = self.loop.time() + self.terms.notice
                 self.loop.call_later(POLL_SECONDS / 2, self._give_notice, instance)
-            self.loop.call_later(self.terms.notice, self.take, instance)
+            self.loop.call_later(self.terms.notice, self.reclaim, instance)
 
-    def take(self, instance: Instance) -> None:
+    def reclaim(self, instance: Instance) -> None:
+        """Stop a machine against its controller's will."""
         instance.was_taken |= instance.stopped_at is None
         self._stop(instance)
 
     def reboot(self, instance: Instance) -> None:
         instance.agent.kill()
         instance.agent = replace(instance.agent, incarnation=f"booted at {self.loop.time()}")
-        instance.was_taken, instance.booted_at = True, self.loop.time() + self.terms.boot
+        instance.was_taken = True
+        instance.booted_at = self.loop.time() + self.terms.boot
 
     async def stop_idle_machines(self) -> None:
-        """As their agents would, when the controller stays away."""
+        """Stop machines as their agents would when the controller stays away."""
         needed_at: dict[Instance, float] = {}
         while True:
             await asyncio.sleep(_IDLE_SECONDS / 10)
@@ -144,7 +147,7 @@ class Cloud:
                 if instance.agent.is_needed or instance not in needed_at:
                     needed_at[instance] = self.loop.time()
                 elif self.loop.time() - needed_at[instance] >= _IDLE_SECONDS:
-                    self.take(instance)
+                    self.reclaim(instance)
 
     def _available_until(self, offer: Offer) -> float:
         zone = self._zones[offer.zone or ""]
@@ -155,13 +158,8 @@ class Cloud:
 
     def _start(self, name: str, offer: Offer, installation: str, token: str) -> Instance:
         machine = Machine(name, f"i-{len(self.instances)}", CLOUD, offer.region)
-        agent = Agent(
-            name,
-            fingerprint(token),
-            self.records,
-            self.bucket,
-            heartbeat_seconds=self.terms.heartbeat,
-        )
+        beat = self.terms.heartbeat
+        agent = Agent(name, fingerprint(token), self.records, self.bucket, heartbeat_seconds=beat)
         now = self.loop.time()
         instance = Instance(machine, offer, installation, agent, now, now + self.terms.boot)
         self.instances[name] = instance
@@ -169,9 +167,8 @@ class Cloud:
 
     def _give_notice(self, instance: Instance) -> None:
         if instance.stopped_at is None and instance.dies_at:
-            instance.agent.take_notice(
-                PreemptionNotice(_TAKEN_BACK, instance.dies_at - self.loop.time())
-            )
+            seconds = instance.dies_at - self.loop.time()
+            instance.agent.take_notice(PreemptionNotice(_NOTICE_REASON, seconds))
 
     def _stop(self, instance: Instance) -> None:
         if instance.stopped_at is None:

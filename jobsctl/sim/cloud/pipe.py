@@ -4,19 +4,21 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-Carrier = Callable[[Callable[[], None]], None]  # makes a delivery, now or later, but in order
+Transport = Callable[[Callable[[], None]], None]  # makes a delivery, now or later, but in order
 
 
 class Tracked(bytes):
-    """Bytes whose sender learns that they were read, as only a simulation can."""
+    """Bytes that call back when they are read, so that the sender knows what arrived."""
 
     on_read: Callable[[], None]
 
 
 class PipeEnd:
-    def __init__(self, carry: Carrier) -> None:
+    """One end of a pipe."""
+
+    def __init__(self, transport: Transport) -> None:
         self.peer = self
-        self._carry = carry
+        self._transport = transport
         self._arrived: deque[bytes] = deque()
         self._unread = b""
         self._is_closed = False
@@ -39,29 +41,32 @@ class PipeEnd:
     async def send(self, data: bytes) -> None:
         if self._is_closed:
             raise ConnectionResetError("the connection was reset")
-        self._carry(lambda: self.peer._take(data))
+        self._transport(lambda: self.peer._deliver(data))
 
     def close(self) -> None:
-        """The peer still gets what was sent."""
+        """Close both ends. The peer still gets what was sent."""
         self.reset()
-        self._carry(self.peer.reset)
+        self._transport(self.peer.reset)
 
     def reset(self) -> None:
-        """What is on its way here is lost."""
+        """Close this end, and lose what is on its way here."""
         self._is_closed = True
         self._changed.set()
 
-    def _take(self, data: bytes) -> None:
+    def _deliver(self, data: bytes) -> None:
         if not self._is_closed:
             self._arrived.append(data)
             self._changed.set()
 
 
-def at_once(deliver: Callable[[], None]) -> None:
+def _immediately(deliver: Callable[[], None]) -> None:
     deliver()
 
 
-def pipe(there: Carrier = at_once, back: Carrier = at_once) -> tuple[PipeEnd, PipeEnd]:
+def pipe(
+    there: Transport = _immediately, back: Transport = _immediately
+) -> tuple[PipeEnd, PipeEnd]:
+    """Make a pipe, with a transport for each direction."""
     near, far = PipeEnd(there), PipeEnd(back)
     near.peer, far.peer = far, near
     return near, far

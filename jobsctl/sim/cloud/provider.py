@@ -1,9 +1,10 @@
-"""The controller's adapter to a simulated cloud, and the network between them."""
+"""The provider of a simulated cloud, and the network between them."""
 
 import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from typing import TypeVar
 
 from jobsctl.machines import Launch, Machine, Offer
@@ -18,16 +19,17 @@ T = TypeVar("T")
 
 
 class Network:
-    """One that never fails, and takes no time."""
+    """A network that never fails and has no latency."""
 
     def __init__(self, cloud: Cloud) -> None:
         self.cloud = cloud
 
     async def call(self, name: str, request: Callable[[], T]) -> T:
+        """Make one call to the cloud's API."""
         return request()
 
-    async def dial(self, instance: Instance) -> PipeEnd:
-        """Like TCP, it keeps knocking while the machine boots."""
+    async def connect(self, instance: Instance) -> PipeEnd:
+        """Connect to a machine's agent. Like TCP, it retries while the machine boots."""
         await asyncio.sleep(instance.booted_at - self.cloud.loop.time())
         near, far = pipe()
         self.cloud.accept(instance, far)
@@ -35,6 +37,8 @@ class Network:
 
 
 class SimulatedProvider(Provider):
+    """The provider of a simulated cloud."""
+
     display_name = "Simulated"
 
     def __init__(self, context: Context, network: Network) -> None:
@@ -45,7 +49,7 @@ class SimulatedProvider(Provider):
         return [Finding(True, f"the market {self._cloud.market.name}")]
 
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
-        return self._cloud.offers[candidate.use_spot]
+        return self._cloud.spot_offers if candidate.use_spot else self._cloud.on_demand_offers
 
     async def prepare(self, request: LaunchRequest) -> str:
         return await self._network.call("prepare", lambda: "")
@@ -62,14 +66,12 @@ class SimulatedProvider(Provider):
         return await self._network.call("inspect", lambda: self._cloud.inspect(machine))
 
     async def machines(self, region: str) -> Sequence[Machine]:
-        ours = self.context.installation
-        return await self._network.call(
-            f"list {region}", lambda: self._cloud.machines(ours, region)
-        )
+        request = partial(self._cloud.machines, self.context.installation, region)
+        return await self._network.call(f"list {region}", request)
 
     @asynccontextmanager
     async def connect(self, machine: Machine) -> AsyncIterator[Stream]:
-        with closing(await self._network.dial(self._cloud.instances[machine.name])) as stream:
+        with closing(await self._network.connect(self._cloud.instances[machine.name])) as stream:
             yield stream
 
     async def terminate(self, machine: Machine) -> None:
@@ -77,6 +79,6 @@ class SimulatedProvider(Provider):
 
 
 class QuietProvider(SimulatedProvider):
-    """For agents without heartbeats, which only cost time where no link ever breaks."""
+    """A provider whose agents send no heartbeats, which is faster where no connection breaks."""
 
     silence_seconds = math.inf

@@ -13,12 +13,14 @@ from jobsctl.storage.urls import Address
 
 
 class MemoryBucket(Bucket):
+    """A bucket in a dictionary, which can be made to fail."""
+
     def __init__(self) -> None:
         self.objects: dict[str, bytes] = {}
         self.is_up = True
 
     async def put(self, key: str, data: bytes | bytearray) -> str:
-        (await self._reach())[key] = bytes(data)
+        (await self._available_objects())[key] = bytes(data)
         return ""
 
     async def put_stream(self, key: str, data: Path | AsyncIterator[bytes]) -> None:
@@ -31,18 +33,18 @@ class MemoryBucket(Bucket):
         return data[start:][:length]
 
     async def get(self, key: str) -> bytes | None:
-        return (await self._reach()).get(key)
+        return (await self._available_objects()).get(key)
 
     async def keys(self, folder: str) -> list[str]:
-        return [key for key in await self._reach() if key.startswith(folder)]
+        return [key for key in await self._available_objects() if key.startswith(folder)]
 
     async def is_intact(self, key: str, etag: str) -> bool:
-        return key in await self._reach()
+        return key in await self._available_objects()
 
     async def delete(self, key: str) -> None:
-        (await self._reach()).pop(key, None)
+        (await self._available_objects()).pop(key, None)
 
-    async def _reach(self) -> dict[str, bytes]:
+    async def _available_objects(self) -> dict[str, bytes]:
         await asyncio.sleep(0)
         if not self.is_up:
             raise JobsctlError("The file store is down.")
@@ -50,7 +52,7 @@ class MemoryBucket(Bucket):
 
 
 class MemoryBuckets(Buckets):
-    """Whatever its URL, every store is the one bucket."""
+    """A registry in which every store is the one bucket, whatever its URL."""
 
     def __init__(self, bucket: MemoryBucket) -> None:
         self._bucket = bucket
@@ -66,7 +68,7 @@ class MemoryBuckets(Buckets):
 
 
 class _NoAccount(Account):
-    """It keeps a simulation from looking for real credentials."""
+    """An account that keeps a simulation from looking for real credentials."""
 
     async def store(self, prefix: str | None) -> NoReturn:
         raise JobsctlError("A simulated bucket has no real store.")

@@ -1,32 +1,32 @@
-"""The larger faults, which strike at random moments for as long as a storm lasts."""
+"""Injects large faults, such as crashes and partitions, at random moments."""
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
 
 from jobsctl.sim.cloud.instances import Instance
 from jobsctl.sim.faults.controller_host import Host
 
 _DURATIONS = (1, 5, 20, 70, 70, 300, 1200)
+_FAULTS = """
+    kill_controller laptop_sleep clock_jump lost_vpn expired_credentials throttling
+    store_outage connection_reset preemption machine_death reboot partition
+""".split()  # noqa: SIM905
 
 
 class Nemesis:
+    """The source of large faults, as in Jepsen. Each public method but `run` is one."""
+
     def __init__(self, host: Host) -> None:
         self._host, self._network, self._cloud = host, host.network, host.network.cloud
         self._random = host.luck.random
 
-    async def rage(self, seconds: float) -> None:
-        """Return once the last fault has struck, and the controller is awake."""
-        faults: list[Callable[[], Awaitable[None]]] = [
-            *(self.kill_controller, self.laptop_sleep, self.clock_jump, self.lost_vpn),
-            *(self.expired_credentials, self.throttling, self.store_outage, self.cut_link),
-            *(self.preemption, self.machine_death, self.reboot, self.partition),
-        ]
-        faults = self._random.sample(faults, self._random.randint(1, len(faults)))
+    async def run(self, seconds: float) -> None:
+        """Inject faults for this long. Return once all have ended and the controller is awake."""
+        faults = self._random.sample(_FAULTS, self._random.randint(1, len(_FAULTS)))
         moments = (self._random.uniform(0, seconds) for _ in range(self._random.randint(3, 25)))
-        strikes = [self._strike(moment, self._random.choice(faults)) for moment in moments]
-        self._cloud.loop.call_later(seconds, self._host.luck.turn_good)
-        await asyncio.gather(*strikes, asyncio.sleep(seconds))
+        injections = [self._inject_at(moment, self._random.choice(faults)) for moment in moments]
+        self._cloud.loop.call_later(seconds, self._host.luck.stop)
+        await asyncio.gather(*injections, asyncio.sleep(seconds))
 
     async def kill_controller(self) -> None:
         self._host.crash()
@@ -40,21 +40,21 @@ class Nemesis:
     async def lost_vpn(self) -> None:
         seconds = self._duration()
         self._network.offline_until = max(self._network.offline_until, self._now + seconds)
-        await self._silence_all(seconds)
+        await self._count_as_unreachable(seconds)
 
     async def expired_credentials(self) -> None:
-        self._network.signed_out_until = self._now + self._duration()
+        self._network.credentials_expired_until = self._now + self._duration()
 
     async def throttling(self) -> None:
         self._network.throttled_until = self._now + self._duration()
 
     async def store_outage(self) -> None:
-        """A node's report comes after its last checkpoint, so this holds that up too."""
+        """Take the store down. That also delays reports, which follow the last checkpoint."""
         self._cloud.bucket.is_up = False
-        await self._silence_all(self._duration())
+        await self._count_as_unreachable(self._duration())
         self._cloud.bucket.is_up = True
 
-    async def cut_link(self) -> None:
+    async def connection_reset(self) -> None:
         for ends in self._network.connections:
             if self._random.random() < 0.5:
                 self._random.choice(ends).reset()
@@ -66,8 +66,8 @@ class Nemesis:
     async def machine_death(self) -> None:
         for instance in self._victims():
             if self._random.random() < 0.5:  # without even closing its connections
-                instance.cut_off_until = math.inf
-            self._cloud.take(instance)
+                instance.partitioned_until = math.inf
+            self._cloud.reclaim(instance)
 
     async def reboot(self) -> None:
         for instance in self._victims():
@@ -76,13 +76,13 @@ class Nemesis:
     async def partition(self) -> None:
         for instance in self._victims():
             seconds = self._duration()
-            instance.cut_off_until = max(instance.cut_off_until, self._now + seconds)
+            instance.partitioned_until = max(instance.partitioned_until, self._now + seconds)
             instance.silent_seconds += seconds
 
-    async def _strike(self, moment: float, fault: Callable[[], Awaitable[None]]) -> None:
+    async def _inject_at(self, moment: float, fault: str) -> None:
         await asyncio.sleep(moment)
-        self._host.luck.tally[fault.__name__] += 1
-        await fault()
+        self._host.luck.tally[fault] += 1
+        await getattr(self, fault)()
 
     @property
     def _now(self) -> float:
@@ -91,7 +91,7 @@ class Nemesis:
     def _duration(self) -> float:
         return self._random.choice(_DURATIONS)
 
-    async def _silence_all(self, seconds: float) -> None:
+    async def _count_as_unreachable(self, seconds: float) -> None:
         began = self._now
         await asyncio.sleep(seconds)
         for instance in self._cloud.instances.values():

@@ -1,4 +1,4 @@
-"""One seed: a workload, a storm of faults, the calm after it, and the verdict."""
+"""One seeded scenario: a workload, a period of faults, time to recover, and the checks."""
 
 import asyncio
 import hashlib
@@ -13,30 +13,31 @@ from jobsctl.controller.service import Controller
 from jobsctl.controller.views.job import job_info
 from jobsctl.errors import InvalidInputError, JobsctlError, NoSuchJobError
 from jobsctl.home import Home
-from jobsctl.lifecycle.model import Job
 from jobsctl.sim.cloud.instances import Cloud, Terms
 from jobsctl.sim.cloud.market import DAY, HOUR, Market, generate_market
 from jobsctl.sim.faults.controller_host import Host
 from jobsctl.sim.faults.injector import FaultInjector
 from jobsctl.sim.faults.invariants import Acknowledged, InvariantChecker, Logs, Violation
 from jobsctl.sim.faults.nemesis import Nemesis
-from jobsctl.sim.faults.workload import POOL_NAME, Order, make_pool, make_workload
+from jobsctl.sim.faults.workload import POOL_NAME, PlannedJob, make_pool, make_workload
 from jobsctl.sim.kernel import Kernel
 from jobsctl.views import JobFilter
 
-STORM_SECONDS = 900
-_CALM_SECONDS = 6 * HOUR  # by then every job must have ended
+_FAULT_SECONDS = 900
+_RECOVERY_SECONDS = 6 * HOUR  # by then every job must have ended
 _LATE_REQUEST_SECONDS = 320
-_LOOK_SECONDS = 60
+_POLL_SECONDS = 60
 _SEEDS_PER_POOL = 16
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of one scenario."""
+
     seed: int
     violations: list[Violation]
     history: list[str]  # every stored event, and what each node did
-    tally: Counter[str]  # of the faults that struck, and of what they struck
+    tally: Counter[str]  # of faults, jobs, machines and moves
 
     @property
     def digest(self) -> str:
@@ -44,10 +45,11 @@ class Verdict:
 
 
 def run_scenario(seed: int) -> Verdict:
+    """Run the scenario of a seed. The same seed always gives the same history."""
     kernel, logger = Kernel(seed), logging.getLogger("jobsctl")
     logger.addHandler(handler := _ExceptionCollector(kernel))
     try:
-        with tempfile.TemporaryDirectory(prefix="jobsctl-trial-") as directory:
+        with tempfile.TemporaryDirectory(prefix="jobsctl-scenario-") as directory:
             return kernel.run(_run(kernel, Home(directory), seed))
     finally:
         logger.removeHandler(handler)
@@ -56,72 +58,69 @@ def run_scenario(seed: int) -> Verdict:
 async def _run(kernel: Kernel, home: Home, seed: int) -> Verdict:
     random = Random(seed)
     terms = Terms(random.choice((1, 45)), 2, random.choice((30, 120)), random.choice((0, 0.3)))
-    cloud, luck = Cloud(_market(random), terms, random), FaultInjector(random)
-    witness = InvariantChecker(cloud)
-
-    def show(job: Job) -> None:
-        witness.see(job_info(job, host.now()))
-
-    host = Host(kernel, home, cloud, luck, show)
+    cloud = Cloud(_market(random), terms, random)
+    injector = FaultInjector(random)
+    checker = InvariantChecker(cloud)
+    host: Host = Host(kernel, home, cloud, injector, lambda j: checker.see(job_info(j, host.now())))
     if has_pool := seed % _SEEDS_PER_POOL == 0:
         pool = make_pool(random)
         await host.ask(lambda controller: controller.submitter.apply_pool(POOL_NAME, pool))
-    workload = make_workload(random, STORM_SECONDS, has_pool)
-    orders = [_place(order, host, witness) for order in workload]
+    workload = make_workload(random, _FAULT_SECONDS, has_pool)
+    submissions = [_submit(planned, host, checker) for planned in workload]
     cloud.loop.create_task(cloud.stop_idle_machines())
     try:
-        await asyncio.gather(Nemesis(host).rage(STORM_SECONDS), *orders)
+        await asyncio.gather(Nemesis(host).run(_FAULT_SECONDS), *submissions)
     except (InvalidInputError, NoSuchJobError) as error:
-        witness.violations.append(Violation("P1", f"a user was told: {error}"))
+        checker.violations.append(Violation("P1", f"a request was rejected: {error}"))
     await asyncio.sleep(_LATE_REQUEST_SECONDS)
-    calm_until = kernel.now + _CALM_SECONDS
-    while kernel.now < calm_until and await host.ask(lambda c: _any_unfinished(c, witness)):
-        await asyncio.sleep(_LOOK_SECONDS)
+    deadline = kernel.now + _RECOVERY_SECONDS
+    while kernel.now < deadline and await host.ask(lambda c: _any_unfinished(c, checker)):
+        await asyncio.sleep(_POLL_SECONDS)
     if has_pool:
         with suppress(InvalidInputError):  # it is down already, and the answer was lost
             await host.ask(lambda controller: controller.pools.down(POOL_NAME))
-    while kernel.now < calm_until and not await host.ask(lambda c: _is_over(c, cloud)):
-        await asyncio.sleep(_LOOK_SECONDS)
+    while kernel.now < deadline and not await host.ask(lambda c: _is_over(c, cloud)):
+        await asyncio.sleep(_POLL_SECONDS)
 
-    history = await host.ask(lambda controller: _examine(controller, witness, home))
-    witness.violations += [
+    history = await host.ask(lambda controller: _check(controller, checker, home))
+    checker.violations += [
         Violation("exception", f"{error['message']}: {error.get('exception')!r}")
         for error in kernel.errors
     ]
     moves = sum("moved to" in line for line in history)
-    luck.tally.update(jobs=len(witness.jobs), machines=len(cloud.instances), moves=moves)
-    luck.tally.update(pools=has_pool)
-    return Verdict(seed, list(witness.violations), history, luck.tally.copy())
+    injector.tally.update(jobs=len(checker.jobs), machines=len(cloud.instances), moves=moves)
+    injector.tally.update(pools=has_pool)
+    return Verdict(seed, list(checker.violations), history, injector.tally.copy())
 
 
 def _market(random: Random) -> Market:
-    """Fickle during the storm, and steady ever after."""
-    spell = random.choice((150, 600, 3000))
-    market = generate_market(random.getrandbits(32), STORM_SECONDS, spell)
-    calm = (STORM_SECONDS + 1, DAY)
-    zones = (replace(zone, spells=(*zone.spells, calm)) for zone in market.zones)
+    """Generate a market that is volatile while faults are injected, and steady afterwards."""
+    uptime = random.choice((150, 600, 3000))
+    market = generate_market(random.getrandbits(32), _FAULT_SECONDS, uptime)
+    steady = (_FAULT_SECONDS + 1, DAY)
+    zones = (replace(zone, uptimes=(*zone.uptimes, steady)) for zone in market.zones)
     return replace(market, zones=tuple(zones), length=DAY)
 
 
-async def _place(order: Order, host: Host, witness: InvariantChecker) -> None:
-    await asyncio.sleep(order.at)
-    depends_on = list(witness.jobs)[-1:] if order.follows_the_last else []
-    submission = order.submission.model_copy(update={"depends_on": depends_on})
+async def _submit(planned: PlannedJob, host: Host, checker: InvariantChecker) -> None:
+    await asyncio.sleep(planned.at)
+    depends_on = list(checker.jobs)[-1:] if planned.depends_on_previous else []
+    submission = planned.submission.model_copy(update={"depends_on": depends_on})
     ids = await host.ask(lambda controller: controller.submitter.submit(submission))
     for job_id in ids:
-        if job_id in witness.jobs:
-            witness.violations.append(Violation("P1", f"two submissions got the id {job_id}"))
-        witness.jobs[job_id] = told = Acknowledged(submission)
-    if order.cancel_after is not None:
-        await asyncio.sleep(order.cancel_after)
-        told.cancel_sent = True
+        if job_id in checker.jobs:
+            checker.violations.append(Violation("P1", f"two submissions got the id {job_id}"))
+        checker.jobs[job_id] = acknowledged = Acknowledged(submission)
+    if planned.cancel_after is not None:
+        await asyncio.sleep(planned.cancel_after)
+        acknowledged.cancel_sent = True
         await host.ask(lambda controller: controller.cancel(ids[-1:]))
-        told.cancelled_at = witness.cloud.loop.time()
+        acknowledged.cancelled_at = checker.cloud.loop.time()
         host.luck.tally["cancel"] += 1
 
 
-async def _any_unfinished(controller: Controller, witness: InvariantChecker) -> bool:
-    return any(job.id in witness.jobs for job in await controller.jobs(JobFilter(unfinished=True)))
+async def _any_unfinished(controller: Controller, checker: InvariantChecker) -> bool:
+    return any(job.id in checker.jobs for job in await controller.jobs(JobFilter(unfinished=True)))
 
 
 async def _is_over(controller: Controller, cloud: Cloud) -> bool:
@@ -129,27 +128,27 @@ async def _is_over(controller: Controller, cloud: Cloud) -> bool:
     return is_clean and not await controller.jobs(JobFilter(unfinished=True))
 
 
-async def _examine(controller: Controller, witness: InvariantChecker, home: Home) -> list[str]:
+async def _check(controller: Controller, checker: InvariantChecker, home: Home) -> list[str]:
     jobs = await controller.jobs(JobFilter())
     for job in jobs:
         logs: Logs = defaultdict(bytes)
         async for chunk in controller.logs(job.id):
             logs[chunk.task, chunk.attempt, chunk.rank] += chunk.data
-        witness.judge(job, logs)
-    witness.judge_the_rest(jobs, home.path)
+        checker.judge(job, logs)
+    checker.judge_the_rest(jobs, home.path)
 
     history = [
         f"{event.at % 100_000:9.3f} job {event.job}: {event.message}"
         async for event in controller.events(None)
     ]
-    history += [str(each) for job in jobs for each in witness.executions_of(job.id)]
-    history += map(str, witness.cloud.instances.values())
+    history += [str(each) for job in jobs for each in checker.executions_of(job.id)]
+    history += map(str, checker.cloud.instances.values())
     prefix = f"jobsctl-{controller.components.providers.context.installation}-"
     return [line.replace(prefix, "") for line in history]
 
 
 class _ExceptionCollector(logging.Handler):
-    """The controller survives an exception that it did not expect, but that is still a bug."""
+    """A collector of the unexpected exceptions that the controller logs, each of which is a bug."""
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The jobs of one trial, and when their user submits and cancels them."""
+"""The jobs of one scenario, and when their user submits and cancels them."""
 
 from dataclasses import dataclass
 from random import Random
@@ -16,11 +16,13 @@ _BUCKET = {"jobs": {"bucket": "s3://simulated"}}
 
 
 @dataclass(frozen=True)
-class Order:
+class PlannedJob:
+    """A submission, with when it is made and cancelled."""
+
     submission: Submission
     at: float
     cancel_after: float | None
-    follows_the_last: bool  # depends on the job that was submitted before it
+    depends_on_previous: bool
 
 
 def make_pool(random: Random) -> Submission:
@@ -29,17 +31,18 @@ def make_pool(random: Random) -> Submission:
     return Submission(spec=JobSpec(resources=resources, pool=workers, config=_BUCKET))
 
 
-def make_workload(random: Random, seconds: float, has_pool: bool) -> list[Order]:
+def make_workload(random: Random, seconds: float, has_pool: bool) -> list[PlannedJob]:
     kinds = [_single, _multi_node, _pipeline, _group, _deadline, _deadline, _sweep]
-    kinds += [_on_pool] * 20 * has_pool
+    if has_pool:
+        kinds += [_on_pool] * 20
     return [
-        Order(
+        PlannedJob(
             random.choice(kinds)(random).model_copy(update={"key": f"order-{index}"}),
             at=random.uniform(0, seconds / 2),
             cancel_after=random.choice((0.2, 5, 60, 600)) * random.random()
             if random.random() < 0.25
             else None,
-            follows_the_last=random.random() < 0.1,
+            depends_on_previous=random.random() < 0.1,
         )
         for index in range(random.randint(2, 4))
     ]
@@ -59,8 +62,8 @@ def _pipeline(random: Random) -> Submission:
 
 def _group(random: Random) -> Submission:
     tasks = [_task(random) | {"name": name} for name in ("trainer", "helper")]
-    end_reason = {"primary_tasks": ["trainer"], "termination_delay": random.choice((0, 30))}
-    header = {"name": "group", "execution": "parallel"} | random.choice(({}, end_reason))
+    primary = {"primary_tasks": ["trainer"], "termination_delay": random.choice((0, 30))}
+    header = {"name": "group", "execution": "parallel"} | random.choice(({}, primary))
     return _submission(tasks, **header)
 
 

@@ -1,4 +1,4 @@
-"""What a replay is compared with. These are small models, and use none of the controller."""
+"""The baselines that a replay is compared with: small models that use none of the controller."""
 
 import itertools
 import math
@@ -11,19 +11,20 @@ from jobsctl.sim.replay.runner import Result, World
 
 # SkyPilot 0.14's managed jobs, as its source has them.
 _POLL = 25  # from a machine's death until recovery begins
-_PER_SWEEP = 10
+_PER_SEARCH = 10
 _PER_REFUSAL = 10
 _RUNTIME_SETUP = 60
 _BACKOFF = (60, 96, 154, 246, 300)
 
 
 def on_demand(market: Market, world: World) -> list[Result]:
+    """Model jobs that run on demand."""
     took = [(work, world.cold_start + work) for _, work in world.jobs(market)]
     return [Result(work, s, market.on_demand_price * s / HOUR) for work, s in took]
 
 
 def skypilot(market: Market, world: World, job_saves: bool) -> list[Result]:
-    """Spot alone. It reads no notice, but the job may watch for one itself."""
+    """Model SkyPilot on spot alone. It reads no notice, but the job may watch for one itself."""
     return [_Job(market, world, *job, job_saves).on_spot() for job in world.jobs(market)]
 
 
@@ -33,24 +34,26 @@ def uniform_progress(market: Market, world: World, deadline: float) -> list[Resu
 
 
 def optimum(market: Market, world: World) -> list[Result]:
-    """The soonest end on spot alone, for one who knows the future. Its cost is not worked out."""
+    """Find the soonest end on spot alone, given the future. Its cost is not computed."""
     return [Result(w, _least_delay(market, world, s, w) + w, 0) for s, w in world.jobs(market)]
 
 
 def _least_delay(market: Market, world: World, start: float, work: float) -> float:
     handover, extra = world.save + world.restore, max(0, world.terms.notice - world.save)
     for horizon in (work * 2**doublings for doublings in range(1, 8)):
-        spells = (s for zone in market.zones for s in market.spells(zone, start, start + horizon))
-        stints: list[tuple[float, float]] = []  # when each must stop, and the least delay by then
+        uptimes = (s for zone in market.zones for s in market.uptimes(zone, start, start + horizon))
+        runs: list[tuple[float, float]] = []  # when each must stop, and the least delay by then
         best = math.inf
-        for stop, ready in sorted((end + extra, begin + world.cold_start) for begin, end in spells):
+        for stop, ready in sorted(
+            (end + extra, begin + world.cold_start) for begin, end in uptimes
+        ):
             if ready < stop:
-                earlier = (d + max(handover, ready - s) for s, d in stints if s + handover < stop)
+                earlier = (d + max(handover, ready - s) for s, d in runs if s + handover < stop)
                 delay = min(ready - start, min(earlier, default=math.inf))
                 if start + delay + work <= stop + world.save:
                     best = min(best, delay)
                 else:
-                    stints.append((stop, delay))
+                    runs.append((stop, delay))
         if best + work <= horizon:
             return best
     return math.inf
@@ -58,6 +61,8 @@ def _least_delay(market: Market, world: World, start: float, work: float) -> flo
 
 @dataclass
 class _Job:
+    """One modelled job on SkyPilot."""
+
     market: Market
     world: World
     start: float
@@ -71,24 +76,24 @@ class _Job:
         self.zones = sorted(self.market.zones, key=lambda z: (z.price, self.random.random()))
 
     def on_spot(self) -> Result:
-        pauses = self._backoff()
+        delays = self._backoff()
         while self.done < self.work:
-            if self._ride_spot():
-                pauses = self._backoff()
+            if self._run_on_spot():
+                delays = self._backoff()
             else:
-                self.now += next(pauses)
+                self.now += next(delays)
         return self._result()
 
     def uniformly(self, deadline: float) -> Result:
-        """On demand whenever it is behind an even pace, and for good once it has no slack."""
-        risk = self.cold_start + self.world.terms.notice + _POLL + _PER_SWEEP + _BACKOFF[0]
+        """Run on demand whenever behind an even pace, and for good once there is no slack."""
+        risk = self.cold_start + self.world.terms.notice + _POLL + _PER_SEARCH + _BACKOFF[0]
         while self.done < self.work:
             elapsed = self.now - self.start
             slack = deadline * self.work - elapsed - self.cold_start - (self.work - self.done)
             behind = elapsed / deadline - self.done
             if slack < risk:
                 self._run(self.market.on_demand_price, math.inf, saves=True)
-            elif self._ride_spot():
+            elif self._run_on_spot():
                 continue
             elif behind > 0:
                 # Until it is far enough ahead to pay for two more starts.
@@ -99,20 +104,20 @@ class _Job:
                 self.now += _BACKOFF[0]
         return self._result()
 
-    def _ride_spot(self) -> bool:
-        """Sweep the zones once, and work in the first that has machines until they are taken."""
-        self.now += _PER_SWEEP
+    def _run_on_spot(self) -> bool:
+        """Try each zone once, and work in the first that has machines until they are preempted."""
+        self.now += _PER_SEARCH
         for zone in self.zones:
             if until := self.market.up_until(zone, self.now):
-                self._run_until_taken(zone, until)
+                self._run_until_preempted(zone, until)
                 return True
             self.now += _PER_REFUSAL
         return False
 
-    def _run_until_taken(self, zone: Zone, until: float) -> None:
+    def _run_until_preempted(self, zone: Zone, until: float) -> None:
         terms, save = self.world.terms, self.world.save
         saves = self.saves and save <= terms.notice and self.random.random() >= terms.lost_notices
-        self._run(zone.price, until + terms.notice - save * saves, saves)
+        self._run(zone.price, until + terms.notice - (save if saves else 0), saves)
         self.now += _POLL if self.done < self.work else 0
 
     def _run(self, price: float, stop: float, saves: bool) -> None:
@@ -120,14 +125,14 @@ class _Job:
         if gained >= self.work - self.done:
             end, self.done = self.now + self.cold_start + self.work - self.done, self.work
         else:
-            end = stop + self.world.save * saves
+            end = stop + (self.world.save if saves else 0)
             self.done += gained if saves else gained - gained % self.world.period
         self.dollars += price * (end - self.now) / HOUR
         self.now = end
 
     def _backoff(self) -> Iterator[float]:
-        pauses = itertools.chain(_BACKOFF, itertools.repeat(_BACKOFF[-1]))
-        return (pause * self.random.uniform(0.6, 1.4) for pause in pauses)
+        delays = itertools.chain(_BACKOFF, itertools.repeat(_BACKOFF[-1]))
+        return (delay * self.random.uniform(0.6, 1.4) for delay in delays)
 
     def _result(self) -> Result:
         return Result(self.work, self.now - self.start, self.dollars)

@@ -25,12 +25,12 @@ from jobsctl.status import Status
 
 _FIRST_START = 12 * HOUR
 _SPARE_SECONDS = 1  # of `job.preemption_lead`, beyond the time that a save takes
-_PATIENCE = 100  # a job that takes this many times its work is never going to end
+_TIMEOUT_FACTOR = 100  # a job that takes this many times its work is never going to end
 
 
 @dataclass(frozen=True)
 class World:
-    """All that a market does not say. Times are seconds."""
+    """A replay's assumptions about the cloud and the jobs. Times are seconds."""
 
     terms: Terms = field(default_factory=Terms)
     setup: float = 120
@@ -48,7 +48,7 @@ class World:
         return self.terms.boot + self.setup + self.restore
 
     def jobs(self, market: Market) -> list[tuple[float, float]]:
-        """When each is submitted, and its work."""
+        """Each job's time of submission and seconds of work."""
         found = []
         for work in self.works:
             if (span := market.length - 1.5 * work - _FIRST_START) < 0:
@@ -62,6 +62,8 @@ class World:
 
 @dataclass(frozen=True)
 class Result:
+    """The time and cost of one job."""
+
     work: float
     seconds: float  # from submission to the end
     dollars: float  # for each of its nodes
@@ -69,6 +71,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Figures:
+    """The summary of a replay's results."""
+
     minutes_lost: float  # for each 24 h of work
     cost_over_on_demand: float
     missed: int
@@ -86,13 +90,16 @@ def summarise(market: Market, results: Sequence[Result], deadline: float | None)
 def replay(
     market: Market, world: World, deadline: float | None = None, strategy: str | None = None
 ) -> list[Result]:
-    """A deadline is a multiple of the work. With no strategy named, a job gets the default."""
+    """Replay a market, and return each job's result.
+
+    A deadline is a multiple of the work. With no strategy named, a job gets the default.
+    """
     with tempfile.TemporaryDirectory(prefix="jobsctl-replay-") as directory:
         return Kernel().run(_Replay(market, world, deadline, strategy).run(Home(directory)))
 
 
-class _WakefulClock(Clock):
-    """That of a computer which never sleeps."""
+class _UnsuspendedClock(Clock):
+    """The clock of a computer that is never suspended."""
 
     async def sleep_until(self, moment: float) -> None:
         if moment > self.now():
@@ -101,6 +108,8 @@ class _WakefulClock(Clock):
 
 @dataclass
 class _Replay:
+    """One replay in progress."""
+
     market: Market
     world: World
     deadline: float | None
@@ -112,7 +121,7 @@ class _Replay:
 
     async def run(self, home: Home) -> list[Result]:
         cloud = Cloud(self.market, replace(self.world.terms, heartbeat=None), Random(0))
-        clock = _WakefulClock(cloud.loop.time)
+        clock = _UnsuspendedClock(cloud.loop.time)
         async with simulated_controller(home, Network(cloud), clock, math.inf) as controller:
             jobs = self.world.jobs(self.market)
             return await asyncio.gather(*(self._follow(controller, cloud, *job) for job in jobs))
@@ -123,7 +132,7 @@ class _Replay:
         await asyncio.sleep(start - cloud.loop.time())
         ids = await controller.submitter.submit(Submission(spec=self._spec(work)))
         try:
-            async with asyncio.timeout(_PATIENCE * work):
+            async with asyncio.timeout(_TIMEOUT_FACTOR * work):
                 (job,) = [job async for job in controller.endings(ids)]
         except TimeoutError:
             job = await controller.show(ids[0])

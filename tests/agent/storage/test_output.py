@@ -1,3 +1,5 @@
+"""An attempt's output is masked and spooled within bounds."""
+
 import os
 import re
 
@@ -27,7 +29,7 @@ def test_short_secrets_are_not_masked():
     assert Masker(["1", "true"]).feed(b"1 true") == b"1 true"
 
 
-def test_what_the_controller_has_takes_no_disk_and_moves_nothing(tmp_path):
+def test_acknowledged_output_is_freed_and_offsets_stay(tmp_path):
     spool = Spool(str(tmp_path / "log"), [], echo=False, on_growth=lambda: None)
     os.write(spool.inlet, b"x" * (4 << 20) + b"the end")
     spool.finish()
@@ -36,7 +38,7 @@ def test_what_the_controller_has_takes_no_disk_and_moves_nothing(tmp_path):
     assert (tmp_path / "log").stat().st_blocks * 512 < 1 << 20
 
 
-def test_a_node_keeps_the_start_and_end_of_what_nobody_takes(tmp_path, monkeypatch):
+def test_a_full_spool_keeps_the_start_and_the_end(tmp_path, monkeypatch):
     monkeypatch.setattr(output, "MOST_UNRECEIVED", 1000)
     spool = Spool(str(tmp_path / "log"), [], echo=False, on_growth=lambda: None)
     printed = b"the start" + b"x" * (4 << 20) + b"the end"

@@ -1,14 +1,16 @@
+"""Transfers by signed URL are retried, and never reveal the URL."""
+
 import pytest
 
 from jobsctl.agent.storage import transfer
 
 
 @pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(transfer, "PAUSES", (0,) * len(transfer.PAUSES))
+def no_delays(monkeypatch):
+    monkeypatch.setattr(transfer, "RETRY_DELAYS", (0,) * len(transfer.RETRY_DELAYS))
 
 
-def test_an_upload_outlasts_a_store_that_fails_for_a_while(http_server):
+def test_an_upload_is_retried_while_the_store_fails(http_server):
     statuses, bodies = iter([503, 500, 200]), []
     http_server.answer = lambda request: (bodies.append(request.body), (next(statuses), b""))[1]
     transfer.upload("key", lambda _: http_server.url, lambda: [b"ab", b"c"], 3)

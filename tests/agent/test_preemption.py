@@ -1,3 +1,5 @@
+"""Preemption notices are read from a cloud's metadata service."""
+
 import pytest
 
 from jobsctl.agent.preemption import Watcher
@@ -26,6 +28,6 @@ def test_ec2s_metadata_is_read_with_a_token(http_server, pages, kinds):
         return (200, pages[request.path]) if request.path in pages else (404, b"")
 
     http_server.answer = answer
-    words = []
-    Watcher("ec2", http_server.url, words.append).look()
-    assert list(map(type, words)) == kinds
+    messages = []
+    Watcher("ec2", http_server.url, messages.append).look()
+    assert list(map(type, messages)) == kinds

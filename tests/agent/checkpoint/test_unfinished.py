@@ -11,9 +11,9 @@ TRAINER = "config.json model.safetensors training_args.bin optimizer.pt trainer_
 def tree(*written):
     """Each argument is paths with spaces between them, written ten seconds after the one before."""
     entries = {}
-    for turn, paths in enumerate(written, start=1):
+    for index, paths in enumerate(written, start=1):
         for order, path in enumerate(paths.split()):
-            entries[path.rstrip("/")] = None if path[-1] == "/" else 10 * turn * SECOND + order
+            entries[path.rstrip("/")] = None if path[-1] == "/" else 10 * index * SECOND + order
             while path := path.rpartition("/")[0]:
                 entries[path] = None
     return entries
@@ -73,7 +73,7 @@ def test_a_checkpoint_that_lacks_files_is_unfinished(before, after, name):
         (["slot0.pt slot1.pt"], "slot0.pt"),
     ],
 )
-def test_what_only_looks_like_one_is_kept(before, after):
+def test_a_checkpoint_that_only_looks_unfinished_is_kept(before, after):
     assert left_out(before, after) == []
 
 
@@ -103,7 +103,7 @@ def test_a_smaller_checkpoint_is_held_back_only_as_long_as_earlier_saves_justify
     assert not finder.find(stored, current, now=seconds)
 
 
-def test_each_file_that_comes_gives_a_checkpoint_its_time_again():
+def test_each_new_file_restarts_the_timeout():
     finder, stored = UnfinishedFinder(), tree("step-1/a step-1/b step-1/c")
     assert finder.find(stored, tree("", "step-2/a"), now=0)
     assert finder.find(stored, tree("", "step-2/a step-2/b"), now=50)

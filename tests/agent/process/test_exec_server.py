@@ -1,4 +1,4 @@
-"""An `exec` that is open while the controller's own link is down."""
+"""An `exec` that is open while the controller is disconnected."""
 
 import socket
 
@@ -17,7 +17,7 @@ node = test_alone.node
 
 
 @pytest.mark.parametrize("counts", [True, False])
-async def test_an_open_shell_is_work_if_autostop_says_so(node, counts):
+async def test_an_open_shell_counts_as_activity_if_autostop_says_so(node, counts):
     opening = {"command": f"echo in; sleep {1 if counts else 600}; echo still", "terminal": None}
     with socket.socket(socket.AF_UNIX) as shell, shell.makefile("rb") as frames:
         with ordered(node, "true", shells_are_activity=counts) as (_, reports):

@@ -77,7 +77,7 @@ async def test_a_shells_trap_can_ask_a_background_command_to_save(site):
     assert await preempted_with_notice(site, script) == ("SUCCEEDED", ["saved"])
 
 
-async def test_a_trainer_may_print_more_than_its_held_readers_pipe_takes(site):
+async def test_a_trainer_may_print_more_than_the_pipe_to_its_stopped_reader_holds(site):
     (site.path / "trainer.py").write_text(TRAINER.replace('"saving"', '"saving" * 50_000'))
     status, lines = await preempted_with_notice(site, f"result=$({TRAIN})")
     assert (status, lines) == ("SUCCEEDED", ["saved"])

@@ -1,0 +1,28 @@
+"""File helpers of the agent, which cannot import `jobsctl.aio`."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Iterable
+
+
+def atomic_write(path: str, pieces: Iterable[bytes], *, in_store: bool = False) -> str:
+    """Replace a file so that no reader sees half of it, and return its absolute path.
+
+    An object `in_store` is synced to disk, and its draft has the name that the store's gc knows.
+    """
+    with open(f"{path}.draft" if in_store else f"{path}.{os.getpid()}", "wb") as file:
+        file.writelines(pieces)
+        if in_store:
+            file.flush()
+            os.fsync(file.fileno())
+    os.replace(file.name, path)
+    return os.path.abspath(path)
+
+
+def list_directory(path: str) -> list[str]:
+    """The names in a directory, or none if it is gone."""
+    with suppress(FileNotFoundError, NotADirectoryError, ProcessLookupError):
+        return os.listdir(path)
+    return []
