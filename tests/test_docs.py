@@ -8,7 +8,9 @@ import pytest
 from tests.harness import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
-PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md"), *REPOSITORY.glob("examples/**/*.md")])
+PAGES = sorted(
+    [*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md"), *REPOSITORY.glob("examples/**/*.md")]
+)
 PATH_IN_REPOSITORY = re.compile(
     r"(?<![\w./~$-])(?:\./)?((?:\.ci|bench|deploy|docs|examples|jobsctl|tests)/[\w./*-]*)(?![\w./*=-])"
 )
