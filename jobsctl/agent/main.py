@@ -1,4 +1,4 @@
-"""Starts the agent: `python3 agent.zip OPTIONS`, the options as JSON."""
+"""The agent's entry point: `python3 agent.zip OPTIONS`, the options as JSON."""
 
 from __future__ import annotations
 
@@ -26,17 +26,18 @@ from jobsctl.protocol.node_layout import LOCK, PID, REAPED, SOCKET
 def main() -> None:
     options = Options(**json.loads(sys.argv[1]))
     try:
-        listener = take_over_directory(options)
+        listener = lock_directory(options)
     except BlockingIOError:
         return  # a repeated launch: the agent is there already
     except OSError as error:
         sys.exit(f"The agent cannot start: {error}")
     if options.detach and os.fork():
         os._exit(0)
-    live(listener, options, Workspace(options.private_home))
+    run(listener, options, Workspace(options.private_home))
 
 
-def live(listener: socket.socket, options: Options, workspace: Workspace) -> NoReturn:
+def run(listener: socket.socket, options: Options, workspace: Workspace) -> NoReturn:
+    """Fork the agent under its supervisor, and serve until the node is idle."""
     with suppress(PermissionError):  # as in a container, it may lead a session already
         os.setsid()
     supervisor.fork_agent()
@@ -45,7 +46,8 @@ def live(listener: socket.socket, options: Options, workspace: Workspace) -> NoR
     _serve(listener, Node(options, workspace))
 
 
-def take_over_directory(options: Options) -> socket.socket:
+def lock_directory(options: Options) -> socket.socket:
+    """Enter the node's directory and listen. Raises BlockingIOError if an agent has it."""
     os.makedirs(options.directory, mode=0o700, exist_ok=True)
     os.chdir(options.directory)
     fcntl.flock(os.open(LOCK, os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -67,13 +69,13 @@ def _serve(listener: socket.socket, node: Node) -> NoReturn:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=Session(connection, node).serve, daemon=True).start()
 
-    def leave(exit_code: int) -> NoReturn:
+    def exit_with(exit_code: int) -> NoReturn:
         # With the lock held, the deaths that follow are never taken for the job's own exit.
         with node.changed:
             supervisor.leave(exit_code)
 
     notice = PreemptionNotice("the machine is shutting down", node.options.notice_seconds)
-    signal.signal(signal.SIGTERM, lambda *_: node.take_word(notice))
-    signal.signal(signal.SIGHUP, lambda *_: leave(1))
+    signal.signal(signal.SIGTERM, lambda *_: node.handle_notice(notice))
+    signal.signal(signal.SIGHUP, lambda *_: exit_with(1))
     threading.Thread(target=accept, daemon=True).start()
-    leave(node.wait_until_needless())
+    exit_with(node.wait_until_idle())

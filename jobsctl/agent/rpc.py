@@ -1,45 +1,32 @@
-"""An attempt's requests to the controller. Each is repeated on every connection until answered."""
+"""Blocking requests to the controller."""
 
 from __future__ import annotations
 
-import itertools
 import threading
 from typing import Callable
 
-from jobsctl.protocol.messages import Request, Response
-
-GiveUp = Callable[[], object]
-
-
-class UnansweredError(OSError):
-    pass
+from jobsctl.agent.core.attempt import AttemptState
+from jobsctl.agent.core.controller import GiveUp as GiveUp
+from jobsctl.agent.core.controller import UnansweredError
+from jobsctl.protocol.messages import Request
 
 
 class Exchange:
-    def __init__(self, changed: threading.Condition, is_connected: Callable[[], bool]) -> None:
-        self.pending: dict[int, Request] = {}
-        self.is_connected = is_connected
+    """An attempt's RPC client. A request is repeated on every connection until it is answered."""
+
+    def __init__(self, attempt: AttemptState, changed: threading.Condition) -> None:
+        self.is_connected = attempt.controller.is_connected
+        self._requests = attempt.requests
         self._changed = changed
-        self._answers: dict[int, Response] = {}
-        self._ids = itertools.count()
 
     def ask(self, make: Callable[[int], Request], give_up: GiveUp) -> bytes:
+        """Send the request that `make` builds for an id, and return the response's payload."""
         with self._changed:
-            request = make(next(self._ids))
-            self.pending[request.id] = request
+            id = self._requests.add(make)
             self._changed.notify_all()
-            while request.id not in self._answers:
+            while id in self._requests.pending:
                 if give_up():
-                    del self.pending[request.id]
-                    raise UnansweredError("the controller is out of reach")
+                    del self._requests.pending[id]
+                    raise UnansweredError
                 self._changed.wait(1)
-            answer = self._answers.pop(request.id)
-        if answer.error:
-            raise OSError(answer.error)
-        return answer.payload
-
-    def deliver(self, answer: Response) -> None:
-        with self._changed:
-            if self.pending.pop(answer.id, None):
-                self._answers[answer.id] = answer
-                self._changed.notify_all()
+            return self._requests.take_payload(id)

@@ -1,4 +1,4 @@
-"""What a pool's worker runs. It forks a slot for each job, as starting Python would take longer.
+"""The `run` of a pool's worker. It forks a slot for each job, as starting Python would take longer.
 
 It has one thread, and is never told a secret, so that a fork inherits nothing of other jobs.
 """
@@ -23,15 +23,15 @@ from jobsctl.protocol import messages
 from jobsctl.protocol.channels import Kind, frame, read_opening
 from jobsctl.protocol.node_layout import PID, REAPED, SLOTS, is_alive
 
-_LOOK_SECONDS = 0.1
-_KEEPER_SECONDS = 30
+_POLL_SECONDS = 0.1
+_KILL_TIMEOUT = 30
 
 
 def main(address: str, idle_seconds: str) -> None:
     processes.rename("jobsctl-slots")
     listener = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    listener.settimeout(_LOOK_SECONDS)
+    listener.settimeout(_POLL_SECONDS)
     stops: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
     for directory in slots.directories():
@@ -49,6 +49,8 @@ def main(address: str, idle_seconds: str) -> None:
 
 
 class _Server:
+    """The handlers of the slot requests. Each runs in a process forked for that request."""
+
     def __init__(self, address: str, idle_seconds: float, enter: Callable[[], Workspace]) -> None:
         self._address = address
         self._idle_seconds = idle_seconds
@@ -58,15 +60,22 @@ class _Server:
     def answer(self, connection: socket.socket) -> NoReturn:
         try:
             with connection.makefile("rb") as incoming:
-                asked = read_opening(incoming)
-            directory = os.path.abspath(f"{SLOTS}/{asked.pop('slot')}")
-            getattr(self, asked.pop("verb"))(connection, directory, **asked)
+                request = read_opening(incoming)
+            directory = os.path.abspath(f"{SLOTS}/{request.pop('slot')}")
+            handlers: dict[str, Callable[..., None]] = {
+                "start": self._start,
+                "look": self._poll,
+                "kill": self._kill,
+                "remove": self._remove,
+                "remains": self._send_final_state,
+            }
+            handlers[request.pop("verb")](connection, directory, **request)
         except Exception as error:
             with suppress(OSError):
                 connection.sendall(frame(Kind.ERRORS, str(error).encode()))
         os._exit(0)
 
-    def start(
+    def _start(
         self, connection: socket.socket, directory: str, fingerprint: str, gpus: list[int] | None
     ) -> None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
@@ -79,7 +88,7 @@ class _Server:
             is_slot=True,
         )
         try:
-            listener = agent.take_over_directory(options)
+            listener = agent.lock_directory(options)
         except BlockingIOError:  # a repeated launch
             _reply(connection, None)
             return
@@ -87,32 +96,29 @@ class _Server:
         os.environ["TMPDIR"] = overlay.make_temporary_directory()
         _reply(connection, None)
         connection.close()
-        agent.live(listener, options, workspace)
+        agent.run(listener, options, workspace)
 
-    def look(self, connection: socket.socket, directory: str) -> None:
+    def _poll(self, connection: socket.socket, directory: str) -> None:
         is_up = is_alive(directory)
         if not is_up:
-            self._make_sure_of_sweep(directory)
+            self._check_reaped(directory)
         _reply(connection, is_up)
 
-    def kill(self, connection: socket.socket, directory: str) -> None:
-        self._kill(directory)
-        _reply(connection, None)
-
-    def remove(self, connection: socket.socket, directory: str) -> None:
+    def _remove(self, connection: socket.socket, directory: str) -> None:
         """The next job does not wait for the disk."""
-        self._kill(directory)
-        _reply(connection, None)
+        self._kill(connection, directory)
         remove_node(directory)
 
-    def remains(self, connection: socket.socket, directory: str, attempt: int, offset: int) -> None:
+    def _send_final_state(
+        self, connection: socket.socket, directory: str, attempt: int, offset: int
+    ) -> None:
         for message in slots.remains(directory, attempt, offset):
             connection.sendall(frame(Kind.OUTPUT, messages.encode(message)))
         _reply(connection, None)
 
-    def _kill(self, directory: str) -> None:
+    def _kill(self, connection: socket.socket, directory: str) -> None:
         """The agent dies first, so that it cannot report the job's death as an exit."""
-        deadline, is_killed = time.monotonic() + _KEEPER_SECONDS, False
+        deadline, is_killed = time.monotonic() + _KILL_TIMEOUT, False
         while is_alive(directory):
             if time.monotonic() > deadline:
                 raise TimeoutError("its processes are still ending")
@@ -121,14 +127,15 @@ class _Server:
                     processes.send([int(file.read())], signal.SIGKILL)
                     is_killed = True
             time.sleep(0.001)
-        self._make_sure_of_sweep(directory)
+        self._check_reaped(directory)
+        _reply(connection, None)
 
-    def _make_sure_of_sweep(self, directory: str) -> None:
-        """If an agent and its keeper were both killed, only the worker's end ends their job."""
+    def _check_reaped(self, directory: str) -> None:
+        """If an agent and its supervisor were both killed, only the worker's end ends their job."""
         if os.path.exists(f"{directory}/{PID}") and not os.path.exists(f"{directory}/{REAPED}"):
-            print("jobsctl: a job's processes have got loose, so this worker ends", flush=True)
+            print("jobsctl: could not kill a job's processes, so this worker ends", flush=True)
             processes.send([self._pid], signal.SIGKILL)
-            raise OSError("its processes have got loose, and its worker is being replaced")
+            raise OSError("its processes could not be killed, and its worker is being replaced")
 
 
 def _reply(connection: socket.socket, answer: Any) -> None:

@@ -133,7 +133,7 @@ class _Case:
             if old.task == new.task and old.attempt < new.attempt:
                 if (new.began_at or 0) < (old.ended_at or math.inf):
                     yield "P3", f"ran attempts {old.attempt} and {new.attempt} at once"
-                if new.restored < old.restored:
+                if new.restored < old.restored and not self._may_roll_back(old, new):
                     yield "P3", f"went back to an older checkpoint in attempt {new.attempt}"
             elif (
                 old.task == new.task and old.attempt == new.attempt and old.restored != new.restored
@@ -166,7 +166,7 @@ class _Case:
         own = [each for each in failed if each.exit_code != FREE_EXIT_CODE]
         if counted > len(own):
             yield "P6", f"was blamed for {counted} failures, of which {len(own)} were its own"
-        beyond_doubt = [each for each in own if self._is_beyond_doubt(each)]
+        beyond_doubt = [e for e in own if self._is_beyond_doubt(e) and not self._is_suspect(e)]
         if counted < len(beyond_doubt):
             yield "P6", f"was blamed for {counted} of its {len(beyond_doubt)} failures"
 
@@ -178,6 +178,16 @@ class _Case:
                 yield "P7", f"has a garbled log of {of}"
             elif len(kept) < each.output_handed_over:
                 yield "P7", f"lost the end of the log of {of}"
+
+    def _is_suspect(self, execution: Execution) -> bool:
+        """Whether it failed with a restored checkpoint and stored none, so a retry may be free."""
+        ranks = self._attempts[execution.task, execution.attempt]
+        has_stored = any(each.has_stored_checkpoint for each in ranks)
+        return execution.end is End.FAILED and execution.restored[0] > 0 and not has_stored
+
+    def _may_roll_back(self, old: Execution, new: Execution) -> bool:
+        ours = (each for each in self._executions if each.task == old.task)
+        return any(self._is_suspect(e) for e in ours if old.attempt <= e.attempt < new.attempt)
 
     def _is_primary(self, task: int) -> bool:
         spec = self._spec

@@ -1,1 +1,1 @@
-"""A simulated node, and the job that runs on it."""
+"""A simulated node: the real agent's rules, `jobsctl.agent.core`, driven with a simulated job."""

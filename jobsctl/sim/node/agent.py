@@ -1,46 +1,29 @@
-"""A node's agent without a node. It speaks the real protocol over any stream, on any event loop."""
+"""The simulator's driver of a `NodeState`. It speaks the real protocol over any stream."""
 
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from jobsctl.agent.options import fingerprint
+from jobsctl.agent.core.attempt import AttemptState
+from jobsctl.agent.core.node import NodeState
+from jobsctl.agent.core.session import SessionState
+from jobsctl.agent.options import Options
 from jobsctl.protocol import messages
-from jobsctl.protocol.messages import (
-    AttemptSpec,
-    CheckpointPart,
-    EndReason,
-    Heartbeat,
-    Hello,
-    Message,
-    Output,
-    PreemptionNotice,
-    PrepareCheckpoint,
-    StatusReport,
-    Welcome,
-)
+from jobsctl.protocol.messages import Heartbeat, Hello, Message, Output, PreemptionNotice
 from jobsctl.providers.base import Stream, receive_message
 from jobsctl.sim.cloud.pipe import Tracked
 from jobsctl.sim.cloud.store import MemoryBucket
 from jobsctl.sim.node.attempt import Attempt
-from jobsctl.sim.node.program import Records
+from jobsctl.sim.node.changes import Changes
+from jobsctl.sim.node.program import Execution, Records
 from jobsctl.sim.node.slots import Slots
-
-
-@dataclass
-class _Told:
-    """What one connection has been told."""
-
-    attempt: Attempt | None = None
-    offset: int = 0
-    report: StatusReport | None = None
-    part: CheckpointPart | None = None
-    notice: PreemptionNotice | None = None
 
 
 @dataclass(eq=False)
 class Agent:
+    """The agent of a simulated machine, or of a slot on one."""
+
     machine: str
     token_fingerprint: str
     records: Records
@@ -49,132 +32,82 @@ class Agent:
     heartbeat_seconds: float | None = messages.HEARTBEAT_SECONDS
 
     def __post_init__(self) -> None:
-        self.attempt: Attempt | None = None
-        self.notice: PreemptionNotice | None = None
+        self._now = asyncio.get_running_loop().time
+        # The simulated cloud waits out the idle timeout itself, once `is_needed` is false.
+        options = Options("", self.token_fingerprint, self.machine, idle_seconds=0)
+        self.state = NodeState(options, self.incarnation, self._make_attempt, self._now())
+        self._attempt: Attempt | None = None
+        self._executions: dict[int, Execution] = {}  # by attempt
+        self._slots = Slots(lambda digest: replace(self, token_fingerprint=digest))
+        self._changed = Changes()
         self._is_dead = False
-        self._session: asyncio.Task[object] | None = None
-        self._changed = asyncio.Event()
 
     @property
     def is_needed(self) -> bool:
-        """If not, a real agent would soon end its machine."""
-        return bool(self._session or (self.attempt and self.attempt.is_at_work))
+        """If not, a real agent would soon exit, and end its machine."""
+        return not self.state.may_exit(self._now(), self._slots.any_busy, self._slots.any_alive)
 
     async def serve(self, stream: Stream) -> None:
         """Return when the connection ends. The caller closes it."""
         with suppress(OSError, EOFError):
             hello = await receive_message(stream)
-            if self._is_dead or not isinstance(hello, Hello):
+            if self._is_dead or not isinstance(hello, Hello) or not self.state.authenticates(hello):
                 return
-            if fingerprint(hello.token) != self.token_fingerprint:
-                return
-            if hello.channel:
-                await self._pass_on(hello, stream)
-            else:
-                welcome = Welcome(messages.VERSION, self.incarnation, self.machine)
-                await stream.send(messages.encode(welcome))
-                await self._hold(stream)
+            if not hello.channel:
+                await stream.send(messages.encode(self.state.welcome))
+                await self._run_session(stream, hello.capabilities)
+            elif self._attempt and self._attempt.has_slot_server:
+                await self._slots.serve(hello, stream)
 
     def take_notice(self, notice: PreemptionNotice) -> None:
-        self.notice = self.notice or notice
-        if self.attempt:
-            self.attempt.interrupt(notice.seconds)
-        self._changed.set()
+        self.state.handle_notice(notice, self._now())
+        self._changed.notify_all()
 
     def kill(self) -> None:
         self._is_dead = True
-        if self._session:
-            self._session.cancel()
-        if self.attempt:
-            self.attempt.kill()
+        self._disconnect()
+        if self._attempt:
+            self._attempt.kill()
 
-    async def _pass_on(self, hello: Hello, stream: Stream) -> None:
-        if (attempt := self.attempt) and attempt.is_serving_pool:
-            await attempt.slots.serve(hello, stream)
+    def _make_attempt(self, state: AttemptState) -> Attempt:
+        self._attempt = Attempt(
+            state, self.machine, self.records, self.bucket, self._slots, self._changed
+        )
+        self._executions[state.number] = self._attempt.execution
+        return self._attempt
 
-    async def _hold(self, stream: Stream) -> None:
-        """The newest connection wins."""
-        if self._session:
-            self._session.cancel()
-        self._session = session = asyncio.current_task()
-        told = _Told()
-        pusher = asyncio.create_task(self._push(stream, told))
+    def _disconnect(self) -> None:
+        if isinstance(connection := self.state.controller.connection, asyncio.Task):
+            connection.cancel()
+
+    async def _run_session(self, stream: Stream, capabilities: list[str]) -> None:
+        connection, session = asyncio.current_task(), SessionState(self.state)
+        self._disconnect()
+        self.state.controller.attach(connection, capabilities)
+        sender = asyncio.create_task(self._send_forever(stream, session))
         try:
             while True:
-                self._handle(await receive_message(stream), told)
+                session.handle(await receive_message(stream), self._now())
+                if self._attempt and self._attempt.state.is_acked:
+                    self._attempt.execution.result_handed_over = True
+                self._changed.notify_all()
         finally:
-            pusher.cancel()
-            if self._session is session:
-                self._session = None
+            sender.cancel()
+            self.state.controller.detach(connection, self._now())
+            if self._attempt:
+                self._attempt.directory.wake()
 
-    def _handle(self, message: Message, told: _Told) -> None:
-        match message:
-            case AttemptSpec():
-                self._obey(message)
-                attempt = self.attempt
-                is_named = attempt and attempt.spec.attempt == message.attempt
-                if is_named and attempt is not told.attempt:
-                    told.attempt, told.offset = attempt, message.output_offset
-                    told.report = told.part = None
-                    self._changed.set()
-            case PreemptionNotice():
-                self.take_notice(message)
-            case PrepareCheckpoint() if told.attempt:
-                told.attempt.answer(message)
-
-    def _obey(self, spec: AttemptSpec) -> None:
-        current = self.attempt
-        if not current or (current.spec.attempt < spec.attempt and current.report.end_reason):
-            slots = Slots(lambda digest: replace(self, token_fingerprint=digest))
-            current = Attempt(
-                spec, self.machine, self.records, self.bucket, slots, self._changed.set
-            )
-            self.attempt = current
-            if self.notice:
-                current.interrupt(spec.grace)
-        if current.spec.attempt == spec.attempt:
-            current.obey(spec)
-
-    async def _push(self, stream: Stream, told: _Told) -> None:
+    async def _send_forever(self, stream: Stream, session: SessionState) -> None:
         with suppress(OSError):
             while True:
-                self._changed.clear()
-                while news := self._take_news(told):
-                    await stream.send(_encode(news, told))
-                try:
-                    async with asyncio.timeout(self.heartbeat_seconds):
-                        await self._changed.wait()
-                except TimeoutError:
-                    await stream.send(messages.encode(Heartbeat()))
+                message = await self._changed.wait_for(session.next_message, self.heartbeat_seconds)
+                await stream.send(self._encode(message or Heartbeat()))
 
-    def _take_news(self, told: _Told) -> Message | None:
-        if self.notice and not told.notice and not self._owes_a_result(told):
-            told.notice = self.notice
-            return self.notice
-        if not (attempt := told.attempt):
-            return None
-        if attempt.part and attempt.part is not told.part:
-            is_first, told.part = told.part is None, attempt.part
-            return replace(attempt.part, prepare_id=0) if is_first else attempt.part
-        if output := bytes(attempt.execution.output[told.offset :]):
-            told.offset += len(output)
-            return Output(attempt.spec.attempt, told.offset - len(output), output)
-        if attempt.report != told.report:
-            told.report = attempt.report
-            return attempt.report
-        return None
-
-    def _owes_a_result(self, told: _Told) -> bool:
-        has_result = self.attempt and self.attempt.end_reason in (
-            EndReason.EXITED,
-            EndReason.OVER_LIMIT,
-        )
-        return bool(has_result) and not (told.report and told.report.end_reason)
-
-
-def _encode(news: Message, told: _Told) -> bytes:
-    if not (isinstance(news, Output) and told.attempt):
-        return messages.encode(news)
-    frame = Tracked(messages.encode(news))
-    frame.on_read = partial(told.attempt.execution.hand_over_output, told.offset)
-    return frame
+    def _encode(self, message: Message) -> bytes:
+        """The invariant checker learns of each piece of output that a controller has read."""
+        if not isinstance(message, Output):
+            return messages.encode(message)
+        frame = Tracked(messages.encode(message))
+        execution = self._executions[message.attempt]
+        frame.on_read = partial(execution.hand_over_output, message.offset + len(message.payload))
+        return frame

@@ -1,4 +1,4 @@
-"""What a simulated job does, and the world's own record of what became of it."""
+"""What a simulated job does, and the simulation's own record of what became of it."""
 
 import json
 from collections import defaultdict
@@ -10,7 +10,7 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Program:
-    """Stands in a task's `run`, as JSON. Times are seconds."""
+    """The script of a simulated job, written as JSON in a task's `run`. Times are seconds."""
 
     work: float
     setup: float = 0
@@ -19,6 +19,7 @@ class Program:
     save: float | None = None  # when it is signalled; with None it just dies
     failures: tuple[int, ...] = ()  # the exit codes of its first failures, each a while into `run`
     needs_peers: bool = True  # a rank crashes when another vanishes
+    explicit: bool = False  # it calls `save()` for each checkpoint
 
     def __str__(self) -> str:
         return json.dumps(asdict(self))
@@ -29,6 +30,8 @@ class Program:
 
 
 class End(Enum):
+    """How an execution really ended, whatever its agent reported."""
+
     FINISHED = auto()
     FAILED = auto()  # by its own fault
     CRASHED = auto()  # because a peer vanished
@@ -52,9 +55,10 @@ class Execution:
     end: End | None = None
     exit_code: int | None = None
     restored: tuple[int, float] = (0, 0)  # the attempt that saved it, and the work done
+    has_stored_checkpoint: bool = False
     output: bytearray = field(default_factory=bytearray)
     output_handed_over: int = 0  # to the controller or the bucket
-    result_handed_over: bool = False  # to the bucket
+    result_handed_over: bool = False  # likewise
 
     def hand_over_output(self, size: int) -> None:
         self.output_handed_over = max(self.output_handed_over, size)
@@ -67,6 +71,8 @@ class Execution:
 
 
 class Records:
+    """Every execution of a simulation."""
+
     def __init__(self) -> None:
         self.executions: dict[tuple[int, int], list[Execution]] = defaultdict(list)  # by job, task
 

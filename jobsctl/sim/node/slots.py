@@ -12,18 +12,23 @@ from jobsctl.providers.base import Stream
 if TYPE_CHECKING:
     from jobsctl.sim.node.agent import Agent
 
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 
 
 class Slots:
+    """The slots of one worker, and the answers to the controller's requests about them."""
+
     def __init__(self, make_agent: Callable[[str], "Agent"]) -> None:
         self._make_agent = make_agent  # given the fingerprint of its token
         self._agents: dict[str, Agent] = {}
         self._notice: PreemptionNotice | None = None
 
-    @property
-    def are_at_work(self) -> bool:
+    def any_alive(self) -> bool:
         return any(agent.is_needed for agent in self._agents.values())
+
+    def any_busy(self) -> bool:
+        attempts = (agent.state.attempt for agent in self._agents.values() if agent.is_needed)
+        return any(not (attempt and attempt.report.end_reason) for attempt in attempts)
 
     async def serve(self, hello: Hello, stream: Stream) -> None:
         if hello.channel == SLOT_SERVER_CHANNEL:
@@ -38,19 +43,21 @@ class Slots:
         self._notice = PreemptionNotice("its worker is being stopped", 0.9 * (until - now()))
         for agent in self._agents.values():
             agent.take_notice(self._notice)
-        while self.are_at_work and now() + _LOOK_SECONDS < until:
-            await asyncio.sleep(_LOOK_SECONDS)
+        while self.any_alive() and now() + _POLL_SECONDS < until:
+            await asyncio.sleep(_POLL_SECONDS)
 
-    def kill(self) -> None:
+    def kill_all(self) -> None:
         for agent in self._agents.values():
             agent.kill()
+        self._agents, self._notice = {}, None
 
     def _answer(self, verb: str, slot: str, **arguments: Any) -> bytes:
-        """A slot here never ends without its worker, so it has no remains to be asked for."""
+        """A slot here never ends without its worker, so it is never asked for a final state."""
         agent = self._agents.get(slot)
         if verb == "start" and not agent:
             agent = self._agents[slot] = self._make_agent(arguments["fingerprint"])
-            agent.notice = self._notice
+            if self._notice:
+                agent.take_notice(self._notice)
         elif verb == "remove" and agent:
             self._agents.pop(slot).kill()
         return frame(Kind.EXIT, json.dumps(bool(agent)).encode())

@@ -1,0 +1,93 @@
+"""The state of one connection to a controller: what it has sent, and what it sends next."""
+
+from __future__ import annotations
+
+from jobsctl.agent.core.attempt import AttemptState
+from jobsctl.agent.core.node import NodeState
+from jobsctl.protocol.messages import (
+    Ack,
+    AttemptSpec,
+    CheckpointPart,
+    CommitResult,
+    EndReason,
+    Message,
+    Output,
+    PreemptionNotice,
+    PrepareCheckpoint,
+    Response,
+    StatusReport,
+)
+
+
+class SessionState:
+    """One connection. It begins having sent nothing, so a new one repeats the node's state."""
+
+    def __init__(self, node: NodeState) -> None:
+        self._node = node
+        self._has_sent_notice = False
+        self._has_sent_hint = False
+        self._follow(None, 0)
+
+    def handle(self, message: Message, now: float) -> None:
+        attempt = self._attempt
+        if isinstance(message, AttemptSpec):
+            self._node.handle_spec(message, now)
+            current = self._node.attempt
+            if current and current is not attempt and current.number == message.attempt:
+                self._follow(current, message.output_offset)
+        elif isinstance(message, PreemptionNotice):
+            self._node.handle_notice(message, now)
+        elif attempt and isinstance(message, Response):
+            attempt.requests.handle(message)
+        elif attempt and isinstance(message, Ack):
+            attempt.handle_ack(message)
+        elif isinstance(message, (PrepareCheckpoint, CommitResult)):
+            checkpointer = attempt.checkpointer if attempt else None
+            if checkpointer:
+                checkpointer.handle(message)
+
+    def next_message(self) -> Message | None:
+        """Take the most urgent message that this connection has not sent, if there is one."""
+        node = self._node
+        if node.notice and not self._has_sent_notice and not self._owes_result():
+            self._has_sent_notice = True
+            return node.notice
+        if node.hint and not self._has_sent_hint:
+            self._has_sent_hint = True
+            return node.hint
+        return self._next_about(self._attempt) if self._attempt else None
+
+    def _follow(self, attempt: AttemptState | None, output_offset: int) -> None:
+        """Begin to send the messages of the attempt that this connection's spec names."""
+        self._attempt = attempt
+        self._offset = output_offset
+        self._report: StatusReport | None = None
+        self._last_request = -1
+        self._part: CheckpointPart | None = None
+        self._earlier_part = attempt.parts.on_offer if attempt else None
+
+    def _next_about(self, attempt: AttemptState) -> Message | None:
+        """A final report comes after the last part and the last output. Any other need not wait."""
+        if attempt.parts.on_offer is not self._part:
+            self._part = attempt.parts.on_offer
+            return attempt.parts.send(again=self._part is self._earlier_part)
+        has_output = self._offset < attempt.runner.output_size
+        if attempt.report != self._report and not (has_output and attempt.report.end_reason):
+            self._report = attempt.report
+            return self._report
+        for request in attempt.requests.pending.values():
+            if request.id > self._last_request:
+                self._last_request = request.id
+                return request
+        if has_output:
+            output = Output(attempt.number, self._offset, attempt.runner.read_output(self._offset))
+            self._offset += len(output.payload)
+            return output
+        return None
+
+    def _owes_result(self) -> bool:
+        """An exit that came before a notice must be sent first, or the job would run again."""
+        attempt = self._node.attempt
+        if not attempt or attempt.end_reason not in (EndReason.EXITED, EndReason.OVER_LIMIT):
+            return False
+        return not (self._report and self._report.end_reason)

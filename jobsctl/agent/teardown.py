@@ -1,0 +1,127 @@
+"""The end of an attempt on a real node: its processes, its last checkpoint and its final report."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Callable, Collection
+
+from jobsctl.agent.checkpoint.watcher import Watcher
+from jobsctl.agent.core.attempt import AttemptState
+from jobsctl.agent.core.outcome import Outcome
+from jobsctl.agent.process import processes
+from jobsctl.agent.process.crashes import Crashes
+from jobsctl.agent.process.leftovers import SETTLE_SECONDS, end_leftovers
+from jobsctl.agent.process.termination import Stopper
+from jobsctl.agent.storage.attempt_data import AttemptData
+from jobsctl.agent.storage.output import Spool
+from jobsctl.agent.workspace.reuse import Machine
+from jobsctl.protocol.messages import encode_header
+
+POLL_SECONDS = 0.25
+# A machine that shuts down signals every process, and the job may die before the agent is told.
+_KILLED_BY_SHUTDOWN = [processes.SIGNALLED + each for each in (signal.SIGTERM, signal.SIGKILL)]
+_SHUTDOWN_SECONDS = 0.2
+_FLUSH_SECONDS = 5  # for mounts, beyond the time that a job was given to stop
+
+
+class Teardown:
+    """The driver of an attempt's `Outcome`. It is also what its `Stopper` knows of the job."""
+
+    def __init__(
+        self,
+        state: AttemptState,
+        machine: Machine,
+        data: AttemptData,
+        spool: Spool,
+        changed: threading.Condition,
+        poll_notice: Callable[[], None],
+    ) -> None:
+        self.script_pid: int | None = None
+        self.watcher: Watcher | None = None
+        self.stopper = Stopper(state.spec, spool.inlet, self)
+        self._state = state
+        self._machine = machine
+        self._data = data
+        self._spool = spool
+        self._changed = changed
+        self._poll_notice = poll_notice
+        self._daemons: Collection[int] | None = None  # of `setup`, once it is known which stay
+        self._daemons_lock = threading.Lock()
+        self._is_reusable = True
+
+    def run(self, exit_code: int | None, crashes: Crashes, checkpoint_directory: str) -> None:
+        """Called once the last script has exited. Returns with the final report published."""
+        state = self._state
+        outcome = self._end_processes(exit_code)
+        state.in_script = False
+        if self.watcher:
+            self.watcher.stop()
+        try:
+            self._data.retry_outage(outcome.store_last_checkpoint, outcome.retries_outage)
+        except Exception as error:
+            outcome.note_loss(f"its last checkpoint could not be saved: {error}")
+        for loss in self._data.flush_buckets(partial(self.stopper.is_overdue, _FLUSH_SECONDS)):
+            outcome.note_loss(loss)
+        self._spool.finish()
+        outcome.note_crash(crashes.describe(outcome.exit_code))
+        directories = [checkpoint_directory, state.spec.checkpoint_dir or "checkpoint"]
+        report = outcome.final_report(
+            is_reusable=outcome.may_be_retried and self._can_be_reused(),
+            lacked_file=crashes.blames_checkpoint(directories),
+            at=time.time(),
+        )
+        with suppress(OSError), open(self._machine.options.report_path, "wb") as file:
+            file.write(encode_header(report))
+        with self._changed:
+            state.report = report
+            self._changed.notify_all()
+
+    def spared(self) -> Collection[int]:
+        """The processes that `setup` left, if they can live on for another attempt."""
+        with self._daemons_lock:
+            if self._daemons is None:
+                daemons = self._machine.separable_daemons()
+                # Buckets are mounted anew for each attempt, which would break a daemon's files.
+                if daemons is None or (daemons and self._data.has_mounts):
+                    self._is_reusable, daemons = False, ()
+                self._daemons = daemons
+            return self._daemons
+
+    def wait_for_peers(self, until: Callable[[], bool]) -> None:
+        """Keep this rank's background processes until `run` has ended on every rank."""
+        with self._changed:
+            if self._state.begin_wait_for_peers(time.monotonic()):
+                self._changed.notify_all()
+                while not (self._state.may_leave_peers or until()):
+                    self._changed.wait(POLL_SECONDS)
+
+    def _end_processes(self, exit_code: int | None) -> Outcome:
+        """Return once none of the attempt's processes is left."""
+        state, selector = self._state, self.watcher.selector if self.watcher else None
+        if exit_code and selector and not selector.signalled_at:
+            was_killed = exit_code - processes.SIGNALLED in signal.valid_signals()
+            selector.note_crash(was_killed=was_killed)
+        if exit_code in _KILLED_BY_SHUTDOWN and not state.end_reason:
+            time.sleep(_SHUTDOWN_SECONDS)
+        self._poll_notice()
+        outcome = Outcome(state, exit_code, time.monotonic())
+        if outcome.keeps_daemons_for_peers and not processes.wait_until_gone(SETTLE_SECONDS):
+            self.wait_for_peers(lambda: bool(state.end_reason) or processes.wait_until_gone(0))
+        with self._changed:
+            was_stopped = outcome.fix_end_reason()
+        if was_stopped:
+            self.stopper.wait()
+        else:
+            spare = () if outcome.run_succeeded else self.spared()
+            self._is_reusable &= bool(spare) or not self._machine.has_daemons
+            end_leftovers(spare, selector, self._spool.say)
+        return outcome
+
+    def _can_be_reused(self) -> bool:
+        with suppress(OSError):
+            return self._is_reusable and self._machine.can_reset()
+        return False
