@@ -1,6 +1,6 @@
-"""What a controller and an agent say to each other, over any byte stream.
+"""The messages between a controller and an agent, over any byte stream.
 
-Each side states where it stands instead of what changed: the controller its `AttemptSpec`, the
+Each side sends its whole state instead of what changed: the controller its `AttemptSpec`, the
 agent its `StatusReport`. Both are repeated on every new connection, so a lost message needs no
 repair. Released agents know the names in `_KINDS` and each field's `alias`, so those never change.
 
@@ -21,8 +21,8 @@ LENGTHS = struct.Struct("!II")
 MAX_HEADER = 16 << 20
 MAX_PAYLOAD = 256 << 20
 
-# What a side can do beyond the first release. Each names its own in the greeting, and neither
-# relies on one that the other has not named.
+# What a side can do beyond the first release. Each lists its own in `Hello` or `Welcome`, and
+# neither relies on one that the other has not listed.
 CHECKPOINT_DIR = "checkpoint_dir"  # `AttemptSpec.checkpoint_dir`
 PEERS_DONE = "peers_done"  # `StatusReport.run_ended` and `AttemptSpec.peers_done`
 CAPABILITIES = [CHECKPOINT_DIR, PEERS_DONE]
@@ -38,10 +38,12 @@ HEARTBEAT = "heartbeat"  # in rank 0's log folder: every running rank writes it,
 
 
 class ProtocolError(Exception):
-    pass
+    """The peer sent something that is not a valid message here."""
 
 
 class DesiredState(str, Enum):
+    """What the controller wants an attempt to do."""
+
     PREPARE = "prepare"  # files and `setup`, then wait
     RUN = "run"
     INTERRUPT = "interrupt"  # as on a notice: hooks, then the job's own signal
@@ -50,6 +52,8 @@ class DesiredState(str, Enum):
 
 
 class Stage(str, Enum):
+    """How far an attempt has come on a node. `READY` is the wait between `setup` and `run`."""
+
     FILES = "files"
     SETUP = "setup"
     READY = "ready"
@@ -57,6 +61,8 @@ class Stage(str, Enum):
 
 
 class EndReason(str, Enum):
+    """Why an attempt ended on a node."""
+
     EXITED = "exited"  # of its own accord
     INTERRUPTED = "interrupted"
     STOPPED = "stopped"
@@ -66,6 +72,8 @@ class EndReason(str, Enum):
 
 @dataclass
 class Hello:
+    """The controller's first message on a connection."""
+
     version: int
     token: str = field(repr=False)
     channel: str | None = None  # pass the connection on to it, without a `Welcome`
@@ -75,6 +83,8 @@ class Hello:
 
 @dataclass
 class Welcome:
+    """The agent's answer to a `Hello`."""
+
     version: int
     incarnation: str  # differs after a restart of the agent, which has then lost its attempt
     address: str
@@ -92,6 +102,8 @@ class Restorable(NamedTuple):
 
 @dataclass
 class AttemptSpec:
+    """All that a node needs to run an attempt, and the attempt's desired state."""
+
     attempt: int
     desired: DesiredState = field(metadata={"alias": "goal"})
     output_offset: int  # how much of this attempt's output the controller has
@@ -109,13 +121,13 @@ class AttemptSpec:
     limit: str | None = None  # the name of the limit that the attempt will reach first
     limit_seconds: float = 0  # and in how long
     stall_seconds: float | None = None
-    alone: bool = True  # a node with peers only reports its silence, as they may be speaking
+    alone: bool = True  # a node with peers only reports its silence, as they may be printing
     idle_seconds: float | None = None  # `autostop`, if the job sets it
     idle_event: str = "down"  # whose hooks run when the agent ends its idle machine
     shells_are_activity: bool = True  # an open `exec` keeps the machine from being idle
     hosts: list[tuple[str, str]] = field(default_factory=list)  # of its group: name and address
     serves_pool: bool = False  # `run` is a slot server
-    checkpoints: list[str] = field(default_factory=list)  # with Goal.RUN: manifests, newest first
+    checkpoints: list[str] = field(default_factory=list)  # with `RUN`: manifests, newest first
     restorable: list[Restorable] = field(default_factory=list)  # one for each of `checkpoints`
     rolled_back_from: int | None = None  # a newer checkpoint that is passed over
     rolled_back_patterns: list[str] = field(default_factory=list)  # of the paths that it changed
@@ -134,7 +146,10 @@ class AttemptSpec:
 
 @dataclass(frozen=True)
 class StatusReport:
-    """With an `ending`, it follows the attempt's last output, and none of its processes is left."""
+    """An attempt's status on one node.
+
+    With an `end_reason` it is final: it follows the last output, and no process is left.
+    """
 
     attempt: int
     stage: Stage
@@ -153,7 +168,7 @@ class StatusReport:
 
 @dataclass
 class PreemptionNotice:
-    """The machine is about to go. A controller sends one as a drill."""
+    """A warning that the machine is about to go. A controller sends one to test a job."""
 
     reason: str
     seconds: float
@@ -161,13 +176,15 @@ class PreemptionNotice:
 
 @dataclass
 class RebalanceHint:
-    """The machine is at risk, with no deadline. It stops nothing."""
+    """A warning that the machine is at risk, with no deadline. It stops nothing."""
 
     reason: str
 
 
 @dataclass
 class Output:
+    """A piece of an attempt's output."""
+
     attempt: int
     offset: int
     payload: bytes
@@ -175,6 +192,8 @@ class Output:
 
 @dataclass
 class Fetch:
+    """A request for a range of an object in the store."""
+
     id: int
     key: str
     start: int
@@ -183,6 +202,8 @@ class Fetch:
 
 @dataclass
 class Put:
+    """A request to write an object to the store."""
+
     id: int
     key: str
     payload: bytes
@@ -190,7 +211,7 @@ class Put:
 
 @dataclass
 class Sign:
-    """Answered with a JSON list of URLs."""
+    """A request for signed URLs, answered with a JSON list."""
 
     id: int
     method: str
@@ -215,7 +236,7 @@ class CheckpointPart:
     # The `PrepareCheckpoint` that it answers. With 0, it asks for one.
     prepare_id: int = field(metadata={"alias": "survey"})
     explicit: bool = field(metadata={"alias": "asked"})  # the job called `save()`
-    exit: str | None  # set in a node's last part, which answers every survey from then on
+    exit: str | None  # set in a node's last part, which answers every later prepare request
     fresh: list[str]  # the paths that are not as restored; agents of the first release use it
     payload: bytes  # a manifest, or nothing if the node cannot take part
     at: float | None = None  # when its latest checkpoint was written, by the node's clock
@@ -223,13 +244,13 @@ class CheckpointPart:
     restored: int = 0  # the number of the generation that it began as
     checkpoint_serial: int | None = None  # of the last state that was more than an amendment
     patterns: list[str] = field(default_factory=list)  # of the paths that this one changed
-    is_empty: bool = False  # it only calls for a survey, or declines one
+    is_empty: bool = False  # it only asks for a prepare request, or declines one
     failure: str | None = None  # why it declines, unless its job is merely writing
 
 
 @dataclass
 class PrepareCheckpoint:
-    """Asks each node of an attempt for its part."""
+    """A prepare request: it asks each node of an attempt for its part."""
 
     number: int
     explicit: bool = field(metadata={"alias": "asked"})  # as it is now, quiet or not
@@ -237,6 +258,8 @@ class PrepareCheckpoint:
 
 @dataclass
 class CommitResult:
+    """The controller's answer to a `CheckpointPart`."""
+
     serial: int
     refusal: str | None  # or else the part is in a generation
     is_passing: bool = False  # the refusal is no failure, and a later call may work
@@ -246,7 +269,7 @@ class CommitResult:
 
 @dataclass
 class Ack:
-    """The controller has this on its disk."""
+    """The controller's confirmation that it has this much on its disk."""
 
     attempt: int
     output_size: int
@@ -255,13 +278,13 @@ class Ack:
 
 @dataclass
 class Heartbeat:
-    pass
+    """What an agent sends when it has had nothing else to send for a while."""
 
 
 Request = Union[Fetch, Put, Sign]
 _Checkpointing = Union[CheckpointPart, PrepareCheckpoint, CommitResult]
-_News = Union[StatusReport, PreemptionNotice, RebalanceHint, Output, Heartbeat]
-Message = Union[Hello, Welcome, AttemptSpec, Ack, Response, Request, _News, _Checkpointing]
+_Update = Union[StatusReport, PreemptionNotice, RebalanceHint, Output, Heartbeat]
+Message = Union[Hello, Welcome, AttemptSpec, Ack, Response, Request, _Update, _Checkpointing]
 _KINDS: dict[str, type[Message]] = {
     "Hello": Hello,
     "Welcome": Welcome,

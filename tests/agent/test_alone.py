@@ -34,20 +34,20 @@ async def node(tmp_path):
 
 
 @contextmanager
-def ordered(node, run, **fields):
-    """Yields a way to send, and the reports."""
+def running(node, run, **fields):
+    """Start an attempt. Yields a function that sends a message, and the reports."""
 
     def reports():
         while True:
-            header, payload = messages.decode_lengths(link.read(messages.LENGTHS.size))
-            message = messages.decode(link.read(header), link.read(payload))
+            header, payload = messages.decode_lengths(incoming.read(messages.LENGTHS.size))
+            message = messages.decode(incoming.read(header), incoming.read(payload))
             if isinstance(message, StatusReport):
                 yield message
 
     def send(message):
         connection.sendall(messages.encode(message))
 
-    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as link:
+    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as incoming:
         with socket_address(node.directory / SOCKET) as address:
             connection.connect(address)
         send(Hello(messages.VERSION, "token"))
@@ -64,9 +64,9 @@ async def last_report(node):
     return messages.decode((node.directory / REPORT).read_bytes())
 
 
-async def test_an_idle_agent_runs_its_hooks_and_leaves(node, tmp_path):
+async def test_an_idle_agent_runs_its_hooks_and_exits(node, tmp_path):
     hooks = [(f"touch {tmp_path}/{event}", [event], 60) for event in ("down", "stop")]
-    with ordered(node, "exit 3", hooks=hooks) as (send, reports):
+    with running(node, "exit 3", hooks=hooks) as (send, reports):
         next(report for report in reports if report.end_reason)
         send(Ack(1, 0, with_result=True))
     assert (await last_report(node)).exit_code == 3
@@ -74,10 +74,10 @@ async def test_an_idle_agent_runs_its_hooks_and_leaves(node, tmp_path):
     assert not (node.directory / UNREPORTED).exists()
 
 
-async def test_a_result_that_nobody_heard_is_marked(node, tmp_path):
+async def test_a_result_that_no_controller_acked_is_marked(node, tmp_path):
     run = f"until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo 1 >$JOBSCTL_CHECKPOINT_DIR/state"
     store = str(tmp_path / "store")
-    with ordered(node, run, store_directory=store, checkpoint_folder="ours/") as (_, reports):
+    with running(node, run, store_directory=store, checkpoint_folder="ours/") as (_, reports):
         next(report for report in reports if report.stage is Stage.RUN)
     (tmp_path / "go").touch()
     assert (await last_report(node)).exit_code == 0
@@ -86,7 +86,7 @@ async def test_a_result_that_nobody_heard_is_marked(node, tmp_path):
 
 
 async def test_a_jobs_pkill_would_not_match_the_agent(node):
-    with ordered(node, "sleep 60") as (_, reports):
+    with running(node, "sleep 60") as (_, reports):
         next(report for report in reports if report.stage is Stage.RUN)
         agent = psutil.Process(int((node.directory / PID).read_text()))
         names = [

@@ -1,3 +1,5 @@
+"""The encoding of messages."""
+
 import pytest
 
 from jobsctl.protocol import messages

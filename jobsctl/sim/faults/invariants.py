@@ -1,4 +1,4 @@
-"""Holds what the controller says against what the simulated world knows to have happened."""
+"""The invariants P1 to P9: what the controller reports, checked against what really happened."""
 
 import itertools
 import math
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jobsctl.controller.admission.submission import Submission
+from jobsctl.lifecycle.attempts import over_limit
 from jobsctl.sim.cloud.instances import Cloud, Instance
 from jobsctl.sim.faults.workload import FREE_EXIT_CODE, POOL_NAME, SECRET
 from jobsctl.sim.node.program import End, Execution
@@ -17,18 +18,20 @@ from jobsctl.views import JobInfo
 Logs = dict[tuple[int, int, int], bytes]  # by task, attempt and rank
 
 _WAITING = (Status.PENDING, Status.STARTING, Status.RECOVERING)
-_BY_A_LIMIT = "stopped by its limit"
+_OVER_LIMIT = over_limit("").reason or ""  # a `TaskInfo` shows it in no other way
 
 
 @dataclass(frozen=True)
 class Violation:
+    """One breach of an invariant."""
+
     promise: str
     detail: str
 
 
 @dataclass
 class Acknowledged:
-    """What a user was told."""
+    """A submission that the controller acknowledged, and its cancel if there was one."""
 
     submission: Submission
     cancel_sent: bool = False
@@ -37,6 +40,8 @@ class Acknowledged:
 
 @dataclass
 class InvariantChecker:
+    """The collector of one scenario's violations."""
+
     cloud: Cloud
     jobs: dict[int, Acknowledged] = field(default_factory=dict)
     violations: list[Violation] = field(default_factory=list)
@@ -44,26 +49,25 @@ class InvariantChecker:
     _finals: dict[int, Status] = field(default_factory=dict)
 
     def see(self, job: JobInfo) -> None:
-        """Whenever a user could see the job like this."""
+        """Check a state of the job that a user could have seen."""
         if job.name == POOL_NAME:
             self.workers.add(job.id)
-        self._note(job, self._sight(job))
+        self._add(job, self._check_status(job))
 
     def judge(self, job: JobInfo, logs: Logs) -> None:
-        """Once everything is over."""
+        """Check a job's whole history, once the scenario is over."""
         self.see(job)
         if job.id in self.workers:
             return
         if job.id not in self.jobs:
-            self._note(job, [("P1", "was made by a submission that was acknowledged as another")])
+            self._add(job, [("P1", "was made by a submission that was acknowledged as another")])
         elif not job.status.is_final:
-            self._note(job, [("P9", f"is still {job.status} ({job.reason})")])
+            self._add(job, [("P9", f"is still {job.status} ({job.reason})")])
         else:
-            case = _Case(job, self.jobs[job.id], self)
-            checks = (case.cancel(), case.reruns(), case.recoveries(), case.overlap())
-            self._note(job, itertools.chain(*checks, case.status(), case.blame(), case.logs(logs)))
+            self._add(job, _JobChecks(job, self.jobs[job.id], self).run_all(logs))
 
     def judge_the_rest(self, listed: list[JobInfo], home: Path) -> None:
+        """Check that no job is lost, no machine is left and no secret is on disk."""
         for job_id in self.jobs.keys() - {job.id for job in listed}:
             self.violations.append(Violation("P1", f"job {job_id} was acknowledged, and is gone"))
         for instance in self.cloud.instances.values():
@@ -77,7 +81,7 @@ class InvariantChecker:
         by_task = self.cloud.records.executions
         return [each for (job, _), some in by_task.items() if job == job_id for each in some]
 
-    def _sight(self, job: JobInfo) -> Iterator[tuple[str, str]]:
+    def _check_status(self, job: JobInfo) -> Iterator[tuple[str, str]]:
         final = self._finals.get(job.id)
         if final and job.status is not final:
             yield "P5", f"went from {final} to {job.status}"
@@ -88,28 +92,36 @@ class InvariantChecker:
             if any(not each.end for each in self.executions_of(job.id)):
                 yield "P4", f"is {job.status} while its processes run"
 
-    def _note(self, job: JobInfo, found: Iterable[tuple[str, str]]) -> None:
+    def _add(self, job: JobInfo, found: Iterable[tuple[str, str]]) -> None:
         self.violations += [Violation(promise, f"job {job.id} {what}") for promise, what in found]
 
 
-class _Case:
-    """Of one job that has ended. Each check yields the promises that were broken, and how."""
+class _JobChecks:
+    """The checks of one job that has ended. Each yields the invariants that it breaks, and how."""
 
-    def __init__(self, job: JobInfo, told: Acknowledged, witness: InvariantChecker) -> None:
-        self._job, self._told = job, told
-        self._submission, self._spec = told.submission, told.submission.spec
-        self._holders = witness.workers if told.submission.pool else {job.id}
-        self._executions = witness.executions_of(job.id)
-        self._instances = witness.cloud.instances
+    def __init__(self, job: JobInfo, acked: Acknowledged, checker: InvariantChecker) -> None:
+        self._job = job
+        self._acked = acked
+        self._submission = acked.submission
+        self._spec = acked.submission.spec
+        self._holders = checker.workers if acked.submission.pool else {job.id}
+        self._executions = checker.executions_of(job.id)
+        self._instances = checker.cloud.instances
         self._attempts: dict[tuple[int, int], list[Execution]] = defaultdict(list)
         for each in self._executions:
             self._attempts[each.task, each.attempt].append(each)
+
+    def run_all(self, logs: Logs) -> Iterator[tuple[str, str]]:
+        checks = (self.cancel, self.reruns, self.recoveries, self.overlap, self.status, self.blame)
+        for check in checks:
+            yield from check()
+        yield from self.logs(logs)
 
     def cancel(self) -> Iterator[tuple[str, str]]:
         if self._job.status is Status.SUCCEEDED:
             for (task, _), ranks in self._attempts.items():
                 ended_at = max(each.ended_at or 0 for each in ranks)
-                is_late = _succeeded(ranks) and ended_at > self._told.cancelled_at
+                is_late = _succeeded(ranks) and ended_at > self._acked.cancelled_at
                 if is_late and self._is_primary(task):
                     yield "P1", "ran on to success after its cancel was acknowledged"
 
@@ -122,7 +134,7 @@ class _Case:
 
     def recoveries(self) -> Iterator[tuple[str, str]]:
         ours = [each for each in self._instances.values() if each.job in self._holders]
-        if self._submission.pool:  # a worker may give out more slots before its notice is heard
+        if self._submission.pool:  # a worker may give out more slots before its notice arrives
             ours += [self._instances[each.machine] for each in self._executions]
         if self._job.recoveries > (losses := sum(map(self._may_be_lost, ours))):
             yield "P2", f"recovered {self._job.recoveries} times from {losses} losses"
@@ -159,16 +171,16 @@ class _Case:
     def blame(self) -> Iterator[tuple[str, str]]:
         job = self._job
         gave_up = [
-            t for t in job.tasks if t.status.is_failure and _BY_A_LIMIT not in (t.reason or "")
+            t for t in job.tasks if t.status.is_failure and _OVER_LIMIT not in (t.reason or "")
         ]
         counted = job.restarts_on_errors + len(gave_up)
         failed = [e for e in self._executions if e.end is End.FAILED]
         own = [each for each in failed if each.exit_code != FREE_EXIT_CODE]
         if counted > len(own):
             yield "P6", f"was blamed for {counted} failures, of which {len(own)} were its own"
-        beyond_doubt = [e for e in own if self._is_beyond_doubt(e) and not self._is_suspect(e)]
-        if counted < len(beyond_doubt):
-            yield "P6", f"was blamed for {counted} of its {len(beyond_doubt)} failures"
+        certain = [e for e in own if self._must_count(e) and not self._is_suspect(e)]
+        if counted < len(certain):
+            yield "P6", f"was blamed for {counted} of its {len(certain)} failures"
 
     def logs(self, logs: Logs) -> Iterator[tuple[str, str]]:
         for each in self._executions:
@@ -195,27 +207,27 @@ class _Case:
 
     def _may_be_cancelled(self) -> bool:
         times_out = any(task.job.wait_for_scheduling_timeout for task in self._spec.tasks)
-        return self._told.cancel_sent or bool(self._submission.depends_on) or times_out
+        return self._acked.cancel_sent or bool(self._submission.depends_on) or times_out
 
     def _may_be_lost(self, instance: Instance) -> bool:
-        """A node must answer an order to stop soon. Other silence is borne for much longer."""
+        """A node that is being stopped must answer soon. Any other may be unreachable for long."""
         tasks = self._spec.tasks
-        is_ordered_about = any(task.num_nodes > 1 for task in tasks)
-        patience = 0 if is_ordered_about else tasks[0].config.jobs.unreachable_timeout
-        return instance.was_taken or instance.silent_seconds > patience / 2
+        may_be_stopped = any(task.num_nodes > 1 for task in tasks)
+        timeout = 0 if may_be_stopped else tasks[0].config.jobs.unreachable_timeout
+        return instance.was_taken or instance.silent_seconds > timeout / 2
 
-    def _is_beyond_doubt(self, failure: Execution) -> bool:
-        """Whether no loss, move, cancel or limit can have been heard of first."""
+    def _must_count(self, failure: Execution) -> bool:
+        """Whether no loss, move, cancel or limit can have reached the controller first."""
         ranks = self._attempts[failure.task, failure.attempt]
         task = self._job.tasks[failure.task]
-        if task.status is Status.CANCELLED or _BY_A_LIMIT in (task.reason or ""):
+        if task.status is Status.CANCELLED or _OVER_LIMIT in (task.reason or ""):
             return False
         machines = [self._instances[each.machine] for each in ranks]
-        heard_by = (failure.ended_at or 0) + max(each.silent_seconds for each in machines)
+        reported_by = (failure.ended_at or 0) + max(each.silent_seconds for each in machines)
         for successor in self._attempts.get((failure.task, failure.attempt + 1), ()):
             standby = self._instances[successor.machine]
             may_move = self._spec.tasks[failure.task].job.deadline
-            if may_move and standby not in machines and standby.booted_at < heard_by:
+            if may_move and standby not in machines and standby.booted_at < reported_by:
                 return False
         return len(ranks) == failure.ranks and not any(map(self._may_be_lost, machines))
 

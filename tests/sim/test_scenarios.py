@@ -1,3 +1,5 @@
+"""Seeded scenarios break no invariant, and a bug planted in the real code breaks one."""
+
 import os
 import subprocess
 import sys
@@ -5,28 +7,42 @@ from dataclasses import replace
 
 import pytest
 
+from jobsctl.agent.core.attempt import AttemptState
+from jobsctl.agent.core.node import NodeState
+from jobsctl.agent.core.outcome import Outcome
+from jobsctl.agent.core.session import SessionState
 from jobsctl.controller.logs.log_file import LogFile
 from jobsctl.controller.nodes.gc import MachineGC
 from jobsctl.controller.secret_box import SecretBox
 from jobsctl.events import CancelRequested
 from jobsctl.lifecycle import attempt_ops, attempts, nodes
-from jobsctl.protocol.messages import DesiredState
+from jobsctl.protocol.messages import DesiredState, EndReason
 from jobsctl.sim.faults.scenario import run_scenario
+from jobsctl.sim.node.program import Program
 from jobsctl.state.jobs import JobRepository
 
 QUICK_SEEDS = 24
 
 
 @pytest.mark.parametrize("seed", range(QUICK_SEEDS))
-def test_the_promises_hold(seed):
+def test_the_invariants_hold(seed):
     assert run_scenario(seed).violations == []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first", range(QUICK_SEEDS, QUICK_SEEDS + 300, 20))
-def test_the_promises_hold_for_more_seeds(first):
-    verdicts = map(run_scenario, range(first, first + 20))
-    assert {verdict.seed: verdict.violations for verdict in verdicts if verdict.violations} == {}
+def test_the_invariants_hold_for_more_seeds(first):
+    results = map(run_scenario, range(first, first + 20))
+    assert {result.seed: result.violations for result in results if result.violations} == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(0, 60, 20))
+def test_the_invariants_hold_for_jobs_that_call_save(first, monkeypatch):
+    parse = Program.parse
+    monkeypatch.setattr(Program, "parse", lambda script: replace(parse(script), explicit=True))
+    results = map(run_scenario, range(first, first + 20))
+    assert {result.seed: result.violations for result in results if result.violations} == {}
 
 
 def test_a_seed_replays_exactly():
@@ -35,7 +51,10 @@ def test_a_seed_replays_exactly():
 
 @pytest.mark.slow
 def test_a_seed_replays_exactly_in_another_process():
-    code = "from jobsctl.sim.faults.scenario import *; print(*(run_trial(n).digest for n in range(12)))"
+    code = (
+        "from jobsctl.sim.faults.scenario import run_scenario\n"
+        "for seed in range(12): print(run_scenario(seed).digest)"
+    )
     first, second = (
         subprocess.check_output(
             [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": n}
@@ -106,6 +125,48 @@ def secrets_are_stored_in_clear(patch):
     patch.setattr(SecretBox, "unseal", lambda self, sealed: [{}, {}])
 
 
+def an_agent_reports_an_interruption_as_an_exit(patch):
+    patch.setattr(Outcome, "end_reason", EndReason.EXITED)
+
+
+def an_agent_names_a_fallback_after_a_new_checkpoint(patch):
+    def final_report(self, real=Outcome.final_report, **facts):
+        restored = self._attempt.parts.restored
+        return replace(real(self, **facts), fallback=restored and restored.fallback)
+
+    patch.setattr(Outcome, "final_report", final_report)
+
+
+def an_agent_sends_its_final_report_before_its_output(patch):
+    def next_about(self, attempt, real=SessionState._next_about):
+        if attempt.report.end_reason and attempt.report != self._report:
+            self._report = attempt.report
+            return attempt.report
+        return real(self, attempt)
+
+    patch.setattr(SessionState, "_next_about", next_about)
+
+
+def an_agent_resumes_its_output_a_byte_late(patch):
+    def follow(self, attempt, offset, real=SessionState._follow):
+        real(self, attempt, offset and offset + 1)
+
+    patch.setattr(SessionState, "_follow", follow)
+
+
+def an_agent_starts_its_attempt_again_after_the_end(patch):
+    def handle_spec(self, spec, now, real=NodeState.handle_spec):
+        if self.attempt and self.attempt.report.end_reason:
+            self.attempt = None
+        real(self, spec, now)
+
+    patch.setattr(NodeState, "handle_spec", handle_spec)
+
+
+def an_agent_runs_without_waiting_for_the_spec_to_run(patch):
+    patch.setattr(AttemptState, "finish_setup", lambda self: self.run_spec or self.spec)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("promise", "plant"),
@@ -119,9 +180,15 @@ def secrets_are_stored_in_clear(patch):
         ("P6", a_crash_is_judged_before_its_peers_answer),
         ("P7", output_is_resumed_a_byte_late),
         ("P8", secrets_are_stored_in_clear),
+        ("P3", an_agent_runs_without_waiting_for_the_spec_to_run),
+        ("P5", an_agent_starts_its_attempt_again_after_the_end),
+        ("P6", an_agent_reports_an_interruption_as_an_exit),
+        ("P6", an_agent_names_a_fallback_after_a_new_checkpoint),
+        ("P7", an_agent_sends_its_final_report_before_its_output),
+        ("P7", an_agent_resumes_its_output_a_byte_late),
     ],
 )
-def test_a_planted_fault_is_caught(promise, plant, monkeypatch):
+def test_a_planted_bug_is_caught(promise, plant, monkeypatch):
     plant(monkeypatch)
     found = (violation for seed in range(200) for violation in run_scenario(seed).violations)
     assert any(violation.promise == promise for violation in found)
