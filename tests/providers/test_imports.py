@@ -1,3 +1,5 @@
+"""What opening the providers imports."""
+
 import subprocess
 import sys
 

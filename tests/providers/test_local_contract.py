@@ -1,3 +1,5 @@
+"""The provider contract, on this machine."""
+
 from jobsctl.providers.contract import ProviderContract
 
 

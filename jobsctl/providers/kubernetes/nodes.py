@@ -46,7 +46,7 @@ _SPOT_LABEL_OF_AUTOSCALER = {"gke": _GKE_SPOT, "karpenter": _KARPENTER_SPOT}
 _ZONE_LABEL = "topology.kubernetes.io/zone"
 _GPU_TAINTS = {GPU_RESOURCE: None, "sku": "gpu"}
 
-# Requested for a job that does not say. It may use more if the node has it to spare.
+# Requested for a job that does not set them. It may use more if the node has it to spare.
 _DEFAULT_CPUS, _DEFAULT_GIB = 0.1, 0.25
 _SUFFIXES = {"m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
 _SUFFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50}

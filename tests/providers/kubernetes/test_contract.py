@@ -1,3 +1,5 @@
+"""The provider contract, on a real cluster."""
+
 import pytest
 
 from jobsctl.providers.contract import ProviderContract

@@ -1,3 +1,5 @@
+"""Which host, and which share of it, each node gets."""
+
 import pytest
 
 from jobsctl.providers.common.capacity import Capacity

@@ -1,3 +1,5 @@
+"""Reading `ssh_node_pools.yaml`."""
+
 import pytest
 
 from jobsctl.home import Home

@@ -1,3 +1,5 @@
+"""Calling the functions of on_host.py with the oldest Python that a host may have."""
+
 import os
 import subprocess
 

@@ -1,3 +1,5 @@
+"""The provider contract, on a host with a real sshd."""
+
 import pytest
 
 from jobsctl.providers.contract import ProviderContract

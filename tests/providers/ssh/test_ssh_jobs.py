@@ -1,3 +1,5 @@
+"""Jobs and faults on hosts with a real sshd."""
+
 import asyncio
 
 import pytest
