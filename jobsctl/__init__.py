@@ -1,6 +1,6 @@
 """Managed jobs: stage the files, find machines, and recover until the job is done."""
 
-TYPE_CHECKING = False  # it imports nothing, so that the command takes charge of Ctrl-C at once
+TYPE_CHECKING = False  # not from `typing`: the command must handle Ctrl-C before any import
 if TYPE_CHECKING:
     from jobsctl.client.client import Client, connect
     from jobsctl.client.job import Job, Jobs
@@ -8,10 +8,9 @@ if TYPE_CHECKING:
     from jobsctl.client.pool import Pool
     from jobsctl.client.shell import Terminal
     from jobsctl.errors import InvalidInputError, JobsctlError, NoSuchJobError
-    from jobsctl.pool_views import PoolInfo
     from jobsctl.spec import JobSpec
     from jobsctl.status import Status
-    from jobsctl.views import CheckpointInfo, EventInfo, JobInfo
+    from jobsctl.views import CheckpointInfo, EventInfo, JobInfo, PoolInfo
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,16 +38,15 @@ _MODULES = {
     "client.lines": ("LogLine",),
     "client.pool": ("Pool",),
     "client.shell": ("Terminal",),
-    "pool_views": ("PoolInfo",),
     "errors": ("InvalidInputError", "JobsctlError", "NoSuchJobError"),
     "spec": ("JobSpec",),
     "status": ("Status",),
-    "views": ("CheckpointInfo", "EventInfo", "JobInfo"),
+    "views": ("CheckpointInfo", "EventInfo", "JobInfo", "PoolInfo"),
 }
 
 
 def __getattr__(name: str) -> object:
-    """Imports on first use, so that `jobsctl --help` pays for none of it."""
+    """Import a public name on first use, so that `jobsctl --help` stays fast."""
     from importlib import import_module
 
     for module, names in _MODULES.items():

@@ -1,3 +1,5 @@
+"""The entry point of `python -m jobsctl`."""
+
 from jobsctl.cli import main
 
 main()

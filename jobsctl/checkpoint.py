@@ -1,4 +1,4 @@
-"""For use inside a job: `from jobsctl.checkpoint import save`. It works on every node."""
+"""The checkpoint API for code inside a job: `from jobsctl.checkpoint import save`."""
 
 from jobsctl.agent.checkpoint.api import SaveError, save
 

@@ -1,8 +1,10 @@
-"""What the API says about jobs. Plain dataclasses, so that a client starts without pydantic.
+"""The types that the API returns about jobs and pools.
 
-Times are seconds since the epoch.
+They are plain dataclasses, so that a client starts without pydantic. Their field names are the
+API's JSON fields, and times are seconds since the epoch.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
@@ -15,6 +17,8 @@ LARGEST_SWEEP = 20_000
 
 @dataclass(frozen=True)
 class JobFilter:
+    """The conditions for listing jobs. A job must meet all of them."""
+
     statuses: tuple[Status, ...] = ()
     name: str | None = None
     search: str | None = None  # part of the name
@@ -24,7 +28,7 @@ class JobFilter:
     infra: str | None = None
     sweep: int | None = None  # the id of its first job
     pool: str | None = None
-    workers_of: str | None = None  # the workers of this pool, in place of jobs
+    workers_of: str | None = None  # list the workers of this pool instead of jobs
     after: float | None = None  # by time of submission
     before: float | None = None
     limit: int | None = None
@@ -40,6 +44,8 @@ class JobFilter:
 
 @dataclass(frozen=True)
 class NodeInfo:
+    """One node of a task."""
+
     id: str
     rank: int
     place: str
@@ -49,6 +55,8 @@ class NodeInfo:
 
 @dataclass(frozen=True)
 class AttemptInfo:
+    """One attempt to run a task: where and when it ran, and how it ended."""
+
     task: int
     number: int
     place: str
@@ -64,13 +72,15 @@ class AttemptInfo:
 
 @dataclass(frozen=True)
 class TaskInfo:
+    """The current state of one of a job's tasks."""
+
     name: str
     status: Status
     num_nodes: int
     resources: str
     reason: str | None
     next_try: float | None
-    tried: dict[str, str]  # place and its refusal
+    tried: dict[str, str]  # each place that refused a launch, and why
     nodes: list[NodeInfo]
 
     @classmethod
@@ -81,6 +91,8 @@ class TaskInfo:
 
 @dataclass(frozen=True)
 class SweepInfo:
+    """A job's position in its parameter sweep."""
+
     first_id: int
     size: int
     rank: int
@@ -90,11 +102,13 @@ class SweepInfo:
 
 @dataclass(frozen=True)
 class JobInfo:
+    """The state of a job, as `jobsctl show -o json` prints it."""
+
     id: int
     name: str
     user: str
     status: Status
-    reason: str | None  # why it waits, or why it ended so
+    reason: str | None  # why it waits, or why it ended
     place: str | None
     recoveries: int
     restarts_on_errors: int
@@ -102,7 +116,7 @@ class JobInfo:
     started_at: float | None
     ended_at: float | None
     cost: float | None  # dollars so far; None if a price is unknown
-    on_demand_cost: float | None  # of the same hours
+    on_demand_cost: float | None  # what the same hours would have cost on demand
     sweep: SweepInfo | None
     tasks: list[TaskInfo]
     attempts: list[AttemptInfo] = field(default_factory=list)  # left empty in lists of jobs
@@ -133,7 +147,10 @@ class CheckpointInfo:
 
 
 def task_with_checkpoint(job_id: int, checkpoints: Sequence[CheckpointInfo], number: int) -> int:
-    """The task that a checkpoint's number is about: the last one that has any checkpoint."""
+    """Return the task that a checkpoint's number refers to, or raise if it has none.
+
+    That is the last task with any checkpoint.
+    """
     task = max((each.task for each in checkpoints), default=0)
     numbers = sorted(each.number for each in checkpoints if each.task == task)
     if number not in numbers:
@@ -144,6 +161,8 @@ def task_with_checkpoint(job_id: int, checkpoints: Sequence[CheckpointInfo], num
 
 @dataclass(frozen=True)
 class EventInfo:
+    """One entry in a job's history."""
+
     id: int
     job: int
     at: float
@@ -154,6 +173,8 @@ class EventInfo:
 
 @dataclass(frozen=True)
 class OfferInfo:
+    """A kind of machine that is available in one place, and its price."""
+
     place: str
     instance_type: str | None
     accelerator: str | None
@@ -163,12 +184,12 @@ class OfferInfo:
 
 @dataclass(frozen=True)
 class Preview:
-    """What a submission would do."""
+    """What a submission would do: where it would run, and whether it needs consent."""
 
     offers: list[list[OfferInfo]]  # for each task, best first
     stores: list[str | None]  # for each task, the bucket for its files
     remarks: list[str]
-    needs_consent: bool  # it may spend money, or run here without having said `local`
+    needs_consent: bool  # it may spend money, or run here without naming `local`
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -178,7 +199,7 @@ class Preview:
 
 @dataclass(frozen=True)
 class Finding:
-    """One line of `jobsctl check`."""
+    """The result of one check of a provider, which is one line of `jobsctl check`."""
 
     works: bool
     message: str
@@ -186,6 +207,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Totals:
+    """The controller's current totals, for the dashboard and the metrics."""
+
     statuses: dict[str, int]  # of unfinished jobs
     machines: int
     dollars_per_hour: float
@@ -194,8 +217,49 @@ class Totals:
 
 @dataclass(frozen=True)
 class LogChunk:
+    """A piece of one node's output in one attempt."""
+
     task: int
     attempt: int
     rank: int
     end: int  # the offset after `data`, in this node's output for this attempt
     data: bytes
+
+
+def check_pool_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+        raise InvalidInputError(
+            f"{name!r} cannot be a pool's name: use up to 63 letters, digits, '.', '_' and '-'."
+        )
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """One worker of a pool."""
+
+    id: int  # a worker is a job, so `show`, `logs`, `exec` and `preempt` take it
+    state: str  # starting, ready, draining, stopping or failed
+    place: str | None
+    jobs: list[int]
+    recoveries: int
+    cost: float | None
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class PoolInfo:
+    """The state of a pool, as `jobsctl pool status -o json` prints it."""
+
+    name: str
+    user: str
+    min_workers: int
+    max_workers: int
+    waiting: int  # the number of jobs, as is `running`
+    running: int
+    trouble: str | None  # why it starts no more workers
+    workers: list[WorkerInfo]
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        workers = [WorkerInfo(**worker) for worker in data["workers"]]
+        return cls(**{**data, "workers": workers})

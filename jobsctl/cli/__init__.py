@@ -1,6 +1,7 @@
-"""The command line: a thin layer on the client.
+"""The `jobsctl` command line, a thin layer over the Python client.
 
-Commands import what they need when they run, so that `--help` and completion are instant.
+The commands are in `commands/`, and the other modules here hold what they share. A command imports
+what it needs when it runs, so that `--help` and completion are instant.
 """
 
 import atexit
@@ -14,8 +15,9 @@ INTERRUPTED = 130
 
 
 def main() -> None:
+    """Run the command line. This is the entry point of the `jobsctl` program."""
     # A KeyboardInterrupt inside an import may be printed, swallowed or turned into another error.
-    # So Ctrl-C just exits, except where there is something to tidy: see `command.interruptible`.
+    # So Ctrl-C just exits, unless there is something to clean up: see `command.interruptible`.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding

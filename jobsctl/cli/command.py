@@ -1,46 +1,33 @@
-"""How a command is found and run, and how it asks."""
+"""The machinery behind every command: running async code, Ctrl-C, and asking the user."""
 
 import functools
 import gc
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
+import jobsctl
+from jobsctl.cli import display
 from jobsctl.errors import InvalidInputError, NoSuchJobError
 from jobsctl.status import Status
-
-if TYPE_CHECKING:
-    from jobsctl.client.client import Client
 
 T = TypeVar("T")
 
 
-class Group(click.Group):
-    """Lists its commands in order. `modules` has those that are imported only when needed."""
-
-    def __init__(self, *, modules: Mapping[str, str] = {}, **options: Any) -> None:
-        super().__init__(**options)
-        self._modules = modules
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.commands:
-            # For a name that is unknown, click picks a suggestion from all of them.
-            for name in [cmd_name] if cmd_name in self._modules else self._modules:
-                self.add_command(getattr(import_module(f"jobsctl.cli.{self._modules[name]}"), name))
-        return super().get_command(ctx, cmd_name)
+class OrderedGroup(click.Group):
+    """A command group whose `--help` lists the commands in the order of their definition."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in self.commands if name not in self._modules] + [*self._modules]
+        return list(self.commands)
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """In here Ctrl-C raises KeyboardInterrupt."""
+    """Make Ctrl-C raise KeyboardInterrupt within the block, instead of exiting at once."""
     if (previous := signal.getsignal(signal.SIGINT)) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -50,12 +37,10 @@ def interruptible() -> Iterator[None]:
 
 
 def run_async(work: Callable[..., Coroutine[Any, Any, T]], *arguments: Any, **options: Any) -> T:
-    """Ctrl-C cancels it, and the client's warnings are printed as notes."""
+    """Run a coroutine function. Ctrl-C cancels it, and logged warnings are printed as notes."""
     import asyncio
 
-    from jobsctl.cli.log_handler import print_warnings_as_notes
-
-    print_warnings_as_notes()
+    display.print_warnings_as_notes()
     with asyncio.Runner() as runner, interruptible():
         return runner.run(work(*arguments, **options))
 
@@ -79,20 +64,22 @@ def with_client(command: Callable[..., Awaitable[Status | None]]) -> Callable[..
 
 
 def confirm(question: str, why: str, default: bool) -> None:
-    """Ask, or without a terminal refuse, as nobody has agreed."""
+    """Ask for confirmation, and abort on a no. Without a terminal, fail with the message `why`."""
     if not sys.stdin.isatty():
         raise InvalidInputError(f"{why} There is no terminal to ask on: pass -y to agree.")
-    if not agrees(question, default):
+    if not ask_yes_no(question, default):
         raise click.Abort
 
 
-def agrees(question: str, default: bool) -> bool:
-    # asyncio would only note a Ctrl-C, and leave the question standing for Enter to answer.
+def ask_yes_no(question: str, default: bool) -> bool:
+    """Ask a yes-or-no question on the terminal."""
+    # asyncio's handler would only record a Ctrl-C, and a later Enter would still answer.
     with interruptible():
         return click.confirm(question, default=default, err=True)
 
 
-async def latest_job(client: "Client", name: str | None, user: str | None = None) -> int:
+async def latest_job(client: "jobsctl.Client", name: str | None, user: str | None = None) -> int:
+    """Return the id of the newest job, optionally of that name and user."""
     if jobs := await client.jobs(name=name, user=user, limit=1):
         return jobs[0].id
     whose = f"{user} has" if user else "There is"

@@ -1,4 +1,4 @@
-"""Formats for people. Colours are dropped when the output is not a terminal."""
+"""Formatting of output for people. Colours are dropped when the output is not a terminal."""
 
 import json
 import time
@@ -7,43 +7,65 @@ from typing import TYPE_CHECKING
 
 import click
 
+import jobsctl
 from jobsctl.status import Status
 
 if TYPE_CHECKING:
-    from jobsctl.views import JobInfo, OfferInfo
+    from jobsctl.views import OfferInfo
 
 _COLOURS = {Status.RUNNING: "cyan", Status.SUCCEEDED: "green", Status.CANCELLED: "bright_black"}
-# Names and reasons come from files and machines, and must not steer the terminal.
+# Names and reasons come from files and machines, and must not control the terminal.
 _CONTROL_CHARACTERS = dict.fromkeys([*range(32), *range(127, 160)], " ")
 
 
-def plain(value: object) -> str:
+def sanitize(value: object) -> str:
+    """Return the value as text without control characters, or a dash for None."""
     return "-" if value is None else str(value).translate(_CONTROL_CHARACTERS)
 
 
 def status(value: Status) -> str:
+    """Return the status in its colour."""
     return click.style(value, fg="red" if value.is_failure else _COLOURS.get(value, "yellow"))
 
 
-def outcome(job: "JobInfo") -> str:
-    return f"Job {job.id} {status(job.status)}" + (f": {plain(job.reason)}" if job.reason else "")
+def job_status(job: "jobsctl.JobInfo") -> str:
+    """Return a line with the job's id, its status and the reason for it."""
+    return f"Job {job.id} {status(job.status)}" + (
+        f": {sanitize(job.reason)}" if job.reason else ""
+    )
 
 
-def say(message: str) -> None:
-    """Progress, which goes to standard error."""
+def echo(message: str) -> None:
+    """Print a progress message to standard error."""
     click.echo(message, err=True)
 
 
 def note(message: str) -> str:
-    return f"{click.style('Note:', fg='yellow')} {plain(message)}"
+    """Return the message with the prefix `Note:`."""
+    return f"{click.style('Note:', fg='yellow')} {sanitize(message)}"
 
 
-def remark(message: str) -> None:
-    say(note(message))
+def warn(message: str) -> None:
+    """Print a warning to standard error, as a note."""
+    echo(note(message))
 
 
 def hint(message: str) -> None:
-    say(click.style(message, dim=True))
+    """Print a suggestion to standard error, dimmed."""
+    echo(click.style(message, dim=True))
+
+
+def print_warnings_as_notes() -> None:
+    """Print logged warnings as notes, unless logging has a handler, as it has in the controller."""
+    import logging
+
+    class NoteHandler(logging.Handler):
+        """A log handler that prints each record as a note."""
+
+        def emit(self, record: logging.LogRecord) -> None:
+            warn(record.getMessage())
+
+    logging.lastResort = NoteHandler(logging.WARNING)
 
 
 def print_json(value: object) -> None:
@@ -52,7 +74,7 @@ def print_json(value: object) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells: list[Sequence[object]] = [header, *rows]
-    texts = [[plain(cell) for cell in row] for row in cells]
+    texts = [[sanitize(cell) for cell in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     lines = [
         "  ".join(
@@ -75,11 +97,12 @@ def duration(seconds: float) -> str:
     return f"{minute}m {second}s" if minutes else f"{second}s"
 
 
-def span(start: float | None, end: float | None) -> str | None:
+def elapsed(start: float | None, end: float | None = None) -> str | None:
+    """Format the time from `start` until `end`, or until now if there is no end."""
     return None if start is None else duration((end or time.time()) - start)
 
 
-def moment(at: float) -> str:
+def timestamp(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
 
 
@@ -102,8 +125,9 @@ def dollars(amount: float | None) -> str | None:
     return f"${amount:,.2f}" if amount else None
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def plural(count: int, noun: str) -> str:
+    """Format a count with its noun, as in `1 job` or `2 jobs`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def offers_table(offers: Iterable["OfferInfo"]) -> str:

@@ -1,4 +1,4 @@
-"""Prints a job's output, above a line that says how the job is doing."""
+"""Prints a job's output, with a live status line below it."""
 
 import asyncio
 import shutil
@@ -17,18 +17,18 @@ from jobsctl.views import JobInfo, LogChunk
 _ERASE_LINE = "\r\033[K"
 
 
-async def follow(job: Job, task: str | None = None, tail: int | None = None) -> Status:
-    """Ctrl-C leaves the job running."""
+async def follow_output(job: Job, task: str | None = None, tail: int | None = None) -> Status:
+    """Print the job's output until it ends, and return its status. Ctrl-C leaves it running."""
     info = await job.info()
     status_line = StatusLine(info)
-    watching = asyncio.create_task(status_line.keep_current(job))
+    watching = asyncio.create_task(status_line.watch(job))
     try:
-        async for text in labelled(info, job.output(task, tail=tail)):
+        async for text in _label_output(info, job.output(task, tail=tail)):
             status_line.write_above(text)
         await watching
     except asyncio.CancelledError:
         status_line.close()
-        display.say(f"\nDetached. Job {job.id} keeps running.")
+        display.echo(f"\nDetached. Job {job.id} keeps running.")
         display.hint(
             f"Follow it with `jobsctl logs {job.id}`, or stop it with `jobsctl cancel {job.id}`."
         )
@@ -36,29 +36,33 @@ async def follow(job: Job, task: str | None = None, tail: int | None = None) -> 
     finally:
         watching.cancel()
         status_line.close()
-    display.say(display.outcome(status_line.info))
+    display.echo(display.job_status(status_line.info))
     if status_line.info.status.is_failure:
         display.hint(f"Run `jobsctl show {job.id}` to see its attempts.")
     return status_line.info.status
 
 
-async def write_so_far(job: Job, file: BinaryIO, task: str | None, tail: int | None) -> Status:
+async def write_output(job: Job, file: BinaryIO, task: str | None, tail: int | None) -> Status:
+    """Write the output that the job has produced so far, and return its status."""
     info = await job.info()
-    async for text in labelled(info, job.output(task, follow=False, tail=tail)):
+    async for text in _label_output(info, job.output(task, follow=False, tail=tail)):
         file.write(text)
     file.flush()
     return info.status
 
 
-async def labelled(info: JobInfo, chunks: AsyncIterator[LogChunk]) -> AsyncIterator[bytes]:
-    """A heading for each attempt. A lone node's bytes are untouched; others get a rank."""
+async def _label_output(info: JobInfo, chunks: AsyncIterator[LogChunk]) -> AsyncIterator[bytes]:
+    """Add a heading to each attempt, and a rank to each line of a multi-node task."""
     ranked = any(task.num_nodes > 1 for task in info.tasks)
     heading, at_line_start = None, True
     async for chunk in whole_lines(chunks) if ranked else chunks:
         if heading != (chunk.task, chunk.attempt):
             heading = (chunk.task, chunk.attempt)
-            task = f"{display.plain(info.tasks[chunk.task].name)}, " if len(info.tasks) > 1 else ""
-            yield b"\n" * (not at_line_start) + f"--- {task}attempt {chunk.attempt} ---\n".encode()
+            task = (
+                f"{display.sanitize(info.tasks[chunk.task].name)}, " if len(info.tasks) > 1 else ""
+            )
+            line_end = "" if at_line_start else "\n"
+            yield f"{line_end}--- {task}attempt {chunk.attempt} ---\n".encode()
         at_line_start = chunk.data.endswith(b"\n")
         if info.tasks[chunk.task].num_nodes > 1:
             role = f"worker{chunk.rank}" if chunk.rank else "head"
@@ -69,7 +73,10 @@ async def labelled(info: JobInfo, chunks: AsyncIterator[LogChunk]) -> AsyncItera
 
 
 class StatusLine:
-    """On a terminal it is redrawn in place. Elsewhere each new status is a line of its own."""
+    """The line that shows a followed job's status.
+
+    On a terminal it is redrawn in place. Elsewhere each new status is printed on a line of its own.
+    """
 
     def __init__(self, info: JobInfo) -> None:
         self.info = info
@@ -77,16 +84,16 @@ class StatusLine:
         self._shown = False
         self._at_line_start = True
 
-    async def keep_current(self, job: Job) -> None:
-        said = None
+    async def watch(self, job: Job) -> None:
+        last_printed = None
         async for self.info in job.watch():
             is_waiting = any(task.tried or task.next_try for task in self.info.tasks)
-            news = self.info.status, is_waiting and self.info.reason
+            update = self.info.status, is_waiting and self.info.reason
             if self._live:
                 self._draw()
-            elif news != said and not self.info.status.is_final:
-                said = news
-                display.say(display.outcome(self.info))
+            elif update != last_printed and not self.info.status.is_final:
+                last_printed = update
+                display.echo(display.job_status(self.info))
 
     def write_above(self, text: bytes) -> None:
         self._erase()
@@ -98,18 +105,18 @@ class StatusLine:
     def close(self) -> None:
         self._erase()
         if self._live and not self._at_line_start:
-            display.say("")
+            display.echo("")
         self._live = False
 
     def _draw(self) -> None:
         if not self._live or not self._at_line_start:
             return
         info = self.info
-        lost = f"{display.counted(info.recoveries, 'machine')} lost" if info.recoveries else None
+        lost = f"{display.plural(info.recoveries, 'machine')} lost" if info.recoveries else None
         details = " · ".join(filter(None, [info.reason or info.place, lost, "Ctrl-C detaches"]))
-        room = shutil.get_terminal_size().columns - len(f"Job {info.id} {info.status}  ") - 1
+        width = shutil.get_terminal_size().columns - len(f"Job {info.id} {info.status}  ") - 1
         line = f"Job {info.id} {display.status(info.status)}  "
-        line += click.style(display.plain(details)[: max(room, 0)], dim=True)
+        line += click.style(display.sanitize(details)[: max(width, 0)], dim=True)
         click.echo(_ERASE_LINE + line, nl=False, err=True)
         self._shown = True
 

@@ -1,4 +1,4 @@
-"""The options and types that several commands share."""
+"""The options and parameter types that several commands share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,49 +10,48 @@ from jobsctl.errors import InvalidInputError
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-class _Duration(click.ParamType[float]):
-    name = "duration"
-
-    def convert(
-        self, value: str, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        from jobsctl.spec.base.units import parse_seconds
-
-        try:
-            return parse_seconds(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
-
-
-DURATION = _Duration()
 JOB_ID = click.IntRange(min=0)
 JOB_ID.name = "job id"
 
-yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 node_option = click.option(
-    "--node", type=click.IntRange(min=0), default=0, metavar="RANK", help="Default: 0."
+    "--node", type=click.IntRange(min=0), default=0, metavar="RANK", help="Which node. Default: 0."
 )
 tail_option = click.option(
     "--tail",
     type=click.IntRange(0, 2**31),
     callback=lambda ctx, param, lines: lines or None,  # as in SkyPilot, 0 means all
     metavar="N",
-    help="Begin with the last N lines.",
+    help="Start with the last N lines.",
 )
+
+
+def parse_duration(text: str) -> float:
+    """The parameter type for a duration such as `2h`, in seconds."""
+    from jobsctl.spec.base.units import parse_seconds
+
+    try:
+        return parse_seconds(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def checkpoint_option(help: str) -> Decorator:
+    return click.option("--checkpoint", type=click.IntRange(1, 2**40), metavar="N", help=help)
 
 
 def output_option(*formats: str) -> Decorator:
     choice = click.Choice(formats, case_sensitive=False)
-    return click.option("-o", "--output", type=choice, help="How to print the result.")
+    return click.option("-o", "--output", type=choice, help="The output format.")
 
 
-def always_so(*names: str) -> Decorator:
-    """A flag of SkyPilot's that asks for what jobsctl does anyway."""
+def ignored_flag(*names: str) -> Decorator:
+    """A hidden flag of SkyPilot's, accepted because it asks for what jobsctl does anyway."""
     return click.option(*names, is_flag=True, hidden=True, expose_value=False)
 
 
-def unsupported(*names: str) -> Decorator:
-    """An option of SkyPilot's that jobsctl lacks."""
+def unsupported_option(*names: str) -> Decorator:
+    """A hidden option of SkyPilot's that jobsctl lacks, and rejects by name."""
 
     def refuse(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
         if value is not None:
@@ -61,7 +60,9 @@ def unsupported(*names: str) -> Decorator:
     return click.option(*names, hidden=True, expose_value=False, callback=refuse)
 
 
-def together(*options: Decorator) -> Decorator:
+def option_group(*options: Decorator) -> Decorator:
+    """Combine several option decorators into one."""
+
     def add(command: Callable[..., Any]) -> Callable[..., Any]:
         for option in reversed(options):
             command = option(command)

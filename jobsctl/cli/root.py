@@ -1,18 +1,18 @@
-"""`jobsctl` itself: which commands there are, and errors as messages."""
+"""The top-level `jobsctl` command: lists the subcommands, and turns errors into messages."""
 
 import os
 import sys
+from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
 from jobsctl import __version__
 from jobsctl.cli import INTERRUPTED
-from jobsctl.cli.command import Group
 from jobsctl.errors import JobsctlError
 
 _BROKEN_PIPE = 141
-# In the order of `--help`.
+# Each command's module in `commands/`, in the order of `--help`.
 _MODULES = {
     "submit": "submit",
     "queue": "queue",
@@ -20,13 +20,13 @@ _MODULES = {
     "logs": "logs",
     "events": "events",
     "wait": "events",
-    "cancel": "running",
-    "preempt": "running",
-    "exec": "running",
+    "cancel": "cancel",
+    "preempt": "preempt",
+    "exec": "exec",
     "checkpoints": "checkpoints",
-    "retry": "ended",
-    "download": "ended",
-    "delete": "ended",
+    "retry": "submit",
+    "download": "checkpoints",
+    "delete": "cancel",
     "pool": "pool",
     "validate": "validate",
     "schema": "validate",
@@ -37,16 +37,25 @@ _MODULES = {
     "logout": "login",
     "token": "token",
     "controller": "controller",
-    "completion": "root",
+    "completion": "completion",
 }
 
 
-class _Root(Group):
+class _Root(click.Group):
+    """The root group, which imports a command only when needed and reports errors plainly."""
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        """With `jobs` and `launch`, `alias sky=jobsctl` is enough."""
+        """Accept `jobs` and `launch` too, so that `alias sky=jobsctl` works."""
         if cmd_name == "jobs":
             return self
-        return super().get_command(ctx, "submit" if cmd_name == "launch" else cmd_name)
+        cmd_name = "submit" if cmd_name == "launch" else cmd_name
+        # For an unknown name, load all commands, so that click can suggest the nearest.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            self.add_command(getattr(import_module(f"jobsctl.cli.commands.{_MODULES[name]}"), name))
+        return super().get_command(ctx, cmd_name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -56,7 +65,7 @@ class _Root(Group):
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
         except OSError as error:
-            # It may be the output's own, into which Python would flush again on exit.
+            # If writing the output failed, Python's flush on exit would fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if isinstance(error, BrokenPipeError):  # as after `| head`
                 sys.exit(_BROKEN_PIPE)
@@ -68,16 +77,7 @@ def _fail(message: str, exit_code: int) -> NoReturn:
     sys.exit(exit_code)
 
 
-@click.group(cls=_Root, modules=_MODULES, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def root() -> None:
-    """Run long jobs on cheap machines, and bring them back until they are done."""
-
-
-@click.command(short_help="Print a shell's completion script.")
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def completion(shell: str) -> None:
-    """Print a shell's completion script. In ~/.bashrc: eval "$(jobsctl completion bash)"."""
-    from click.shell_completion import shell_complete
-
-    shell_complete(root, {}, "jobsctl", "_JOBSCTL_COMPLETE", f"{shell}_source")
+    """Run long jobs on cheap machines, and recover them until they finish."""

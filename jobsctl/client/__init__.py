@@ -1,1 +1,1 @@
-"""The async Python API."""
+"""The async Python client of the controller's HTTP API. Start at `client.connect`."""

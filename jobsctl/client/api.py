@@ -1,26 +1,27 @@
-"""HTTP to the controller, across its restarts."""
+"""The HTTP connection to the controller, which retries requests across its restarts."""
 
 import asyncio
 import json as jsonlib
 import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from typing import IO, Any, TypeVar
 
 import aiohttp
 
 from jobsctl import __version__
 from jobsctl.accounts import local_user
+from jobsctl.aio.backoff import Backoff
 from jobsctl.client import daemon
-from jobsctl.client.login import Login, current_login
+from jobsctl.client.login import Login
 from jobsctl.errors import InvalidInputError, JobsctlError, NoSuchJobError
 from jobsctl.home import Home, socket_address
 
 log = logging.getLogger("jobsctl")
 T = TypeVar("T")
 
-PATIENCE = 60  # seconds for a remote controller to come back
+_OUTAGE_SECONDS = 60  # how long to wait for a remote controller to come back
 _ERRORS = {
     400: InvalidInputError,
     403: InvalidInputError,
@@ -28,23 +29,21 @@ _ERRORS = {
     413: InvalidInputError,
 }
 _TRIES = 4
-_SLICE = 192 << 10  # about what a socket takes at once
+_SLICE_BYTES = 192 << 10  # about what a socket takes at once
 _LONGEST_LINE = 16 << 20
-_CALL = aiohttp.ClientTimeout(sock_connect=10)
-# The controller breaks a stream's silence every 20 seconds.
-_STREAM = aiohttp.ClientTimeout(sock_connect=10, sock_read=65)
-_UNTRUSTED = (aiohttp.ClientSSLError, aiohttp.ServerFingerprintMismatch)
-
-
-def open_api(home: Home) -> AbstractAsyncContextManager["Api"]:
-    """To the controller that the home is logged in to, or else to its own."""
-    return open_api_at(home, current_login(home))
+_CALL_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
+# The controller sends a heartbeat on a stream every 20 seconds.
+_STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=65)
 
 
 @asynccontextmanager
-async def open_api_at(
-    home: Home, login: Login | None, patience: float = PATIENCE
+async def open_api(
+    home: Home, login: Login | None, timeout: float = _OUTAGE_SECONDS
 ) -> AsyncIterator["Api"]:
+    """Connect to the controller of `login`, or without one to the home's own.
+
+    `timeout` is how many seconds a request waits for a remote controller that is unreachable.
+    """
     headers = {"Jobsctl-Version": __version__}
     connector: aiohttp.BaseConnector
     with ExitStack() as stack:
@@ -59,24 +58,32 @@ async def open_api_at(
             login.endpoint if login else "http://controller",
             connector=connector,
             headers=headers,
-            timeout=_CALL,
+            timeout=_CALL_TIMEOUT,
             read_bufsize=_LONGEST_LINE // 2,
         ) as session:
-            yield Api(session, home, login, patience)
+            yield Api(session, home, login, timeout)
+
+
+async def controller_info(home: Home, login: Login | None = None) -> Any:
+    """Fetch a controller's status. A local one is started, and a remote one is not waited for."""
+    async with open_api(home, login, timeout=0) as api:
+        return await api.call("GET", "/v1/controller")
 
 
 class Api:
+    """A connection to one controller, with a method for each kind of request."""
+
     def __init__(
-        self, session: aiohttp.ClientSession, home: Home, login: Login | None, patience: float
+        self, session: aiohttp.ClientSession, home: Home, login: Login | None, timeout: float
     ) -> None:
         self.home = home
         self.login = login
         self.endpoint = login.endpoint if login else None
         self._session = session
-        self._patience = patience
+        self._timeout = timeout
 
     async def user(self) -> str:
-        """Whose jobs this client submits."""
+        """Return the name of the user whom this client acts as."""
         if self.login:
             return str((await self.call("GET", "/v1/controller"))["user"])
         return local_user()
@@ -88,43 +95,56 @@ class Api:
         *,
         json: object = None,
         data: Sequence[bytes] = (),
-        **more: Any,
+        **extra: Any,
     ) -> Any:
-        """Repeated if the controller dies under it, which a submission's key makes safe."""
+        """Make a request, and return its JSON response.
 
-        async def once() -> Any:
-            body = _body_of(data) if data else {"json": json}
-            async with self._request(method, path, **body, **more) as reply:
-                return _parse(await reply.read())
+        It is retried if the controller dies meanwhile. Idempotency keys make that safe for
+        submissions.
+        """
 
-        return await self._repeat(once)
+        async def send() -> Any:
+            body = _streaming_body(data) if data else {"json": json}
+            async with self._request(method, path, **body, **extra) as response:
+                return _parse(await response.read())
+
+        return await self._retry(send)
 
     async def download(self, path: str, file: IO[bytes]) -> None:
-        async def once() -> None:
+        """Write a response's body to the file, starting over after a broken connection."""
+
+        async def send() -> None:
             file.truncate(file.seek(0))
-            async with self._request("GET", path) as reply:
-                async for chunk in reply.content.iter_any():
+            async with self._request("GET", path) as response:
+                async for chunk in response.content.iter_any():
                     file.write(chunk)
 
-        await self._repeat(once)
+        await self._retry(send)
 
     async def stream(
         self, method: str, path: str, resume: Callable[[], dict[str, Any]]
     ) -> AsyncGenerator[Any, None]:
-        """Yield a reply's lines. `resume` gives the request that goes on from the last one."""
-        outage, was_up = _Outage(self, self._patience), False
+        """Yield the JSON lines of a streaming response, reconnecting when it breaks.
+
+        `resume` returns the options of a request that continues after the last line received.
+        """
+        outage = _Outage(self, self._timeout)
+        was_up = False
         while True:
             try:
-                async with self._request(method, path, timeout=_STREAM, **resume()) as reply:
-                    outage, was_up = _Outage(self, float("inf")), True
-                    async for line in reply.content:
+                async with self._request(
+                    method, path, timeout=_STREAM_TIMEOUT, **resume()
+                ) as response:
+                    outage = _Outage(self, timeout=float("inf"))
+                    was_up = True
+                    async for line in response.content:
                         if line.strip():
                             yield _parse(line)
                     return
             except aiohttp.ClientError as error:
                 was_up |= not isinstance(error, aiohttp.ClientConnectorError | _ReplacedError)
                 if was_up and not self.login:
-                    await daemon.await_return(self.home)
+                    await daemon.wait_for_restart(self.home)
                 else:
                     await outage.wait(error)
 
@@ -132,7 +152,7 @@ class Api:
     async def websocket(
         self, path: str, **params: Any
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-        """`params` make the query. One that breaks is not resumed."""
+        """Open a WebSocket, with `params` as its query. It is not reopened if it breaks."""
         await self.call("GET", "/v1/controller")
         try:
             socket = await self._session.ws_connect(path, params=params, max_msg_size=0)
@@ -140,96 +160,91 @@ class Api:
             await self.call("GET", path, params=params)  # a refused handshake hides the reason
             raise JobsctlError("The controller refused the connection.") from None
         except aiohttp.ClientError as error:
-            raise JobsctlError(f"The controller hung up: {error}") from error
+            raise JobsctlError(f"Lost the connection to the controller: {error}") from error
         async with socket:
             yield socket
 
-    async def _repeat(self, once: Callable[[], Awaitable[T]]) -> T:
-        outage = _Outage(self, self._patience)
+    async def _retry(self, send: Callable[[], Awaitable[T]]) -> T:
+        outage = _Outage(self, self._timeout)
         while True:
             try:
-                return await once()
+                return await send()
             except aiohttp.ClientError as error:
                 await outage.wait(error)
 
     @asynccontextmanager
     async def _request(
-        self, method: str, path: str, **more: Any
+        self, method: str, path: str, **extra: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        async with self._session.request(method, path, allow_redirects=False, **more) as reply:
-            if reply.status >= 300:
-                await self._refuse(reply)
-            yield reply
+        async with self._session.request(method, path, allow_redirects=False, **extra) as response:
+            if response.status >= 300:
+                await self._raise_error(response)
+            yield response
 
-    async def _refuse(self, reply: aiohttp.ClientResponse) -> None:
-        answer = _parse(await reply.read()) if reply.content_type == "application/json" else {}
-        if "error" not in answer:
-            if reply.status >= 500:  # from a proxy, whose controller is away
-                reply.raise_for_status()
-            raise JobsctlError(
-                f"{self.endpoint} answers {reply.status}, unlike a jobsctl controller."
-            )
-        if answer.get("replace") and not self.login:
-            log.warning("Replacing the controller, which is from an older install. Jobs go on.")
-            await asyncio.to_thread(daemon.stop, self.home, answer["replace"])
+    async def _raise_error(self, response: aiohttp.ClientResponse) -> None:
+        body = _parse(await response.read()) if response.content_type == "application/json" else {}
+        if "error" not in body:
+            if response.status >= 500:  # from a proxy, whose controller is down
+                response.raise_for_status()
+            raise JobsctlError(f"Got HTTP {response.status}. Is {self.endpoint} a controller?")
+        if body.get("replace") and not self.login:
+            log.warning("Replacing the controller, which is an older version. Jobs keep running.")
+            await asyncio.to_thread(daemon.stop, self.home, body["replace"])
             raise _ReplacedError
-        raise _ERRORS.get(reply.status, JobsctlError)(answer["error"])
+        raise _ERRORS.get(response.status, JobsctlError)(body["error"])
 
 
-def _body_of(parts: Sequence[bytes]) -> dict[str, Any]:
-    """In slices, which neither copy it nor hold up the event loop."""
+def _streaming_body(parts: Sequence[bytes]) -> dict[str, Any]:
+    """Send the parts in slices, which avoids copying them or blocking the event loop."""
 
     async def slices() -> AsyncIterator[memoryview]:
         for part in parts:
-            for start in range(0, len(part), _SLICE):
-                yield memoryview(part)[start : start + _SLICE]
+            for start in range(0, len(part), _SLICE_BYTES):
+                yield memoryview(part)[start : start + _SLICE_BYTES]
 
     return {"data": slices(), "headers": {"Content-Length": str(sum(map(len, parts)))}}
 
 
 class _ReplacedError(aiohttp.ClientError):
-    pass
+    """The local controller was an older version and has been stopped, so the request is retried."""
 
 
 class _Outage:
-    """A local controller is started. A remote one is waited for."""
+    """A run of failed requests. A local controller is started, and a remote one is waited for."""
 
-    def __init__(self, api: Api, patience: float) -> None:
-        self._home, self._endpoint = api.home, api.endpoint
-        self._patience = patience
-        self._began = 0.0
-        self._failures = 0
+    def __init__(self, api: Api, timeout: float) -> None:
+        self._api = api
+        self._timeout = timeout
+        self._deadline = 0.0
+        self._backoff = Backoff(first=0.2, most=2)
 
     async def wait(self, error: aiohttp.ClientError) -> None:
-        self._began = self._began or time.monotonic()
-        self._failures += 1
-        if not self._endpoint:
-            if self._failures == _TRIES:
-                log_file = self._home.controller_log
-                raise JobsctlError(f"The controller keeps hanging up. See {log_file}.")
-            await daemon.start(self._home)
+        """Return when it is time for the next try, or raise if there should be none."""
+        self._deadline = self._deadline or time.monotonic() + self._timeout
+        delay = self._backoff.next_delay()
+        home, endpoint = self._api.home, self._api.endpoint
+        if not endpoint:
+            if self._backoff.failures == _TRIES:
+                raise JobsctlError(f"The controller keeps failing. See {home.controller_log}.")
+            await daemon.start(home)
             return
-        if isinstance(error, _UNTRUSTED):
-            raise JobsctlError(_distrust(self._endpoint, error))
-        if time.monotonic() - self._began >= self._patience:
-            raise JobsctlError(f"Cannot reach the controller at {self._endpoint}: {error}")
-        if self._failures == _TRIES:
-            way_out = "`jobsctl controller up` wakes one that has stopped itself"
-            log.warning("Waiting for the controller at %s. %s.", self._endpoint, way_out)
-        await asyncio.sleep(min(0.1 * 2 ** min(self._failures, 5), 2))
-
-
-def _distrust(endpoint: str, error: aiohttp.ClientError) -> str:
-    if isinstance(error, aiohttp.ServerFingerprintMismatch):
-        return f"The certificate of {endpoint} does not have the fingerprint that you gave."
-    return (
-        f"Cannot trust {endpoint}: {error.__cause__ or error}. If it has a certificate of its own"
-        " making, pass --fingerprint or --ca-file to `jobsctl login`."
-    )
+        if isinstance(error, aiohttp.ServerFingerprintMismatch):
+            raise JobsctlError(f"The certificate of {endpoint} does not match the fingerprint.")
+        if isinstance(error, aiohttp.ClientSSLError):
+            raise JobsctlError(
+                f"Cannot trust {endpoint}: {error.__cause__ or error}. If its certificate is"
+                " self-signed or private, pass --fingerprint or --ca-file to `jobsctl login`."
+            )
+        if time.monotonic() >= self._deadline:
+            raise JobsctlError(f"Cannot reach the controller at {endpoint}: {error}")
+        if self._backoff.failures == _TRIES:
+            advice = "If it has stopped for being idle, `jobsctl controller up` wakes it"
+            log.warning("Waiting for the controller at %s. %s.", endpoint, advice)
+        await asyncio.sleep(delay)
 
 
 def _parse(text: bytes) -> Any:
     try:
         return jsonlib.loads(text)
     except ValueError:
-        raise JobsctlError("The answer is not JSON. Is that a jobsctl controller?") from None
+        raise JobsctlError("The response is not JSON. Is that a jobsctl controller?") from None

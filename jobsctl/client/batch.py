@@ -1,4 +1,4 @@
-"""What one submission makes: a job, a sweep, or the workers of a pool."""
+"""The shape of one submission: a single job, a sweep, or the workers of a pool."""
 
 import itertools
 import math
@@ -11,14 +11,14 @@ from jobsctl.views import LARGEST_SWEEP
 
 @dataclass(frozen=True)
 class Batch:
-    """How many jobs, and when and where they may start."""
+    """How many jobs a submission creates, and when and where they may start."""
 
     num_jobs: int = 1  # for each point of the grid
     grid: Mapping[str, Sequence[object]] = field(default_factory=dict)
     max_parallel: int | None = None
     depends_on: Sequence[int] = ()
-    pool: str | None = None  # to run on
-    worker_of: str | None = None  # it makes no jobs, but the workers of this pool
+    pool: str | None = None  # the pool to run on
+    worker_of: str | None = None  # the pool whose workers it describes, instead of jobs
     workers: int | None = None
 
     @property
@@ -26,6 +26,7 @@ class Batch:
         return self.num_jobs * math.prod(map(len, self.grid.values()))
 
     def variants(self) -> list[dict[str, str]]:
+        """Return the swept variables of each job."""
         for name, values in self.grid.items():
             if isinstance(values, str) or not isinstance(values, Sized) or None in values:
                 raise InvalidInputError(f"The sweep's {name} takes a list of values.")

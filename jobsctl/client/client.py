@@ -1,4 +1,4 @@
-"""The entry to the Python API."""
+"""`connect` and `Client`, the entry points of the Python API."""
 
 import logging
 import os
@@ -11,11 +11,11 @@ from jobsctl.accounts import account_digests
 from jobsctl.client.api import Api, open_api
 from jobsctl.client.batch import Batch
 from jobsctl.client.job import Job, Jobs
+from jobsctl.client.login import current_login
 from jobsctl.client.pool import Pool
 from jobsctl.errors import InvalidInputError
 from jobsctl.home import Home
-from jobsctl.pool_views import PoolInfo
-from jobsctl.views import EventInfo, Finding, JobFilter, JobInfo, OfferInfo
+from jobsctl.views import EventInfo, Finding, JobFilter, JobInfo, OfferInfo, PoolInfo
 
 if TYPE_CHECKING:  # pydantic takes long to import, and only some commands need it
     from jobsctl.client.draft import Draft
@@ -28,12 +28,18 @@ log = logging.getLogger("jobsctl")
 
 @asynccontextmanager
 async def connect(home: str | os.PathLike[str] | None = None) -> AsyncIterator["Client"]:
-    """A client of the controller in `home`, which is started if it is needed."""
-    async with open_api(Home(home)) as api:
+    """Open a client of the home's controller, or of the one that the home is logged in to.
+
+    A local controller is started when it is first needed.
+    """
+    directory = Home(home)
+    async with open_api(directory, current_login(directory)) as api:
         yield Client(api)
 
 
 class Client:
+    """A client of one controller, which submits jobs and returns handles on jobs and pools."""
+
     def __init__(self, api: Api) -> None:
         self.api = api
 
@@ -58,21 +64,20 @@ class Client:
         secrets: Mapping[str, str] | None = None,
         **resources: object,
     ) -> Jobs:
-        """Submit `num_jobs` for each point of the grid. Other keywords are keys of `resources`."""
+        """Submit `num_jobs` jobs for each point of the grid `sweep`.
+
+        Other keywords are keys of `resources`.
+        """
         from jobsctl.spec import Overrides
 
+        env, secret = _as_flags(envs), _as_flags(secrets)
         flags = Overrides(
-            name,
-            workdir,
-            num_nodes=num_nodes,
-            env=_as_flags(envs),
-            secret=_as_flags(secrets),
-            resources=resources,
+            name, workdir, num_nodes=num_nodes, env=env, secret=secret, resources=resources
         )
         after = [job.id if isinstance(job, Job) else job for job in depends_on]
         batch = Batch(num_jobs, sweep or {}, max_parallel, after, pool)
         async with self.draft(source, flags, batch) as draft:
-            _log_remarks(draft)
+            _log_warnings(draft)
             return await draft.send()
 
     async def apply_pool(
@@ -90,10 +95,11 @@ class Client:
 
         flags = Overrides(env=_as_flags(envs), secret=_as_flags(secrets), resources=resources)
         async with self.draft(source, flags, Batch(worker_of=name, workers=workers)) as draft:
-            _log_remarks(draft)
+            _log_warnings(draft)
             return await draft.apply()
 
     def pool(self, name: str) -> Pool:
+        """Return a handle on a pool, without checking that it exists."""
         return Pool(name, self.api)
 
     async def pools(self) -> list[PoolInfo]:
@@ -102,7 +108,7 @@ class Client:
     def draft(
         self, source: "Source", overrides: "Overrides", batch: Batch
     ) -> AbstractAsyncContextManager["Draft"]:
-        """`submit` in steps, to look at the files, places and prices first."""
+        """Prepare a submission, so that its files, places and prices can be reviewed first."""
         from jobsctl.client.draft import open_draft
         from jobsctl.spec import JobSpec
 
@@ -112,56 +118,57 @@ class Client:
         return open_draft(self.api, spec, overrides, batch)
 
     def several(self, job_ids: Iterable[int]) -> Jobs:
+        """Return a handle that acts on all of these jobs at once."""
         return Jobs(list(job_ids), self.api)
 
     def job(self, job_id: int) -> Job:
+        """Return a handle on a job, without checking that it exists."""
         return Job(job_id, self.api)
 
-    async def jobs(self, **wanted: Any) -> list[JobInfo]:
-        """Newest first. The keywords are the fields of `JobFilter`."""
+    async def jobs(self, **filters: Any) -> list[JobInfo]:
+        """List jobs, newest first. The keywords are the fields of `JobFilter`."""
         query = [
             (name, str(item))
-            for name, value in vars(JobFilter(**wanted)).items()
+            for name, value in vars(JobFilter(**filters)).items()
             if value is not None
             for item in (value if name == "statuses" else [value])
         ]
-        return [
-            JobInfo.from_json(job) for job in await self.api.call("GET", "/v1/jobs", params=query)
-        ]
+        jobs = await self.api.call("GET", "/v1/jobs", params=query)
+        return [JobInfo.from_json(job) for job in jobs]
 
     async def events(
         self, job_id: int | None = None, *, follow: bool = False
     ) -> AsyncGenerator[EventInfo, None]:
-        """The history of one job or of all, oldest first."""
+        """Yield the events of one job or of all, oldest first."""
         query = {"after": 0, "follow": int(follow)} | ({} if job_id is None else {"job": job_id})
         async for data in self.api.stream("GET", "/v1/events", lambda: {"params": query}):
             query["after"] = data["id"]
             yield EventInfo(**data)
 
     async def offers(self, *, use_spot: bool | None = None, **resources: object) -> list[OfferInfo]:
-        """The best offers for these keys of `resources`, cheapest first, spot or not."""
+        """List the best offers for these keys of `resources`, cheapest first."""
         from jobsctl.spec import JobSpec, Overrides
 
         markets = [{"use_spot": spot} for spot in (True, False) if use_spot in (None, spot)]
         no_bucket = {"jobs": {"force_disable_cloud_bucket": True}}  # prices need none
         spec = JobSpec(run="true", resources={"any_of": markets}, config=no_bucket)
         async with self.draft(spec, Overrides(resources=resources), Batch()) as draft:
-            _log_remarks(draft)  # such as that a cloud did not answer
+            _log_warnings(draft)  # for example, that a cloud did not answer
             return draft.preview.offers[0]
 
     async def check(self, clouds: Sequence[str] = ()) -> dict[str, list[Finding]]:
-        """Say what works for each of these clouds, or for all, and enable those that do."""
+        """Check the credentials of these clouds, or of all, and enable those that work."""
         from jobsctl.spec import load_config
 
         config = load_config(self.api.home.path).model_dump(mode="json")
         body = {"clouds": clouds, "config": config, "accounts": account_digests()}
-        answer = await self.api.call("POST", "/v1/checks", json=body)
-        return {cloud: [Finding(**each) for each in found] for cloud, found in answer.items()}
+        response = await self.api.call("POST", "/v1/checks", json=body)
+        return {cloud: [Finding(**each) for each in found] for cloud, found in response.items()}
 
 
-def _log_remarks(draft: "Draft") -> None:
-    for remark in draft.remarks:
-        log.warning("%s", remark)
+def _log_warnings(draft: "Draft") -> None:
+    for warning in draft.warnings:
+        log.warning("%s", warning)
 
 
 def _as_flags(variables: Mapping[str, str | None] | None) -> list[str]:

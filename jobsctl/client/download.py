@@ -1,10 +1,10 @@
-"""Fetches what a job has left behind."""
+"""Downloads a job's logs and checkpoints."""
 
 import asyncio
 import io
 import os
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -18,19 +18,18 @@ _TRIES = 3
 
 
 async def download(
-    api: Api,
-    job: JobInfo,
-    output: Callable[..., AsyncIterator[LogChunk]],
-    directory: Path,
-    numbers: dict[int, int],
+    api: Api, job: JobInfo, logs: AsyncIterator[LogChunk], directory: Path, numbers: dict[int, int]
 ) -> list[Path]:
-    """`numbers` has, by task, the checkpoint to fetch in place of the latest."""
+    """Write the job's logs and checkpoints into an empty directory, and return their paths.
+
+    `numbers` maps a task to the checkpoint to download instead of its latest.
+    """
     written: dict[Path, None] = {}
     try:
         if directory.exists() and any(directory.iterdir()):
             raise InvalidInputError(f"{directory} is not empty. Name another directory.")
-        async for chunk in output(follow=False):
-            rank = f"-rank-{chunk.rank}" * (job.tasks[chunk.task].num_nodes > 1)
+        async for chunk in logs:
+            rank = f"-rank-{chunk.rank}" if job.tasks[chunk.task].num_nodes > 1 else ""
             path = _folder(directory, job, chunk.task) / f"logs/attempt-{chunk.attempt}{rank}.log"
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("ab") as file:
@@ -58,8 +57,8 @@ async def download_checkpoint(
     """Write a checkpoint, by default the latest, as a new directory. False if there is none."""
     url = f"/v1/jobs/{job_id}/tasks/{task}/checkpoint"
     query = "" if number is None else f"?number={number}"
-    # Under its real name it is whole or absent.
-    draft = destination.with_name(f".{destination.name}.partial")
+    # It gets its real name only once it is complete.
+    partial = destination.with_name(f".{destination.name}.partial")
     loop = asyncio.get_running_loop()
 
     def fetch(key: str, start: int, length: int | None) -> bytes:
@@ -69,16 +68,16 @@ async def download_checkpoint(
         asyncio.run_coroutine_threadsafe(reading, loop).result()
         return piece.getvalue()
 
-    # The controller keeps a checkpoint for its download, unless it restarts meanwhile.
+    # The controller pins a checkpoint during its download, unless it restarts meanwhile.
     for tries_left in reversed(range(_TRIES)):
         if not (manifest := (await api.call("GET", url + query))["manifest"]):
             return False
         try:
-            await asyncio.to_thread(unpack, [(str(draft), manifest)], fetch, os.path.abspath)
-            draft.rename(destination)
+            await asyncio.to_thread(unpack, [(str(partial), manifest)], fetch, os.path.abspath)
+            partial.rename(destination)
             break
         except (OSError, UnpackError, JobsctlError) as error:
-            await asyncio.to_thread(remove_tree, str(draft))
+            await asyncio.to_thread(remove_tree, str(partial))
             if isinstance(error, OSError) or not tries_left:
                 raise JobsctlError(f"Cannot download the checkpoint: {error}") from error
     return True

@@ -1,10 +1,10 @@
-"""A job that has been read and checked here, and previewed by the controller."""
+"""A submission that has been loaded here and previewed by the controller, but not yet sent."""
 
 import asyncio
 import os
 import tempfile
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,40 +16,36 @@ from jobsctl.client.batch import Batch
 from jobsctl.client.git import check_out
 from jobsctl.client.job import Jobs
 from jobsctl.client.pool import Pool
-from jobsctl.client.staging import select_task_files, upload
+from jobsctl.client.staging import Progress, ignore_progress, select_task_files, upload
 from jobsctl.errors import InvalidInputError
 from jobsctl.spec import GitWorkdir, JobSpec, Overrides, TaskSpec, load_job
 from jobsctl.spec.job.pool_rules import as_run
 from jobsctl.storage.staging.selection import Selection
 from jobsctl.views import Preview
 
-Progress = Callable[[int, int], None]
-
-
-def _unseen(done: int, size: int) -> None:
-    pass
-
 
 @dataclass(frozen=True)
 class Draft:
+    """A previewed submission, ready to be sent."""
+
     spec: JobSpec
     batch: Batch
     files: list[Selection]  # for each task
     preview: Preview
-    remarks: list[str]  # on the config, from the preview, and on the files
+    warnings: list[str]  # about the config, the offers and the files
     _api: Api
 
     @property
     def is_remote(self) -> bool:
         return self._api.endpoint is not None
 
-    async def send(self, on_progress: Progress = _unseen) -> Jobs:
-        """Return once the jobs are on disk. `on_progress` takes the bytes done, and in all."""
+    async def send(self, on_progress: Progress = ignore_progress) -> Jobs:
+        """Upload the files and submit the jobs. Return once the controller has stored them."""
         body = await self._stage(on_progress)
         return Jobs((await self._api.call("POST", "/v1/jobs", json=body))["job_ids"], self._api)
 
-    async def apply(self, on_progress: Progress = _unseen) -> Pool:
-        """Like `send`, for a file that describes a pool."""
+    async def apply(self, on_progress: Progress = ignore_progress) -> Pool:
+        """Upload the files, and create or update the pool."""
         pool = Pool(self.batch.worker_of or "", self._api)
         await self._api.call("PUT", pool.path, json=await self._stage(on_progress))
         return pool
@@ -60,7 +56,7 @@ class Draft:
             await upload(self._api, files, cache, on_progress, store) if files.trees else None
             for files, store in zip(self.files, self.preview.stores, strict=True)
         ]
-        return _outline(self.spec, self.batch) | {
+        return _request_body(self.spec, self.batch) | {
             "key": str(uuid.uuid4()),
             "secrets": [task.secret_values() for task in self.spec.tasks],
             "uploads": uploads,
@@ -75,18 +71,19 @@ class Draft:
 async def open_draft(
     api: Api, source: Path | JobSpec, overrides: Overrides, batch: Batch
 ) -> AsyncIterator[Draft]:
+    """Load the job, select its files and get its preview. Git clones last for the block."""
     home = api.home.path
-    spec, remarks = _load(source, overrides, batch, home)
+    spec, warnings = _load(source, overrides, batch, home)
     tasks = as_run(spec, batch.pool, batch.worker_of)[0].tasks
     with ExitStack() as clones:
-        files = [await asyncio.to_thread(_select, task, home, clones) for task in tasks]
-        body = _outline(spec, batch) | {"accounts": account_digests()}
+        files = [await asyncio.to_thread(_select_files, task, home, clones) for task in tasks]
+        body = _request_body(spec, batch) | {"accounts": account_digests()}
         preview = Preview.from_json(await api.call("POST", "/v1/previews", json=body))
-        remarks += [*preview.remarks, *(remark for each in files for remark in each.remarks)]
-        yield Draft(spec, batch, files, preview, list(dict.fromkeys(remarks)), api)
+        warnings += [*preview.remarks, *(warning for each in files for warning in each.remarks)]
+        yield Draft(spec, batch, files, preview, list(dict.fromkeys(warnings)), api)
 
 
-def _outline(spec: JobSpec, batch: Batch) -> dict[str, Any]:
+def _request_body(spec: JobSpec, batch: Batch) -> dict[str, Any]:
     return {
         "spec": spec.model_dump(mode="json"),
         "depends_on": list(batch.depends_on),
@@ -99,12 +96,12 @@ def _outline(spec: JobSpec, batch: Batch) -> dict[str, Any]:
 def _load(
     source: Path | JobSpec, overrides: Overrides, batch: Batch, home: Path
 ) -> tuple[JobSpec, list[str]]:
-    remarks: list[str] = []
+    warnings: list[str] = []
 
     def load(variables: dict[str, str]) -> JobSpec:
         flags = [f"{name}={value}" for name, value in variables.items()]
         return load_job(
-            source, replace(overrides, env=[*overrides.env, *flags]), home, remarks.append
+            source, replace(overrides, env=[*overrides.env, *flags]), home, warnings.append
         )
 
     variants = batch.variants()
@@ -117,14 +114,14 @@ def _load(
                 raise InvalidInputError(
                     f"The jobs of a sweep share their files, so ${name} cannot be part of a mount."
                 )
-    return spec, remarks
+    return spec, warnings
 
 
 def _without_envs(spec: JobSpec) -> list[TaskSpec]:
     return [task.model_copy(update={"envs": {}}) for task in spec.tasks]
 
 
-def _select(task: TaskSpec, home: Path, clones: ExitStack) -> Selection:
+def _select_files(task: TaskSpec, home: Path, clones: ExitStack) -> Selection:
     secrets = task.secret_values()
     filled = task.with_secrets(secrets)
     if not isinstance(filled.workdir, GitWorkdir):

@@ -1,4 +1,4 @@
-"""Checks out a git workdir here, so that the job gets it like any other, and no node the token."""
+"""Checks out a git workdir on the client, so that it is uploaded and no node needs the token."""
 
 import os
 import re
@@ -14,19 +14,18 @@ _TOKEN_HELPER = '!f() { echo username=x-access-token; echo "password=$GIT_TOKEN"
 
 
 def check_out(workdir: GitWorkdir, directory: Path, variables: dict[str, str]) -> None:
-    """`variables` are the job's own, which may hold the credentials in place of the shell."""
+    """Clone the repository into the directory, at the workdir's ref.
+
+    Credentials come from `variables`, which are the job's own, or else from the environment.
+    """
     credentials = {k: v for k, v in variables.items() if k in ("GIT_TOKEN", "GIT_SSH_KEY_PATH")}
     environment = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
     environment |= credentials | {"GIT_TERMINAL_PROMPT": "0"}
     options = ["-c", "advice.detachedHead=false"]
     if environment.get("GIT_TOKEN") and (host := _web_host(workdir.url)):
         # For this host alone: a submodule may name any other.
-        options += [
-            "-c",
-            f"credential.{host}.helper=",
-            "-c",
-            f"credential.{host}.helper={_TOKEN_HELPER}",
-        ]
+        helper = f"credential.{host}.helper"
+        options += ["-c", f"{helper}=", "-c", f"{helper}={_TOKEN_HELPER}"]
     if key := environment.get("GIT_SSH_KEY_PATH"):
         path = shlex.quote(os.path.expanduser(key))
         environment["GIT_SSH_COMMAND"] = f"ssh -i {path} -o IdentitiesOnly=yes -o BatchMode=yes"

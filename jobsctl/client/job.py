@@ -1,8 +1,8 @@
-"""Handles on one job, and on several."""
+"""`Job` and `Jobs`, the client's handles on one job and on several."""
 
 import os
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -10,25 +10,28 @@ from typing import Any, overload
 
 from jobsctl.client.api import Api
 from jobsctl.client.lines import LogLine, whole_lines
-from jobsctl.client.shell import Shell, Terminal, open_shell
+from jobsctl.client.shell import Shell, Terminal
 from jobsctl.views import CheckpointInfo, JobInfo, LogChunk, task_with_checkpoint
 
 
 @dataclass(frozen=True)
 class Job:
+    """A handle on one job. It holds only the id: each method asks the controller."""
+
     id: int
     _api: Api = field(repr=False, compare=False)
 
     async def info(self) -> JobInfo:
+        """Return the job's current state, with its attempts."""
         return JobInfo.from_json(await self._api.call("GET", f"/v1/jobs/{self.id}"))
 
     async def watch(self) -> AsyncGenerator[JobInfo, None]:
-        """The job now, and after each change, until it has ended."""
+        """Yield the job's state now and after each change, until it has ended."""
         async for data in self._api.stream("GET", f"/v1/jobs/{self.id}/watch", dict):
             yield JobInfo.from_json(data)
 
     async def wait(self) -> JobInfo:
-        """Return once the job has ended, however it did."""
+        """Wait until the job has ended, and return its final state. A failure raises nothing."""
         async for info in self.watch():
             last = info
         return last
@@ -36,7 +39,7 @@ class Job:
     async def logs(
         self, task: int | str | None = None, *, follow: bool = True, tail: int | None = None
     ) -> AsyncGenerator[LogLine, None]:
-        """Every attempt's lines, to the job's end unless `follow` is off."""
+        """Yield the output lines of every attempt, until the job ends unless `follow` is off."""
         async for chunk in whole_lines(self.output(task, follow=follow, tail=tail)):
             for text in chunk.data[:-1].decode(errors="replace").split("\n"):
                 yield LogLine.of(chunk, text)
@@ -44,14 +47,14 @@ class Job:
     async def output(
         self, task: int | str | None = None, *, follow: bool = True, tail: int | None = None
     ) -> AsyncGenerator[LogChunk, None]:
-        """Like `logs`, but the bytes just as they were written."""
+        """Yield the same output as `logs`, as chunks of unchanged bytes."""
         offsets: dict[tuple[int, int, int], int] = {}
 
         def resume() -> dict[str, Any]:
-            asked = {"task": None if task is None else str(task), "follow": follow}
+            body = {"task": None if task is None else str(task), "follow": follow}
             if offsets:
-                return {"json": asked | {"offsets": [[*key, at] for key, at in offsets.items()]}}
-            return {"json": asked | {"tail": tail}}
+                return {"json": body | {"offsets": [[*key, at] for key, at in offsets.items()]}}
+            return {"json": body | {"tail": tail}}
 
         async for data in self._api.stream("POST", f"/v1/jobs/{self.id}/logs", resume):
             chunk = LogChunk(**data | {"data": data["data"].encode(errors="surrogateescape")})
@@ -60,11 +63,11 @@ class Job:
                 yield chunk
 
     async def cancel(self) -> None:
-        """Return once the cancel is stored."""
+        """Cancel the job. Return once the cancellation is stored."""
         await Jobs([self.id], self._api).cancel()
 
     async def checkpoints(self) -> list[CheckpointInfo]:
-        """The stored checkpoints: by task, and then newest first."""
+        """List the stored checkpoints, by task and then newest first."""
         listed = await self._api.call("GET", f"/v1/jobs/{self.id}/checkpoints")
         return [CheckpointInfo(**each) for each in listed]
 
@@ -75,48 +78,53 @@ class Job:
         return (await Jobs([self.id], self._api).retry(secrets, checkpoint=checkpoint))[0]
 
     async def delete(self) -> None:
+        """Delete the ended job, with its history, logs and checkpoints."""
         await Jobs([self.id], self._api).delete()
 
     async def download(
         self, directory: str | os.PathLike[str], *, checkpoint: int | None = None
     ) -> list[Path]:
-        """Fetch each task's output and latest checkpoint into a new directory. Return the paths."""
+        """Download each task's logs and latest checkpoint, and return their paths."""
         from jobsctl.client.download import download
 
         numbers = {}
         if checkpoint is not None:
-            numbers[task_with_checkpoint(self.id, await self.checkpoints(), checkpoint)] = (
-                checkpoint
-            )
-        return await download(self._api, await self.info(), self.output, Path(directory), numbers)
+            task = task_with_checkpoint(self.id, await self.checkpoints(), checkpoint)
+            numbers[task] = checkpoint
+        logs = self.output(follow=False)
+        return await download(self._api, await self.info(), logs, Path(directory), numbers)
 
-    def shell(
+    @asynccontextmanager
+    async def shell(
         self,
         command: str | None = None,
         *,
         task: int | str | None = None,
         node: int = 0,
         terminal: Terminal | None = None,
-    ) -> AbstractAsyncContextManager[Shell]:
-        """Start a line of shell in the job's environment on one of its nodes."""
-        return open_shell(self._api, self.id, command, task, node, terminal)
+    ) -> AsyncIterator[Shell]:
+        """Start a command, or else a shell, in the job's environment on one of its nodes."""
+        query = {"rank": node} | ({} if task is None else {"task": str(task)})
+        async with self._api.websocket(f"/v1/jobs/{self.id}/exec", **query) as socket:
+            await socket.send_json({"command": command, "terminal": terminal})
+            yield Shell(socket)
 
     async def exec(
         self, command: str, *, task: int | str | None = None, node: int = 0, input: bytes = b""
     ) -> CompletedProcess[bytes]:
-        """Like `shell`, to its end."""
+        """Run a command as `shell` does, and return its exit code and output."""
         async with self.shell(command, task=task, node=node) as shell:
             return CompletedProcess(command, *await shell.communicate(input))
 
     async def preempt(self, *, notice: float | None = None, node: int = 0) -> None:
-        """Really take a node away, as a drill."""
-        drill = {"rank": node, "notice": notice}
-        await self._api.call("POST", f"/v1/jobs/{self.id}/preemptions", json=drill)
+        """Preempt a node to test recovery, optionally after `notice` seconds of warning."""
+        body = {"rank": node, "notice": notice}
+        await self._api.call("POST", f"/v1/jobs/{self.id}/preemptions", json=body)
 
 
 @dataclass(frozen=True)
 class Jobs(Sequence[Job]):
-    """Several jobs, such as a sweep, to act on as one."""
+    """A handle on several jobs, such as a sweep, to act on them together."""
 
     ids: list[int]
     _api: Api = field(repr=False, compare=False)
@@ -134,33 +142,34 @@ class Jobs(Sequence[Job]):
         return Job(self.ids[index], self._api)
 
     async def endings(self) -> AsyncGenerator[JobInfo, None]:
-        """Each job as soon as it has ended."""
+        """Yield each job's final state as soon as it has ended."""
         waiting = set(self.ids)
-        async for data in self._api.stream(
-            "POST", "/v1/endings", lambda: {"json": {"ids": sorted(waiting)}}
-        ):
+        stream = self._api.stream("POST", "/v1/endings", lambda: {"json": {"ids": sorted(waiting)}})
+        async for data in stream:
             waiting.discard(data["id"])
             yield JobInfo.from_json(data)
 
     async def wait(self) -> list[JobInfo]:
+        """Wait until all have ended, and return their final states in order."""
         ended = {info.id: info async for info in self.endings()}
         return [ended[job_id] for job_id in self.ids]
 
     async def cancel(self) -> list[int]:
-        """Return once the cancels are stored, with the ids of the jobs that had not ended."""
+        """Cancel the jobs, and return the ids of those that had not ended."""
         return list((await self._post("cancellations"))["job_ids"])
 
     async def retry(
         self, secrets: Mapping[str, str] | None = None, *, checkpoint: int | None = None
     ) -> "Jobs":
-        """Start those that failed again."""
+        """Retry the jobs that failed, and return the new jobs."""
         start = {} if checkpoint is None else {"checkpoint": checkpoint}
         key = os.urandom(16).hex()
-        answer = await self._post("retries", secrets=dict(secrets or {}), key=key, **start)
-        return Jobs(answer["job_ids"], self._api)
+        response = await self._post("retries", secrets=dict(secrets or {}), key=key, **start)
+        return Jobs(response["job_ids"], self._api)
 
     async def delete(self) -> None:
+        """Delete the ended jobs, with their history, logs and checkpoints."""
         await self._post("deletions")
 
-    async def _post(self, what: str, **more: object) -> Any:
-        return await self._api.call("POST", f"/v1/{what}", json={"ids": self.ids, **more})
+    async def _post(self, resource: str, **fields: object) -> Any:
+        return await self._api.call("POST", f"/v1/{resource}", json={"ids": self.ids, **fields})

@@ -1,4 +1,4 @@
-"""Cuts chunks of output into lines."""
+"""Splits chunks of a job's output into lines."""
 
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -10,7 +10,7 @@ LONGEST_LINE = 1 << 20  # a longer one comes in pieces
 
 
 class LogLine(str):
-    """A line of a job's output, without its line end, that knows where it came from."""
+    """A line of a job's output, without its line end, with its task, attempt and rank."""
 
     task: int
     attempt: int
@@ -24,7 +24,7 @@ class LogLine(str):
 
 
 async def whole_lines(chunks: AsyncIterator[LogChunk]) -> AsyncIterator[LogChunk]:
-    """The same output, in chunks of whole lines, so that ranks can be interleaved."""
+    """Regroup output into chunks of whole lines, so that ranks can be interleaved."""
     unfinished: dict[tuple[int, int], LogChunk] = {}
     async for chunk in chunks:
         key, data = (chunk.task, chunk.rank), chunk.data

@@ -1,13 +1,15 @@
-"""A handle on a pool."""
+"""`Pool`, the client's handle on a worker pool."""
 
 from dataclasses import dataclass, field
 
 from jobsctl.client.api import Api
-from jobsctl.pool_views import PoolInfo, check_pool_name
+from jobsctl.views import PoolInfo, check_pool_name
 
 
 @dataclass(frozen=True)
 class Pool:
+    """A handle on one pool. It holds only the name: each method asks the controller."""
+
     name: str
     _api: Api = field(repr=False, compare=False)
 
@@ -17,6 +19,7 @@ class Pool:
         return f"/v1/pools/{self.name}"
 
     async def info(self) -> PoolInfo:
+        """Return the pool's current state, with its workers."""
         return PoolInfo.from_json(await self._api.call("GET", self.path))
 
     async def resize(self, workers: int) -> None:
@@ -24,5 +27,5 @@ class Pool:
         await self._api.call("PATCH", self.path, json={"workers": workers})
 
     async def down(self) -> None:
-        """End the workers. Jobs that have not ended become FAILED_NO_RESOURCE."""
+        """Take the pool down. Its unfinished jobs become FAILED_NO_RESOURCE."""
         await self._api.call("DELETE", self.path)

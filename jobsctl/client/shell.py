@@ -1,14 +1,16 @@
-"""A command on one of a job's nodes. Each message of its WebSocket is a kind and a payload."""
+"""The client's side of `exec`: a WebSocket to a command on one of a job's nodes.
+
+Each binary message is one byte for its kind, and then a payload.
+"""
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import aiohttp
 
-from jobsctl.client.api import Api
 from jobsctl.errors import JobsctlError
 from jobsctl.protocol.channels import CHUNK, Kind
 
@@ -16,12 +18,16 @@ Write = Callable[[bytes], object]
 
 
 class Terminal(NamedTuple):
+    """The size and type (`$TERM`) of a pseudo-terminal."""
+
     rows: int
     columns: int
     name: str = "xterm"
 
 
 class Shell:
+    """A running command on a node, with its input and output."""
+
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         self._socket = socket
 
@@ -36,7 +42,7 @@ class Shell:
         await self._send(Kind.RESIZE, json.dumps([rows, columns]).encode())
 
     async def wait(self, on_output: Write, on_errors: Write) -> int:
-        """Return the command's exit code."""
+        """Pass the command's output to the callbacks until it ends, and return its exit code."""
         async for message in self._socket:
             if message.type is aiohttp.WSMsgType.TEXT:
                 raise JobsctlError(message.data)
@@ -45,10 +51,10 @@ class Shell:
                 if kind == Kind.EXIT:
                     return int(payload)
                 (on_output if kind == Kind.OUTPUT else on_errors)(payload)
-        raise JobsctlError("The controller hung up, which ends the command. The job goes on.")
+        raise JobsctlError("Lost the controller, which ends the command. The job keeps running.")
 
     async def communicate(self, input: bytes) -> tuple[int, bytes, bytes]:
-        """Return the exit code, the output and the errors."""
+        """Send the input, and return the exit code, standard output and standard error."""
 
         async def feed() -> None:
             await self.write(input)
@@ -62,20 +68,5 @@ class Shell:
             feeding.cancel()
 
     async def _send(self, kind: Kind, payload: bytes) -> None:
-        with suppress(ConnectionError):  # `wait` says what has happened
+        with suppress(ConnectionError):  # `wait` reports it
             await self._socket.send_bytes(bytes([kind]) + payload)
-
-
-@asynccontextmanager
-async def open_shell(
-    api: Api,
-    job_id: int,
-    command: str | None,
-    task: int | str | None,
-    rank: int,
-    terminal: Terminal | None,
-) -> AsyncIterator[Shell]:
-    query = {"rank": rank} | ({} if task is None else {"task": str(task)})
-    async with api.websocket(f"/v1/jobs/{job_id}/exec", **query) as socket:
-        await socket.send_json({"command": command, "terminal": terminal})
-        yield Shell(socket)

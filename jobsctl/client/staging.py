@@ -1,4 +1,4 @@
-"""Sends a job's files to the controller, less the contents that it has, and fetches checkpoints."""
+"""Uploads a job's files to the controller, skipping contents that it already has."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,8 +18,15 @@ if TYPE_CHECKING:
 
 _PARALLEL_PACKS = 4
 
+Progress = Callable[[int, int], None]  # takes the bytes done, and the total
+
+
+def ignore_progress(done: int, total: int) -> None:
+    """A `Progress` callback that does nothing."""
+
 
 def select_task_files(task: TaskSpec, workdir: Path | None, home: Path) -> Selection:
+    """Select the files of the task's workdir and local mounts."""
     sources = task.with_secrets(task.secret_values()).local_mounts.values()
     mounts = dict(zip(task.local_mounts, map(Path, sources), strict=False))
     for mount in bucket_mounts(task):
@@ -34,43 +41,41 @@ def select_task_files(task: TaskSpec, workdir: Path | None, home: Path) -> Selec
 
 
 async def upload(
-    api: "Api",
-    selection: Selection,
-    cache_dir: Path,
-    on_progress: Callable[[int, int], None],
-    store: str | None = None,
+    api: "Api", selection: Selection, cache: Path, on_progress: Progress, store: str | None = None
 ) -> str:
-    """Stage the selection as a new run, and return its id. Progress is (bytes done, in all)."""
+    """Upload the selected files, and return the upload's `run_id`."""
     trees = [{"kind": tree.kind, "destination": tree.destination} for tree in selection.trees]
-    begun = await api.call("POST", "/v1/uploads", json={"trees": trees, "store": store})
-    run_id: str = begun["run_id"]
-    sender = _Sender(api, f"/v1/uploads/{run_id}", selection.size, on_progress)
+    response = await api.call("POST", "/v1/uploads", json={"trees": trees, "store": store})
+    run_id: str = response["run_id"]
+    uploader = _Uploader(api, f"/v1/uploads/{run_id}", selection.size, on_progress)
     for position, tree in enumerate(selection.trees):
-        snapshots = await asyncio.to_thread(Snapshots, tree, cache_dir)
+        snapshots = await asyncio.to_thread(Snapshots, tree, cache)
         try:
-            await sender.send_contents(snapshots)
+            await uploader.send_contents(snapshots)
         finally:
             await asyncio.to_thread(snapshots.save)
-        await sender.send_manifest(position, snapshots)
+        await uploader.send_manifest(position, snapshots)
     on_progress(selection.size, selection.size)
     return run_id
 
 
-class _Batch(NamedTuple):
+class _PackBatch(NamedTuple):
+    """File contents that fit into one pack, by digest."""
+
     contents: dict[str, bytes]
     bytes_read: int  # duplicates included
 
 
-class _Sender:
-    def __init__(
-        self, api: "Api", url: str, total: int, on_progress: Callable[[int, int], None]
-    ) -> None:
+class _Uploader:
+    """The state of one upload: where each content is stored, and the progress so far."""
+
+    def __init__(self, api: "Api", url: str, total: int, on_progress: Progress) -> None:
         self._api = api
         self._url = url
         self._done = 0
         self._total = total
         self._on_progress = on_progress
-        self._places: dict[str, tuple[str, int, int]] = {}  # digest: pack, offset, size
+        self._locations: dict[str, tuple[str, int, int]] = {}  # digest: pack, offset, size
 
     async def send_contents(self, snapshots: Snapshots) -> None:
         if earlier := await asyncio.to_thread(snapshots.last_manifest):
@@ -79,7 +84,7 @@ class _Sender:
         unsent = dict(snapshots.tree.files)
         skipped = 0
         for path, snapshot in snapshots.files.items():
-            if all(map(self._places.__contains__, snapshot.digests)):
+            if all(map(self._locations.__contains__, snapshot.digests)):
                 skipped += unsent.pop(path).size
         self._advance(skipped)
         if unsent:
@@ -91,46 +96,49 @@ class _Sender:
         await asyncio.to_thread(snapshots.save_manifest, manifest)
 
     async def _reuse(self, earlier: Manifest, wanted: set[str]) -> None:
-        """A pack's name fixes its contents: where one of them still is, the others are too."""
+        """Locate the contents of the last upload with one query for each pack.
+
+        A pack's name fixes its contents, so if one of them is still there, the others are too.
+        """
         packs: dict[str, list[tuple[str, int, int]]] = {pack: [] for pack in earlier.packs}
         for _, _, _, chunks in earlier.files:
             for digest, pack, offset, size in chunks:
                 if digest in wanted:
                     packs[earlier.packs[pack]].append((digest, offset, size))
         await self._locate(contents[0][0] for contents in packs.values() if contents)
-        found = {pack for pack, _, _ in self._places.values()}
-        self._learn({pack: contents for pack, contents in packs.items() if pack in found})
+        found = {pack for pack, _, _ in self._locations.values()}
+        self._record({pack: contents for pack, contents in packs.items() if pack in found})
 
-    async def _send_all(self, batches: Iterator[_Batch]) -> None:
+    async def _send_all(self, batches: Iterator[_PackBatch]) -> None:
         """Read the next batch while earlier ones are on their way."""
-        room = asyncio.Semaphore(_PARALLEL_PACKS)
+        semaphore = asyncio.Semaphore(_PARALLEL_PACKS)
         try:
             async with asyncio.TaskGroup() as sending:
                 while batch := await asyncio.to_thread(next, batches, None):
-                    await room.acquire()
+                    await semaphore.acquire()
                     task = sending.create_task(self._send(batch))
-                    task.add_done_callback(lambda _: room.release())
+                    task.add_done_callback(lambda _: semaphore.release())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
 
-    async def _send(self, batch: _Batch) -> None:
+    async def _send(self, batch: _PackBatch) -> None:
         await self._locate(batch.contents)
-        lacking = {d: content for d, content in batch.contents.items() if d not in self._places}
-        if lacking:
-            url = f"{self._url}/packs/{pack_name(lacking)}"
-            self._learn(await self._api.call("PUT", url, data=build_pack(lacking.values())))
+        missing = {d: content for d, content in batch.contents.items() if d not in self._locations}
+        if missing:
+            url = f"{self._url}/packs/{pack_name(missing)}"
+            self._record(await self._api.call("PUT", url, data=build_pack(missing.values())))
         self._advance(batch.bytes_read)
 
     async def _locate(self, digests: Iterable[str]) -> None:
-        unknown = [digest for digest in digests if digest not in self._places]
+        unknown = [digest for digest in digests if digest not in self._locations]
         for start in range(0, len(unknown), MAX_CONTENTS):
-            question = {"digests": unknown[start : start + MAX_CONTENTS]}
-            self._learn(await self._api.call("POST", f"{self._url}/locate", json=question))
+            body = {"digests": unknown[start : start + MAX_CONTENTS]}
+            self._record(await self._api.call("POST", f"{self._url}/locate", json=body))
 
-    def _learn(self, packs: Mapping[str, Sequence[tuple[str, int, int]]]) -> None:
+    def _record(self, packs: Mapping[str, Sequence[tuple[str, int, int]]]) -> None:
         for pack, contents in packs.items():
             for digest, offset, size in contents:
-                self._places[digest] = pack, offset, size
+                self._locations[digest] = pack, offset, size
 
     def _advance(self, size: int) -> None:
         self._done = min(self._done + size, self._total)  # a file may have grown
@@ -140,7 +148,7 @@ class _Sender:
         packs: dict[str, int] = {}
 
         def chunk(digest: str) -> Chunk:
-            pack, offset, size = self._places[digest]
+            pack, offset, size = self._locations[digest]
             return digest, packs.setdefault(pack, len(packs)), offset, size
 
         files = [
@@ -150,15 +158,15 @@ class _Sender:
         return Manifest(list(packs), snapshots.tree.directories, files, snapshots.tree.links)
 
 
-def _batches(chunks: Iterable[tuple[str, bytes]]) -> Iterator[_Batch]:
+def _batches(chunks: Iterable[tuple[str, bytes]]) -> Iterator[_PackBatch]:
     """Gather chunks into batches that each fit a pack."""
     contents: dict[str, bytes] = {}
     size = 0
     for digest, chunk in chunks:
         if size + len(chunk) > CHUNK_SIZE or len(contents) == MAX_CONTENTS:
-            yield _Batch(contents, size)
+            yield _PackBatch(contents, size)
             contents, size = {}, 0
         contents[digest] = chunk
         size += len(chunk)
     if contents:
-        yield _Batch(contents, size)
+        yield _PackBatch(contents, size)

@@ -1,4 +1,4 @@
-"""A loopback port that leads to a controller whose certificate a browser would not trust."""
+"""A loopback port that forwards to a controller whose certificate a browser would not trust."""
 
 import asyncio
 import ssl
@@ -12,12 +12,16 @@ from jobsctl.errors import JobsctlError
 
 
 async def open_tunnel(login: Login, port: int) -> asyncio.Server:
-    """It passes bytes and adds no token, so it grants nothing to whoever finds it."""
-    url, trust = URL(login.endpoint), login.tls()
-    tls = trust
+    """Start forwarding a loopback port to the controller.
+
+    The tunnel adds no token, so it grants nothing to whoever finds it.
+    """
+    url = URL(login.endpoint)
+    tls = trust = login.tls()
     if isinstance(tls, aiohttp.Fingerprint):
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        tls.check_hostname = False  # the fingerprint is checked below instead
+        tls.verify_mode = ssl.CERT_NONE
 
     async def serve(browser: asyncio.StreamReader, to_browser: asyncio.StreamWriter) -> None:
         with closing(to_browser), suppress(OSError, aiohttp.ClientError, asyncio.CancelledError):

@@ -1,1 +1,1 @@
-"""The HTTP API, and the process that serves it."""
+"""The controller's HTTP API, and the process that serves it."""

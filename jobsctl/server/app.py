@@ -1,6 +1,5 @@
-"""The web application: its parts, its routes, and how errors become replies."""
+"""The web application: its middleware, routes and background loops, and its error responses."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator
 
@@ -8,6 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
+from jobsctl.aio.tasks import Supervisor
 from jobsctl.controller.background.notifications import Notifier
 from jobsctl.controller.background.retention import Retention
 from jobsctl.controller.background.spend import SpendRecorder
@@ -15,10 +15,10 @@ from jobsctl.controller.service import Controller
 from jobsctl.controller.views.stats import Stats
 from jobsctl.errors import JobsctlError
 from jobsctl.server.auth.authentication import Authenticator
-from jobsctl.server.auth.authorization import Authorization
+from jobsctl.server.auth.authorization import Authorizer
 from jobsctl.server.auth.submission_checks import SubmissionChecks
-from jobsctl.server.http.version_check import VersionCheck
-from jobsctl.server.idle_shutdown import Idleness
+from jobsctl.server.http.version_check import version_check
+from jobsctl.server.idle_shutdown import IdleTimer
 from jobsctl.server.listeners import Listeners
 from jobsctl.server.log_setup import log_status
 from jobsctl.server.routes import dashboard, exec, jobs, pools, staging, system, tokens
@@ -29,7 +29,7 @@ from jobsctl.state.tokens import Tokens
 log = logging.getLogger(__name__)
 
 _LARGEST_BODY = 64 << 20
-_HEADERS = {
+_SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none';"
     " frame-ancestors 'none'; require-trusted-types-for 'script'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -40,48 +40,51 @@ _HEADERS = {
 }
 
 
-def make_app(controller: Controller, sites: Listeners, idleness: Idleness) -> web.Application:
-    components, registry = controller.components, controller.components.registry
-    callers, gate = (
-        Authenticator(Tokens(registry.store.database, components.clock)),
-        SubmissionChecks(controller),
-    )
-    overview, meter, notifier = Stats(registry), SpendRecorder(components), Notifier(components)
-    metrics, retention = Metrics(sites.home, overview, notifier), Retention(components)
-    observers = (overview, meter, notifier, metrics, idleness)
-    registry.observers += [log_status, *(part.observe for part in observers)]
+def make_app(controller: Controller, listeners: Listeners, idle: IdleTimer) -> web.Application:
+    """Build the application. Its background loops run for as long as it is served."""
+    components = controller.components
+    registry = components.registry
+    authenticator = Authenticator(Tokens(registry.store.database, components.clock))
+    checks = SubmissionChecks(components, controller.clouds)
+    authorizer = Authorizer(authenticator, registry, checks)
+    stats = Stats(registry)
+    spend = SpendRecorder(components)
+    notifier = Notifier(components)
+    retention = Retention(components)
+    metrics = Metrics(listeners.home, stats, notifier)
+    observers = (stats, spend, notifier, metrics, idle)
+    registry.observers += [log_status, *(each.observe for each in observers)]
 
-    async def chores(app: web.Application) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(part.run()) for part in (meter, notifier, retention)]
+    async def background_loops(app: web.Application) -> AsyncIterator[None]:
+        supervisor = Supervisor()
+        for loop in (spend, notifier, retention):
+            supervisor.supervise(type(loop).__name__, loop.run)
         yield
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        await supervisor.close()
 
-    app = web.Application(
-        middlewares=[
-            _errors_as_json,
-            Authorization(callers, registry).enforce,
-            VersionCheck(is_replaceable=sites.listener is None).enforce,
-            idleness.notice,
-            gate.guard_uploads,
-        ],
-        client_max_size=_LARGEST_BODY,
-    )
-    app.cleanup_ctx.append(chores)
+    middlewares = [
+        _errors_as_json,
+        authorizer.enforce,
+        version_check(is_replaceable=listeners.listen is None),
+        idle.record_request,
+        authorizer.guard_new_upload,
+    ]
+    app = web.Application(middlewares=middlewares, client_max_size=_LARGEST_BODY)
+    app.cleanup_ctx.append(background_loops)
     app.on_response_prepare.append(_add_headers)
-    app.add_routes(jobs.routes(controller, gate, retention))
-    app.add_routes(system.routes(controller, sites, metrics))
+    app.add_routes(jobs.write_routes(controller, checks))
+    app.add_routes(jobs.read_routes(controller, retention))
+    app.add_routes(system.routes(controller, listeners, metrics))
     app.add_routes(staging.routes(components.files))
-    app.add_routes(pools.routes(controller, gate))
+    app.add_routes(pools.routes(controller, checks))
     app.add_routes(exec.routes(controller))
-    app.add_routes(tokens.routes(callers))
-    app.add_routes(dashboard.routes(callers.tokens, overview, meter, sites.open_loopback))
+    app.add_routes(tokens.routes(authenticator))
+    app.add_routes(dashboard.routes(authenticator.tokens, stats, spend, listeners))
     return app
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(_HEADERS)
+    response.headers.update(_SECURITY_HEADERS)
 
 
 @web.middleware
@@ -100,6 +103,6 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         log.exception("%s %s failed", request.method, request.path)
         status, message = 500, f"The controller failed: {error!r}. Its log has the details."
     challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    if request.path == "/":  # a person is reading
+    if request.path == "/":  # a browser shows this to a person
         return web.Response(text=message, status=status, headers=challenge)
     return web.json_response({"error": message}, status=status, headers=challenge)

@@ -1,4 +1,4 @@
-"""Notices when a controller has had neither a job nor a user for a while."""
+"""The timer behind `controller run --exit-when-idle`."""
 
 import asyncio
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ from aiohttp.typedefs import Handler
 from jobsctl.controller.components import Components
 from jobsctl.lifecycle.step import Step
 
-# What monitors ask for all day.
-_NOT_USE = ("/healthz", "/metrics")
+# Requests for these do not count as activity.
+_MONITORING_PATHS = ("/healthz", "/metrics")
 
 
 @dataclass
-class Idleness:
+class IdleTimer:
+    """Tracks when the controller last had an active job or a user's request."""
+
     components: Components
     _busy_at: float = 0
 
@@ -22,12 +24,13 @@ class Idleness:
         self._busy_at = step.now
 
     @web.middleware
-    async def notice(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in _NOT_USE:
+    async def record_request(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path not in _MONITORING_PATHS:
             self._busy_at = self.components.clock.now()
         return await handler(request)
 
     async def wait(self, seconds: float) -> None:
+        """Return once the controller has been idle for that many seconds."""
         left = seconds
         while left > 0:
             await asyncio.sleep(left)

@@ -1,4 +1,4 @@
-"""The controller's own log: a JSON object to a line, or plain lines on a terminal."""
+"""The format of the controller's own log: JSON lines, or plain text on a terminal."""
 
 import json
 import logging
@@ -11,14 +11,16 @@ from jobsctl.lifecycle.step import Step
 log = logging.getLogger(__name__)
 
 
-class _JsonLines(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
+    """Formats a record as one JSON object, with any `fields` from its `extra`."""
+
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),
-            **getattr(record, "facts", {}),
+            **getattr(record, "fields", {}),
         }
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
@@ -28,13 +30,14 @@ class _JsonLines(logging.Formatter):
 def start_logging() -> None:
     handler = logging.StreamHandler()
     plain = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
-    handler.setFormatter(plain if sys.stderr.isatty() else _JsonLines())
+    handler.setFormatter(plain if sys.stderr.isatty() else _JsonFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
-    logging.getLogger("asyncssh").setLevel(logging.WARNING)  # or it logs every dial
+    logging.getLogger("asyncssh").setLevel(logging.WARNING)  # or it logs every connection
 
 
 def log_status(step: Step) -> None:
+    """Log each change of a job's status."""
     for event in step.events:
         if isinstance(event, StatusChanged):
-            facts = {"job": step.job.id, "user": step.job.request.user, "status": event.status}
-            log.info("Job %d is %s", step.job.id, event.status, extra={"facts": facts})
+            fields = {"job": step.job.id, "user": step.job.request.user, "status": event.status}
+            log.info("Job %d is %s", step.job.id, event.status, extra={"fields": fields})

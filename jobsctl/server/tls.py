@@ -1,4 +1,4 @@
-"""The controller's network address, and the TLS on it."""
+"""The controller's network address and its TLS certificate, from the flags of `controller run`."""
 
 import hashlib
 import ipaddress
@@ -16,38 +16,45 @@ _PEM_START = "-----BEGIN CERTIFICATE-----"
 
 
 @dataclass(frozen=True)
-class Listener:
+class ListenConfig:
+    """The network address to listen on, and the TLS context for it."""
+
     host: str
     port: int
     tls: ssl.SSLContext | None
     fingerprint: str | None  # for clients to pin, if the certificate is self-signed
 
     @classmethod
-    def of_flags(
+    def from_flags(
         cls,
         home: Home,
-        listen: str,
+        listen: str | None,
         tls_cert: Path | None = None,
         tls_key: Path | None = None,
         self_signed: bool = False,
         behind_proxy: bool = False,
-    ) -> Self:
-        host, port = _split(listen)
+    ) -> Self | None:
+        """Validate the flags, and load or create the certificate. None means no network port."""
+        if not listen:
+            if tls_cert or tls_key or self_signed or behind_proxy:
+                raise InvalidInputError("The options for TLS need --listen.")
+            return None
+        host, port = _parse_address(listen)
         if (tls_cert and self_signed) or (tls_key and not tls_cert):
             raise InvalidInputError("Pass --tls-cert with --tls-key, or else --self-signed.")
         if self_signed:
-            return cls(host, port, _load(_own_certificate(home), None), _fingerprint(home))
+            return cls(host, port, _context(_self_signed(home), None), _fingerprint(home))
         if tls_cert:
-            return cls(host, port, _load(tls_cert, tls_key), None)
+            return cls(host, port, _context(tls_cert, tls_key), None)
         if not behind_proxy and not _is_loopback(host):
             raise InvalidInputError(
-                f"Tokens and secrets would cross the network to {listen} in clear. Pass --tls-cert"
+                f"Tokens and secrets would be sent to {listen} unencrypted. Pass --tls-cert"
                 " and --tls-key, or --self-signed; or --behind-proxy if a proxy provides TLS."
             )
         return cls(host, port, None, None)
 
 
-def _split(address: str) -> tuple[str, int]:
+def _parse_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     if not host or not port.isdecimal() or int(port) > 65535:
         raise InvalidInputError(f"Expected HOST:PORT, as in 0.0.0.0:8443, not {address!r}.")
@@ -62,7 +69,7 @@ def _is_loopback(host: str) -> bool:
     return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)
 
 
-def _load(certificate: Path, key: Path | None) -> ssl.SSLContext:
+def _context(certificate: Path, key: Path | None) -> ssl.SSLContext:
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(certificate, key, password="")
@@ -78,8 +85,11 @@ def _fingerprint(home: Home) -> str:
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(start + rest)).hexdigest()
 
 
-def _own_certificate(home: Home) -> Path:
-    """Made once. Clients know it by its fingerprint, so it holds for any address."""
+def _self_signed(home: Home) -> Path:
+    """Return the path of the home's own certificate, creating it the first time.
+
+    Clients pin its fingerprint, so it is valid for any address.
+    """
     if home.certificate.exists():
         return home.certificate
     from cryptography import x509
@@ -87,7 +97,8 @@ def _own_certificate(home: Home) -> Path:
     from cryptography.hazmat.primitives.asymmetric import ec
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "jobsctl")])
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())

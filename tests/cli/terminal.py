@@ -9,22 +9,24 @@ from contextlib import asynccontextmanager, suppress
 from tests.harness import COMMAND, until
 
 
-def heed_sigint():
-    """A shell makes its background commands ignore it, and these tests may be one."""
+def restore_sigint():
+    """Restore the default for SIGINT, which a shell's background commands ignore."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 class Screen:
-    def __init__(self, side):
-        self.side, self.text = side, ""
+    """The text that a pseudo-terminal has shown so far."""
+
+    def __init__(self, fd):
+        self.fd, self.text = fd, ""
 
     async def expect(self, text, after=""):
         def is_shown():
             with suppress(BlockingIOError):
-                self.text += os.read(self.side, 4096).decode(errors="replace")
+                self.text += os.read(self.fd, 4096).decode(errors="replace")
             return text in self.text
 
-        os.write(self.side, after.encode())
+        os.write(self.fd, after.encode())
         await until(is_shown)
 
 
@@ -38,7 +40,7 @@ async def on_terminal(site, *arguments):
     environment = {**os.environ, "JOBSCTL_HOME": str(site.home.path)}
     ends = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     command = [COMMAND, *map(str, arguments)]
-    with subprocess.Popen(command, env=environment, preexec_fn=heed_sigint, **ends) as process:
+    with subprocess.Popen(command, env=environment, preexec_fn=restore_sigint, **ends) as process:
         try:
             yield process, Screen(ours)
             assert termios.tcgetattr(theirs) == settings

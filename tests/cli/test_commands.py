@@ -1,3 +1,5 @@
+"""The installed command: its messages, exit codes and streams."""
+
 import json
 import os
 import signal
@@ -8,7 +10,7 @@ import psutil
 import pytest
 
 from jobsctl import Status
-from tests.cli.terminal import heed_sigint, on_terminal
+from tests.cli.terminal import on_terminal, restore_sigint
 from tests.harness import REPOSITORY, open_installation, until
 
 BAD_INPUT = {
@@ -51,7 +53,7 @@ async def test_bad_input_gets_one_message_and_leaves_no_job(shared, text, flags,
     before = await shared.client.jobs(limit=1)
     if text:
         (shared.path / "job.yaml").write_text(text)
-    done = shared.cli("submit", "-y", *flags, *["job.yaml"] * bool(text), check=2)
+    done = shared.cli("submit", "-y", *flags, *(["job.yaml"] if text else []), check=2)
     assert (done.stdout, done.stderr.count("Error:")) == ("", 1)
     assert message in done.stderr
     assert await shared.client.jobs(limit=1) == before
@@ -64,7 +66,7 @@ async def test_an_unknown_job_exits_102(shared, command):
     assert "no job" in shared.cli(command, 10**25, check=102).stderr
 
 
-async def test_without_a_terminal_it_takes_yes_unless_local_is_named(shared):
+async def test_without_a_terminal_it_needs_yes_unless_local_is_named(shared):
     assert "pass -y" in shared.cli("submit", "--", "true", check=2).stderr
     shared.cli("submit", "--infra", "local", "--", "true")
 
@@ -142,7 +144,7 @@ async def test_ctrl_c_during_an_import_exits_quietly(shared, line):
         env={**os.environ, "JOBSCTL_HOME": str(shared.home.path)},
         cwd=shared.path,
         capture_output=True,
-        preexec_fn=heed_sigint,
+        preexec_fn=restore_sigint,
     )
     assert (done.returncode, done.stderr) == (130, b"")
 
@@ -163,14 +165,14 @@ async def test_bad_usage_names_what_was_typed(shared, line, message):
     assert message in shared.cli(*line.split(), check=2).stderr
 
 
-async def test_cancel_by_name_spares_the_jobs_of_others(shared):
+async def test_cancel_by_name_ignores_the_jobs_of_others(shared):
     submit = ("submit", "-y", "-o", "id", "-n", "theirs", "--", "sleep 600")
     job = shared.client.job(int(shared.cli(*submit, env={"LOGNAME": "other"}).stdout))
     assert "no job named theirs" in shared.cli("cancel", "-y", "-n", "theirs", check=102).stderr
     assert (await job.info()).status not in (Status.CANCELLING, Status.CANCELLED)
 
 
-async def test_a_service_is_told_which_account_to_use_but_no_secret(site):
+async def test_the_systemd_unit_gets_the_account_but_no_secret(site):
     account = {"AZURE_SUBSCRIPTION_ID": "mine", "AZURE_CLIENT_SECRET": "hunter2"}
     done = site.cli("controller", "install", "--print", env=account)
     assert "AZURE_SUBSCRIPTION_ID=mine" in done.stdout and "hunter2" not in done.stdout
@@ -194,13 +196,13 @@ async def test_a_directory_that_all_users_share_is_not_made_the_home(site):
     assert site.path.stat().st_mode & 0o7777 == 0o1777
 
 
-async def test_candidates_that_cannot_be_served_are_dropped_aloud(shared):
+async def test_candidates_that_cannot_be_served_are_dropped_with_a_warning(shared):
     resources = {"disk_size": 512, "any_of": [{"cloud": "lambda"}, {"cloud": "local"}]}
     file = shared.write("job.yaml", {"run": "true", "resources": resources})
     notes = shared.cli("submit", file).stderr
     assert "no provider lambda" in notes and "`resources.disk_size` has no effect on local" in notes
     (result,) = json.loads(shared.cli("validate", "-o", "json", file).stdout)
-    assert result["valid"] and any("lambda" in remark for remark in result["remarks"])
+    assert result["valid"] and any("lambda" in warning for warning in result["remarks"])
 
 
 async def test_validate_needs_no_controller(site):
@@ -217,7 +219,7 @@ async def test_validate_needs_no_controller(site):
     }
 
 
-async def test_validate_and_submit_remark_alike_on_the_homes_config(site):
+async def test_validate_and_submit_give_the_same_warnings_about_the_homes_config(site):
     site.configure({"api_server": {"logs_retention_hours": 1}, "jobs": {"status_check": {}}})
     file = site.write("job.yaml", {"run": "true", "resources": {"infra": "local"}})
     for command in (["validate"], ["submit", "--dry-run", "--sweep", "A=1,2"]):

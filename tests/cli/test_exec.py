@@ -20,7 +20,7 @@ async def running(site, **fields):
     return job
 
 
-async def test_c8_a_command_is_like_the_jobs_but_its_exit_is_its_own(shared):
+async def test_a_command_has_the_jobs_environment_and_its_own_exit_code(shared):
     job = await running(shared, num_nodes=2, secrets={"KEY": "four"})
     done = await job.exec("cat here; echo $SKYPILOT_NODE_RANK ${#KEY}; echo oops >&2", node=1)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"up\n1 4\n", b"oops\n")
@@ -34,7 +34,7 @@ async def test_c8_a_command_is_like_the_jobs_but_its_exit_is_its_own(shared):
 
 
 @slow
-async def test_a_failed_jobs_machine_can_be_entered_while_it_is_kept(site):
+async def test_a_failed_jobs_machine_accepts_exec_while_it_is_kept(site):
     job = await site.submit(
         f"echo clue > trace; echo up; {AWAIT_GO}; false", job={"keep_on_failure": 600}
     )
@@ -78,7 +78,7 @@ async def test_an_open_shell_keeps_a_machine_unless_autostop_says_otherwise(site
 
 
 @slow
-async def test_a_command_ends_when_its_client_or_the_controller_goes(site):
+async def test_a_command_ends_when_its_client_or_the_controller_exits(site):
     job = await running(site)
     command = "sh -c 'echo $$ >> $SCRATCH/pids; exec sleep 600' | cat; true"
     async with job.shell(command):
@@ -87,7 +87,7 @@ async def test_a_command_ends_when_its_client_or_the_controller_goes(site):
     async with job.shell(command) as shell:
         await until(lambda: len(site.pids()) == 2)
         await site.kill_controller()
-        with pytest.raises(JobsctlError, match="The job goes on"):
+        with pytest.raises(JobsctlError, match="The job keeps running"):
             await shell.communicate(b"")
     await until(lambda: not is_alive(site.pids()[1]))
     assert (await job.info()).recoveries == 0
@@ -98,7 +98,7 @@ async def test_a_terminal_has_its_size_job_control_and_ctrl_c(site):
     job = await running(site)
     async with on_terminal(site, "exec", job.id) as (process, screen):
         await screen.expect("24 80", after="stty size\n")
-        termios.tcsetwinsize(screen.side, (50, 132))
+        termios.tcsetwinsize(screen.fd, (50, 132))
         process.send_signal(signal.SIGWINCH)
         await screen.expect("50 132", after="until stty size | grep ^50; do sleep 0.1; done\n")
         await screen.expect("asleep 2", after="sh -c 'echo asleep $((1 + 1)); exec sleep 600'\n")
@@ -109,7 +109,7 @@ async def test_a_terminal_has_its_size_job_control_and_ctrl_c(site):
     command = "sh -c 'tty; exec sleep 600'; echo on"
     async with on_terminal(site, "exec", job.id, "--", command) as (process, screen):
         await screen.expect("/dev/pts/")
-        os.write(screen.side, b"\x03")
+        os.write(screen.fd, b"\x03")
         assert await asyncio.to_thread(process.wait) == 130
     async with on_terminal(site, "exec", job.id, "--", "tty; sleep 600") as (process, screen):
         await screen.expect("/dev/pts/")

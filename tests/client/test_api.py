@@ -1,3 +1,5 @@
+"""The Python API, against a real controller."""
+
 import os
 import subprocess
 import sys
@@ -54,7 +56,7 @@ async def test_a_bad_request_is_refused_as_bad_input(shared, body):
         await shared.client.api.call("POST", "/v1/jobs", data=[body])
 
 
-def test_a_user_without_a_name_goes_by_their_number(monkeypatch):
+def test_a_user_without_a_name_is_known_by_their_uid(monkeypatch):
     for name in ("LOGNAME", "USER", "LNAME", "USERNAME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(os, "getuid", lambda: 987_654)

@@ -1,3 +1,5 @@
+"""A workdir that is a git repository."""
+
 import base64
 import functools
 import http.server

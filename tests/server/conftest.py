@@ -1,3 +1,5 @@
+"""Fixtures for a controller that serves a team."""
+
 import pytest
 
 from jobsctl.client import daemon
@@ -14,12 +16,13 @@ def team_home(tmp_path_factory):
 
 @pytest.fixture
 async def team(tmp_path, team_home):
-    """Its controller has served other tests, and will serve more."""
+    """A team whose controller is shared with other tests."""
     async with open_team(tmp_path, team_home) as team:
         yield team
 
 
 @pytest.fixture
 async def own_team(tmp_path):
+    """A team with a controller of its own, which the test may kill."""
     async with open_team(tmp_path) as team:
         yield team

@@ -1,4 +1,4 @@
-"""A controller that listens on the network, and the people who use it."""
+"""A controller that listens on the network, and clients that are logged in to it."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ OPEN_TO_ALL = {"team": {"allow": ["local"]}}
 
 
 class Team:
-    """`owner` is a Site on the controller's own machine."""
+    """A listening controller. `owner` is the installation on the controller's own machine."""
 
     def __init__(self, owner, stack, prefix=(), host="127.0.0.1", flags=("--self-signed",)):
         self.owner = owner
@@ -29,7 +29,7 @@ class Team:
         self._address = f"{host}:0"
 
     async def start(self):
-        """A second time, on the same port."""
+        """Start the controller. A restart uses the same port."""
         home = self.owner.home
         home.create()
         with home.controller_log.open("a") as log:
@@ -40,11 +40,11 @@ class Team:
             )  # fmt: skip
         await until(lambda: daemon.is_listening(home) or self.process.poll() is not None)
         assert self.process.poll() is None, home.controller_log.read_text()
-        await self.learn_address()
+        await self.read_address()
 
-    async def learn_address(self):
-        facts = await self.owner.client.api.call("GET", "/v1/controller")
-        self.endpoint, self.fingerprint = facts["listen"], facts["fingerprint"]
+    async def read_address(self):
+        info = await self.owner.client.api.call("GET", "/v1/controller")
+        self.endpoint, self.fingerprint = info["listen"], info["fingerprint"]
         self._address = self.endpoint.partition("//")[2]
 
     def kill(self):
@@ -52,12 +52,12 @@ class Team:
         self.process.wait()
 
     async def token(self, user, role="user", **more):
-        """Its `id` and its text, `token`."""
+        """Create a token, and return its `id` and its text, `token`."""
         body = {"user": user, "role": role, **more}
         return await self.owner.client.api.call("POST", "/v1/tokens", json=body)
 
     async def member(self, user, role="user"):
-        """A Site on a computer of their own, logged in."""
+        """Return an installation with a home of its own, logged in as that user."""
         home = Home(self.owner.path / f"{user}-home")
         token = (await self.token(user, role))["token"]
         store_login(home, Login(self.endpoint, token, self.fingerprint))
@@ -65,7 +65,7 @@ class Team:
         return Installation(self.owner.path, client)
 
     async def ask(self, method, path, token=None, **more):
-        """The status and text of a bare HTTP request. Of a stream, only its status."""
+        """Make a bare HTTP request, and return its status and text. A stream's text is empty."""
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         headers |= more.pop("headers", {})
         tls = Login(self.endpoint, "", self.fingerprint).tls()
@@ -79,14 +79,14 @@ class Team:
 
 @asynccontextmanager
 async def open_team(path, home=None, **options):
-    """With a `home`, its controller is started if need be, and left running."""
+    """Open a team. With a `home`, its controller is started if needed, and left running."""
     async with (
         open_installation(path, home, keep_controller=bool(home)) as owner,
         AsyncExitStack() as stack,
     ):
         owner.configure(OPEN_TO_ALL)
         team = Team(owner, stack, **options)
-        await (team.learn_address() if daemon.is_listening(owner.home) else team.start())
+        await (team.read_address() if daemon.is_listening(owner.home) else team.start())
         yield team
 
 
@@ -106,16 +106,17 @@ async def receiver(answer):
 
 
 def as_version(version):
-    """The command of another release."""
+    """Return a command line that runs jobsctl as if it were another version."""
     program = f"import jobsctl; jobsctl.__version__ = {version!r}; import jobsctl.__main__"
     return [sys.executable, "-P", "-c", program]
 
 
 async def cli(site, *arguments, **options):
-    """For when this process has to answer meanwhile."""
+    """Run a command in a thread, for tests that must serve requests meanwhile."""
     return await asyncio.to_thread(site.cli, *arguments, **options)
 
 
 def log_of(site):
+    """Return the JSON entries of the controller's log."""
     lines = site.home.controller_log.read_text().splitlines()
     return [json.loads(line) for line in lines if line.startswith("{")]

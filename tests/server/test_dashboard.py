@@ -115,14 +115,16 @@ async def test_a_remote_user_watches_across_a_restart_until_revoked(own_team, pa
     his = await bob.submit(f"echo private; {AWAIT_GO}")
     hers = await alice.submit(f"echo one; {AWAIT_GO}; echo two")
     tunnel = await asyncio.create_subprocess_exec(
-        *(COMMAND, "dashboard", "--no-browser"),
+        COMMAND,
+        "dashboard",
+        "--no-browser",
         env=os.environ | {"JOBSCTL_HOME": str(alice.home.path)},
         stdout=subprocess.PIPE,
     )
     try:
         link = (await tunnel.stdout.readline()).decode().strip()
         await page.goto(f"{link}#/jobs/{his.id}")
-        await expect(page.locator(".log")).to_contain_text("for bob and admins")
+        await expect(page.locator(".log")).to_contain_text("only to bob and admins")
         await expect(page.get_by_role("button", name="Cancel job")).to_have_count(0)
         await page.evaluate(f"location.hash = '#/jobs/{hers.id}'")
         await expect(page.locator(".log div")).to_have_text(["Attempt 1", "one"])
@@ -141,7 +143,7 @@ async def test_a_remote_user_watches_across_a_restart_until_revoked(own_team, pa
         await tunnel.wait()
 
 
-async def test_the_output_of_tasks_that_take_turns_is_labelled(site, page):
+async def test_the_output_of_tasks_that_interleave_is_labelled(site, page):
     first = f"echo one; {AWAIT_GO}; echo three"
     second = 'until [ -e "$SCRATCH/turn" ]; do sleep 0.02; done; echo two'
     envs = {"SCRATCH": str(site.path)}

@@ -1,4 +1,4 @@
-"""What an idle controller has loaded."""
+"""The libraries that an idle controller has imported."""
 
 import re
 

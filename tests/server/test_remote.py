@@ -13,7 +13,7 @@ import jobsctl
 from jobsctl.client import daemon
 from jobsctl.client.login import Login, current_login, store_login
 from jobsctl.home import Home
-from jobsctl.server.tls import Listener
+from jobsctl.server.tls import ListenConfig
 from tests.harness import AWAIT_GO, COMMAND, is_alive, until
 from tests.server.team import as_version, cli, open_team
 
@@ -77,7 +77,7 @@ async def test_two_users_submit_follow_and_cancel_over_tls(two_networks, tmp_pat
 
         queue = json.loads(run("bob", "queue", "-o", "json"))
         assert [(job["id"], job["user"]) for job in queue] == [(2, "bob"), (1, "alice")]
-        assert "for alice and admins" in run("bob", "cancel", "-y", 1, code=2)
+        assert "only to alice and admins" in run("bob", "cancel", "-y", 1, code=2)
         for job_id, user in enumerate(following, start=1):
             run(user, "cancel", "-y", job_id)
             assert await following[user].wait() == 103
@@ -85,7 +85,7 @@ async def test_two_users_submit_follow_and_cancel_over_tls(two_networks, tmp_pat
 
 
 @pytest.mark.slow
-async def test_a_client_carries_on_across_a_crash(own_team):
+async def test_a_client_resumes_across_a_crash(own_team):
     alice = await own_team.member("alice")
     job = await alice.submit(f"seq 3; {AWAIT_GO}; seq 4 6")
     lines = job.logs()
@@ -138,7 +138,7 @@ def test_a_stored_token_goes_only_to_its_own_endpoint(tmp_path, monkeypatch):
     "endpoint",
     ["http://10.214.0.1", "one.test", "https://a:b@one.test", "https://[", "https://one.test/x"],
 )
-def test_a_client_refuses_an_endpoint_that_is_odd_or_in_clear(endpoint):
+def test_a_client_refuses_an_endpoint_that_is_malformed_or_unencrypted(endpoint):
     with pytest.raises(jobsctl.InvalidInputError):
         Login(endpoint)
 
@@ -146,10 +146,10 @@ def test_a_client_refuses_an_endpoint_that_is_odd_or_in_clear(endpoint):
 def test_only_loopback_goes_without_tls(tmp_path):
     home = Home(tmp_path)
     for address in ("0.0.0.0:8443", "[::]:8443", f"{HOST}:8443"):
-        with pytest.raises(jobsctl.InvalidInputError, match="in clear"):
-            Listener.of_flags(home, address)
-        assert Listener.of_flags(home, address, behind_proxy=True).tls is None
-    assert Listener.of_flags(home, "127.0.0.1:8443").tls is None
+        with pytest.raises(jobsctl.InvalidInputError, match="unencrypted"):
+            ListenConfig.from_flags(home, address)
+        assert ListenConfig.from_flags(home, address, behind_proxy=True).tls is None
+    assert ListenConfig.from_flags(home, "127.0.0.1:8443").tls is None
 
 
 @pytest.mark.parametrize(
@@ -199,4 +199,4 @@ async def test_the_systemd_unit_quotes_what_it_is_given(site):
     unit = site.cli("controller", "install", *flags, env={"JOBSCTL_HOME": str(home)}).stdout
     assert f'ExecStart="{sys.executable}"' in unit and '"0.0.0.0:8443" "--self-signed"\n' in unit
     assert r'a \"home\" of 100%%"' in unit and "KillMode=process" in unit
-    assert "in clear" in site.cli("controller", "install", *flags[:2], "--print", check=2).stderr
+    assert "unencrypted" in site.cli("controller", "install", *flags[:2], "--print", check=2).stderr

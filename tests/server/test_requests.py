@@ -1,4 +1,4 @@
-"""The API as somebody uses it without our client."""
+"""The HTTP API, used without the Python client."""
 
 import asyncio
 import getpass

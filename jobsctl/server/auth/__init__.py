@@ -1,1 +1,1 @@
-"""Who is calling, and what they may do."""
+"""Authentication (checking a request's token) and authorization (what its holder may do)."""

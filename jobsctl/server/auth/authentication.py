@@ -1,4 +1,7 @@
-"""Who is calling: the home's owner on the socket, or the holder of a token on the network."""
+"""Authentication: checks the token of a request, and so finds out who is calling.
+
+A request on the home's Unix socket needs no token, because only the home's owner can open it.
+"""
 
 import asyncio
 import socket
@@ -13,35 +16,41 @@ from jobsctl.accounts import local_user
 from jobsctl.errors import JobsctlError
 from jobsctl.state.tokens import Role, Scope, Token, Tokens
 
-CALLER = ContextVar[Token]("caller")
+CALLER = ContextVar[Token]("caller")  # the token of the request that is being handled
 
 
 class UnauthorizedError(JobsctlError):
+    """The request has no valid token."""
+
     http_status = 401
 
 
-class ForbiddenError(JobsctlError):
-    http_status = 403
-
-
 def is_local(request: web.Request) -> bool:
-    """Only the home's owner can open its socket."""
+    """Whether the request came over the home's Unix socket."""
     connection = request.get_extra_info("socket")
     return connection is not None and connection.family == socket.AF_UNIX
 
 
 def page_cookie(request: web.Request) -> str:
-    """A browser shares its cookies among the ports of a host."""
+    """Return the name of the dashboard's cookie.
+
+    It includes the port, because a browser shares its cookies among the ports of a host.
+    """
     return f"jobsctl-page-{request.url.port}"
 
 
 @dataclass
 class Authenticator:
-    tokens: Tokens
-    _at_work: dict[asyncio.Task[object], Token] = field(default_factory=dict)
+    """Checks tokens, and cancels the open requests of a token that is revoked."""
 
-    async def identify(self, request: web.Request, for_page: bool) -> Token:
-        """A cookie counts only for the page's files, so no other site can borrow a login."""
+    tokens: Tokens
+    _open_requests: dict[asyncio.Task[object], Token] = field(default_factory=dict)
+
+    async def check_token(self, request: web.Request, for_page: bool) -> Token:
+        """Return the request's valid token, or raise UnauthorizedError.
+
+        A cookie counts only for the dashboard's files, so that no other site can use a login.
+        """
         if is_local(request):
             return Token(None, local_user(), Role.ADMIN)
         scheme, _, text = request.headers.get("Authorization", "").partition(" ")
@@ -60,20 +69,21 @@ class Authenticator:
         )
 
     @contextmanager
-    def serving(self, caller: Token) -> Iterator[None]:
+    def track_request(self, caller: Token) -> Iterator[None]:
+        """Set `CALLER`, and register the current request so that `revoke` can cancel it."""
         task = asyncio.current_task()
         assert task
         CALLER.set(caller)
-        self._at_work[task] = caller
+        self._open_requests[task] = caller
         try:
             yield
         finally:
-            del self._at_work[task]
+            del self._open_requests[task]
 
     async def revoke(self, token_id: int) -> bool:
-        """Its open streams and shells end with it."""
-        was_there = await self.tokens.revoke(token_id)
-        for task, caller in self._at_work.items():
+        """Revoke a token and close its streams and shells. Return whether it existed."""
+        existed = await self.tokens.revoke(token_id)
+        for task, caller in self._open_requests.items():
             if caller.origin == token_id and task is not asyncio.current_task():
                 task.cancel()
-        return was_there
+        return existed

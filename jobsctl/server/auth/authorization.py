@@ -1,5 +1,6 @@
-"""Holds every request to what `operations` says of its route."""
+"""Authorization: checks each request against the access rule of its route in the route table."""
 
+import json
 import logging
 from dataclasses import dataclass
 
@@ -8,61 +9,79 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
 from jobsctl.controller.reconcile.registry import JobRegistry
-from jobsctl.server.auth.authentication import Authenticator, ForbiddenError
-from jobsctl.server.auth.submission_checks import check_upload
+from jobsctl.server.auth.authentication import CALLER, Authenticator
+from jobsctl.server.auth.submission_checks import SubmissionChecks
+from jobsctl.server.auth.tenant_policy import ForbiddenError
 from jobsctl.server.http.route_table import Operation, Who, operation_of
-from jobsctl.server.http.schemas import read
+from jobsctl.server.http.schemas import NewUpload, parse_request
 from jobsctl.state.tokens import Role, Scope, Token
 
 log = logging.getLogger(__name__)
 
 
 class _Ids(BaseModel, defer_build=True):
-    """Whatever else the body holds."""
+    """The job ids in a request's body, whatever else it holds."""
 
     ids: list[int]
 
 
 @dataclass(frozen=True)
-class Authorization:
-    callers: Authenticator
+class Authorizer:
+    """The middleware that authenticates each request, authorizes it, and logs it for audit."""
+
+    authenticator: Authenticator
     registry: JobRegistry
+    checks: SubmissionChecks
 
     @web.middleware
     async def enforce(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         operation = operation_of(request.match_info.route)
         if operation.who is Who.ANYONE:
             return await handler(request)
-        caller = await self.callers.identify(request, for_page=operation.who is Who.BROWSER)
-        with self.callers.serving(caller):
-            if operation.who is not Who.BROWSER:
-                await self._check(request, operation, caller)
+        for_page = operation.who is Who.BROWSER
+        caller = await self.authenticator.check_token(request, for_page)
+        with self.authenticator.track_request(caller):
+            if not for_page:
+                await self._authorize(request, operation, caller)
             if caller.id and operation.who not in (Who.BROWSER, Who.TEAM, Who.UPLOADER):
-                facts = {"user": caller.user, "token": caller.origin, "from": request.remote}
-                log.info("%s %s", request.method, request.path, extra={"facts": facts})
+                fields = {"user": caller.user, "token": caller.origin, "from": request.remote}
+                log.info("%s %s", request.method, request.path, extra={"fields": fields})
             return await handler(request)
 
-    async def _check(self, request: web.Request, operation: Operation, caller: Token) -> None:
+    @web.middleware
+    async def guard_new_upload(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Check the store of a remote user's new upload, and record that it is theirs."""
+        resource = request.match_info.route.resource
+        if not resource or resource.canonical != "/v1/uploads" or not CALLER.get().id:
+            return await handler(request)
+        upload = NewUpload.model_validate_json(await request.read())
+        await self.checks.check_store(CALLER.get(), upload.store)
+        response = await handler(request)
+        assert isinstance(response, web.Response) and response.text
+        await self.checks.set_upload_owner(CALLER.get(), json.loads(response.text)["run_id"])
+        return response
+
+    async def _authorize(self, request: web.Request, operation: Operation, caller: Token) -> None:
         if caller.scope is Scope.DASHBOARD and not operation.in_dashboard:
             raise ForbiddenError("The dashboard cannot do that.")
         if caller.role is Role.ADMIN or operation.who is Who.TEAM:
             return
         if caller.role is Role.VIEWER:
-            raise ForbiddenError(f"The token of {caller.user} is only for looking at jobs.")
+            raise ForbiddenError(f"The token of {caller.user} is read-only (role: viewer).")
         path = request.match_info
         match operation.who:
             case Who.USERS:
                 pass
             case Who.JOB_OWNER:
-                await self._check_jobs(caller, [int(path.get("id") or path["job"])])
+                await self._check_owner(caller, [int(path.get("id") or path["job"])])
             case Who.JOBS_OWNER:
-                await self._check_jobs(caller, (await read(request, _Ids)).ids)
+                await self._check_owner(caller, (await parse_request(request, _Ids)).ids)
             case Who.UPLOADER:
-                await check_upload(self.registry, caller, path["run"])
+                await self.checks.check_upload(caller, path["run"])
             case _:
                 raise ForbiddenError("Only an admin may do that.")
 
-    async def _check_jobs(self, caller: Token, job_ids: list[int]) -> None:
+    async def _check_owner(self, caller: Token, job_ids: list[int]) -> None:
         for job in await self.registry.get_all(job_ids):
             if job.request.user != caller.user:
-                raise ForbiddenError(f"Job {job.id} is for {job.request.user} and admins only.")
+                raise ForbiddenError(f"Job {job.id} is open only to {job.request.user} and admins.")

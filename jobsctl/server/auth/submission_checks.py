@@ -1,132 +1,120 @@
-"""What a submission goes through before the controller sees it."""
+"""The checks on a submission that depend on who sends it: uploads, tenant and admin policy."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, repeat
 
-from aiohttp import web
-from aiohttp.typedefs import Handler
-from pydantic import BaseModel
-
 from jobsctl.controller.admission.admin_policy import apply_policy
+from jobsctl.controller.admission.enabled_providers import EnabledProviders
 from jobsctl.controller.admission.submission import Submission
-from jobsctl.controller.reconcile.registry import JobRegistry
-from jobsctl.controller.service import Controller
-from jobsctl.server.auth.authentication import CALLER, ForbiddenError
-from jobsctl.server.auth.tenant_policy import TenantPolicy
+from jobsctl.controller.components import Components
+from jobsctl.server.auth.tenant_policy import ForbiddenError, TenantPolicy
 from jobsctl.spec import Config, TaskSpec
 from jobsctl.spec.config.installation import for_jobs
 from jobsctl.state import uploads
 from jobsctl.state.database import Database
 from jobsctl.state.tokens import Role, Token
-from jobsctl.views import Preview
-
-
-class _Upload(BaseModel):
-    store: str | None = None
 
 
 @dataclass(frozen=True)
 class SubmissionChecks:
-    controller: Controller
+    """Decides what a caller may submit, retry and upload.
 
-    async def admit(self, submission: Submission, *, dryrun: bool = False) -> Submission:
-        """The submission as the controller's config and policy would have it."""
-        caller = CALLER.get()
+    A caller without an `id` is the home's owner. Any other is a remote user.
+    """
+
+    components: Components
+    clouds: EnabledProviders
+
+    async def admit(
+        self, caller: Token, submission: Submission, dryrun: bool = False
+    ) -> Submission:
+        """Check a submission, and return it with the controller's config and policy applied."""
         if caller.id:
             if caller.role is not Role.ADMIN:
                 for run_id in filter(None, submission.uploads):
-                    await check_upload(self.controller.components.registry, caller, run_id)
-            tasks = [self._of_remote_user(task, submission.pool) for task in submission.spec.tasks]
-            # The caller's PATH and accounts are about another machine.
+                    await self.check_upload(caller, run_id)
+            tasks = [self._configure(caller, t, submission.pool) for t in submission.spec.tasks]
+            # The caller's PATH and accounts describe another machine.
             identity = {"user": caller.user, "search_path": "", "accounts": None}
-            submission = _with_tasks(submission, tasks, key=own_key(submission.key), **identity)
+            key = scoped_key(caller, submission.key)
+            submission = _with_tasks(submission, tasks, key=key, **identity)
         elif not submission.user:
             submission = submission.model_copy(update={"user": caller.user})
         if policy := self._config.admin_policy:
-            submission = await _under_policy(policy, submission, dryrun)
+            submission = await _apply_admin_policy(policy, submission, dryrun)
         return submission
 
-    async def preview(self, submission: Submission) -> Preview:
-        preview = await self.controller.submitter.preview(await self.admit(submission, dryrun=True))
-        if (caller := CALLER.get()).role is not Role.ADMIN:
-            for store in filter(None, preview.stores):
-                await self._database.write(
-                    partial(uploads.offer_store, user=caller.user, store=store)
-                )
-        return preview
-
-    async def check_retry(self, job_ids: Sequence[int]) -> None:
-        """The rules may have been tightened since. A retry is refused, but never changed."""
-        for job in await self.controller.components.registry.get_all(job_ids[:1]):
-            if CALLER.get().role is not Role.ADMIN:
-                self._restrictions.check_places(job.request)
+    async def check_retry(self, caller: Token, job_ids: Sequence[int]) -> None:
+        """Check a retry against the current rules. It may be refused, but is never changed."""
+        for job in await self.components.registry.get_all(job_ids[:1]):
+            if caller.role is not Role.ADMIN:
+                self._tenant_policy.check_places(job.request)
             if policy := self._config.admin_policy:
                 for task in job.request.spec.tasks:
                     await apply_policy(policy, task, job.request.user, dryrun=False)
 
-    @web.middleware
-    async def guard_uploads(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """A remote user's upload is theirs alone, and goes only where a preview has said."""
-        resource = request.match_info.route.resource
-        if not resource or resource.canonical != "/v1/uploads" or not CALLER.get().id:
-            return await handler(request)
-        user, store = CALLER.get().user, _Upload.model_validate_json(await request.read()).store
-        if store and CALLER.get().role is not Role.ADMIN:
-            offered = await self._database.read(lambda db: uploads.was_offered(db, user, store))
-            if not offered:
-                raise ForbiddenError(f"No preview of yours has named the store {store}.")
-        response = await handler(request)
-        assert isinstance(response, web.Response) and response.text
-        run_id = json.loads(response.text)["run_id"]
-        await self._database.write(lambda db: uploads.set_owner(db, run_id, user))
-        return response
+    async def allow_stores(self, caller: Token, stores: Sequence[str | None]) -> None:
+        """Let the caller upload to the stores that a preview has named."""
+        if caller.role is not Role.ADMIN:
+            for store in filter(None, stores):
+                allow = partial(uploads.offer_store, user=caller.user, store=store)
+                await self._database.write(allow)
 
-    def _of_remote_user(self, task: TaskSpec, pool: str | None) -> TaskSpec:
+    async def check_store(self, caller: Token, store: str | None) -> None:
+        """Refuse an upload to a store that no preview has named to the caller."""
+        if not store or caller.role is Role.ADMIN:
+            return
+        if not await self._database.read(lambda db: uploads.was_offered(db, caller.user, store)):
+            raise ForbiddenError(f"No preview of yours has named the store {store}.")
+
+    async def set_upload_owner(self, caller: Token, run_id: str) -> None:
+        await self._database.write(lambda db: uploads.set_owner(db, run_id, caller.user))
+
+    async def check_upload(self, caller: Token, run_id: str) -> None:
+        """Refuse the use of an upload that another user began."""
+        if not await self._database.read(lambda db: uploads.is_owner(db, run_id, caller.user)):
+            raise ForbiddenError(f"The upload {run_id} is not yours, or has expired.")
+
+    def _configure(self, caller: Token, task: TaskSpec, pool: str | None) -> TaskSpec:
+        """Check a remote user's task, and merge the controller's config into it."""
         config = for_jobs(self._config, is_home=True).merged(task.config)
-        if CALLER.get().role is not Role.ADMIN:
-            self._restrictions.check(task)
+        if caller.role is not Role.ADMIN:
+            self._tenant_policy.check(task)
             if pool is None:
-                config = config.merged(Config(allowed_clouds=self._restrictions.clouds_for(task)))
+                config = config.merged(Config(allowed_clouds=self._tenant_policy.clouds_for(task)))
             else:
-                self._restrictions.check_pool(pool)
+                self._tenant_policy.check_pool(pool)
         return task.model_copy(update={"config": config})
 
     @property
-    def _restrictions(self) -> TenantPolicy:
-        return TenantPolicy(self._config, self.controller.clouds.enabled)
+    def _tenant_policy(self) -> TenantPolicy:
+        return TenantPolicy(self._config, self.clouds.enabled)
 
     @property
     def _config(self) -> Config:
-        return self.controller.components.providers.context.config()
+        return self.components.providers.context.config()
 
     @property
     def _database(self) -> Database:
-        return self.controller.components.registry.store.database
+        return self.components.registry.store.database
 
 
-async def check_upload(registry: JobRegistry, caller: Token, run_id: str) -> None:
-    if not await registry.store.database.read(lambda db: uploads.is_owner(db, run_id, caller.user)):
-        raise ForbiddenError(f"The upload {run_id} is not yours, or has expired.")
-
-
-def own_key(key: str | None) -> str | None:
-    """One user's idempotency key must not stand for another's jobs."""
-    caller = CALLER.get()
+def scoped_key(caller: Token, key: str | None) -> str | None:
+    """Prefix a remote user's idempotency key, so that it cannot match another user's jobs."""
     return f"{caller.user} {key}" if key and caller.id else key
 
 
-async def _under_policy(policy: str, submission: Submission, dryrun: bool) -> Submission:
-    user, before = submission.user, submission.spec.tasks
-    tasks = [await apply_policy(policy, task, user, dryrun) for task in before]
+async def _apply_admin_policy(policy: str, submission: Submission, dryrun: bool) -> Submission:
+    before = submission.spec.tasks
+    tasks = [await apply_policy(policy, task, submission.user, dryrun) for task in before]
     secrets = [
         {name: value for name, value in given.items() if name in task.secrets}
         | task.secret_values()
         for task, given in zip(tasks, chain(submission.secrets, repeat({})), strict=False)
     ]
-    # A sweep's variables go over `envs`, but not over what the policy has decided.
+    # A sweep's variables override `envs`, except for those that the policy has set.
     decided = {
         name
         for old, new in zip(before, tasks, strict=True)
@@ -138,6 +126,6 @@ async def _under_policy(policy: str, submission: Submission, dryrun: bool) -> Su
     return _with_tasks(submission, cleared, secrets=secrets, variants=variants)
 
 
-def _with_tasks(submission: Submission, tasks: list[TaskSpec], **more: object) -> Submission:
+def _with_tasks(submission: Submission, tasks: list[TaskSpec], **changes: object) -> Submission:
     spec = submission.spec.model_copy(update={"tasks": tuple(tasks)})
-    return submission.model_copy(update={"spec": spec, **more})
+    return submission.model_copy(update={"spec": spec, **changes})

@@ -1,40 +1,47 @@
-"""Keeps a remote user's job away from the controller's machine, files and credentials.
+"""The tenant policy: keeps a remote user's job from the controller's machine and credentials.
 
-What is not known to be harmless is refused, so that a key which is added later is safe.
+It is an allow-list, so a key that is added to the job file later is refused until it is listed.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import reduce
 
+from jobsctl.errors import JobsctlError
 from jobsctl.lifecycle.model import Request
 from jobsctl.providers.kubernetes.config import KubernetesConfig
-from jobsctl.server.auth.authentication import ForbiddenError
 from jobsctl.spec import Config, Storage, TaskSpec, Volume
 from jobsctl.spec.job.mounts import is_url
 
-_HARMLESS = (
-    *("name", "num_nodes", "workdir*", "file_mounts*", "envs", "secrets", "setup", "run"),
-    *("job.*", "api_server_access", "inputs", "outputs", "volumes"),
-    *(f"resources.{key}" for key in ("cloud", "region", "zone", "instance_type", "image_id")),
-    *(f"resources.{key}" for key in ("cpus", "memory", "accelerator*", "use_spot", "ports")),
-    *(f"resources.{key}" for key in ("disk_*", "local_disk", "ephemeral_storage", "labels")),
-    *(f"resources.{key}" for key in ("network_tier", "job_recovery", "max_hourly_cost")),
-    *("resources.autostop", "resources.priority"),
-    *("config.allowed_clouds", "config.hooks", "config.jobs.unreachable_timeout"),
-    *("config.provision.install_conda", "config.nvidia_gpus.disable_ecc"),
-    *("config.kubernetes.provision_timeout", "config.jobs.force_disable_cloud_bucket"),
-)
+_ALLOWED_KEYS = """
+    name num_nodes workdir* file_mounts* envs secrets setup run
+    job.* api_server_access inputs outputs volumes
+    resources.cloud resources.region resources.zone resources.instance_type resources.image_id
+    resources.cpus resources.memory resources.accelerator* resources.use_spot resources.ports
+    resources.disk_* resources.local_disk resources.ephemeral_storage resources.labels
+    resources.network_tier resources.job_recovery resources.max_hourly_cost
+    resources.autostop resources.priority
+    config.allowed_clouds config.hooks config.jobs.unreachable_timeout
+    config.provision.install_conda config.nvidia_gpus.disable_ecc
+    config.kubernetes.provision_timeout config.jobs.force_disable_cloud_bucket
+""".split()  # noqa: SIM905
+
+
+class ForbiddenError(JobsctlError):
+    """The caller is known, but may not do this."""
+
+    http_status = 403
 
 
 @dataclass(frozen=True)
 class TenantPolicy:
+    """The rules for the jobs of remote users who are not admins."""
+
     config: Config  # the controller's
     enabled: Sequence[str]
 
     def check(self, task: TaskSpec) -> None:
-        """`task` is as the user sent it, without the controller's config."""
+        """Refuse keys and buckets that are not allowed. `task` is as the user sent it."""
         if keys := sorted(key for key in self._keys(task) if not self._allows(key)):
             raise ForbiddenError(
                 f"This controller does not let remote users set {', '.join(keys)}. Take that out"
@@ -48,23 +55,24 @@ class TenantPolicy:
                 )
 
     def clouds_for(self, task: TaskSpec) -> list[str]:
-        """Where its candidates that name no cloud may go."""
+        """Check the clouds that the task names, and return those its other candidates may use."""
         for candidate in task.candidates:
             if candidate.cloud:
                 self._check_cloud(candidate.cloud)
         if all(candidate.cloud for candidate in task.candidates):
-            return self._open_clouds()
+            return self._permitted_clouds()
         wanted = task.config.allowed_clouds or self._default_clouds() or ["local"]
-        if not (clouds := [cloud for cloud in wanted if cloud in self._open_clouds()]):
+        if not (clouds := [cloud for cloud in wanted if cloud in self._permitted_clouds()]):
             self._check_cloud(wanted[0])
         return clouds
 
     def check_pool(self, pool: str) -> None:
-        """Its jobs share machines, and whatever those can reach."""
+        """Refuse a pool that is not listed: its jobs share machines, and all that those reach."""
         if not self._allows(f"pool.{pool}"):
             raise ForbiddenError(f"Ask an admin to list `pool.{pool}` in `team.allow`.")
 
     def check_places(self, request: Request) -> None:
+        """Check the pool or the clouds of a job that was submitted earlier."""
         if request.pool:
             self.check_pool(request.pool)
         else:
@@ -72,7 +80,7 @@ class TenantPolicy:
                 self._check_cloud(cloud)
 
     def _check_cloud(self, cloud: str) -> None:
-        if cloud in (clouds := self._open_clouds()):
+        if cloud in (clouds := self._permitted_clouds()):
             return
         others = f"Use {' or '.join(clouds)}, or ask" if clouds else "No cloud is open to you. Ask"
         if cloud == "local":
@@ -85,19 +93,20 @@ class TenantPolicy:
     def _default_clouds(self) -> Sequence[str]:
         return self.enabled if self.config.allowed_clouds is None else self.config.allowed_clouds
 
-    def _open_clouds(self) -> list[str]:
+    def _permitted_clouds(self) -> list[str]:
         clouds = [cloud for cloud in self._default_clouds() if cloud != "local"]
-        return clouds + ["local"] * self._allows("local")
+        return [*clouds, "local"] if self._allows("local") else clouds
 
     def _allows(self, key: str) -> bool:
-        return any(fnmatchcase(key, each) for each in (*_HARMLESS, *self.config.team.allow))
+        return any(fnmatchcase(key, each) for each in (*_ALLOWED_KEYS, *self.config.team.allow))
 
     def _keys(self, task: TaskSpec) -> Iterator[str]:
+        """Yield the keys that the task sets, in the terms of `team.allow`."""
         yield from task.settings()
         yield from {f"resources.{key}" for each in task.candidates for key in each.settings()}
         theirs, ours = task.config.written(), self.config.written()
         for key in task.config.settings():
-            if (value := _at(theirs, key)) is None or value != _at(ours, key):
+            if (value := _lookup(theirs, key)) is None or value != _lookup(ours, key):
                 yield f"config.{key}"
         for volume in task.volumes.values():
             if not isinstance(volume, Volume) or volume.name:
@@ -106,20 +115,19 @@ class TenantPolicy:
                 yield "volumes.host_path"
         if KubernetesConfig.of(self.config).allowed_contexts is None:
             for candidate in (each for each in task.candidates if each.region):
-                if "kubernetes" in (
-                    [candidate.cloud] if candidate.cloud else self.clouds_for(task)
-                ):
+                clouds = [candidate.cloud] if candidate.cloud else self.clouds_for(task)
+                if "kubernetes" in clouds:
                     yield "kubernetes.context"  # any in the controller's kubeconfig
 
 
-def _at(data: object, key: str) -> object:
-    return reduce(
-        lambda d, part: d.get(part) if isinstance(d, dict) else None, key.split("."), data
-    )
+def _lookup(data: object, key: str) -> object:
+    for part in key.split("."):
+        data = data.get(part) if isinstance(data, dict) else None
+    return data
 
 
 def _buckets(task: TaskSpec) -> Iterator[str]:
-    """As the file gives them: by URL, or by name. A variable may yet turn out to be a URL."""
+    """Yield the URL or name of each bucket in the mounts, and any source with a variable."""
     for mount in task.file_mounts.values():
         if isinstance(mount, Storage) and mount.name:
             yield "/".join(filter(None, [mount.name, mount.bucket_sub_path]))

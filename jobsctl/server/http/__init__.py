@@ -1,1 +1,1 @@
-"""What all routes share: their table, schemas and responses."""
+"""What all routes share: the route table, request schemas, responses and the OpenAPI document."""

@@ -1,4 +1,4 @@
-"""The OpenAPI document, made from the routes that there are and the types that they use."""
+"""Generates the OpenAPI document from the routes and their types."""
 
 import re
 from typing import Any
@@ -16,7 +16,7 @@ _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "requir
 
 def openapi_document(router: web.UrlDispatcher) -> Json:
     routes = [route for route in router.routes() if route.method != "HEAD"]
-    types = {t for op in map(operation_of, routes) for t in (op.takes, op.gives) if t is not None}
+    types = {t for op in map(operation_of, routes) for t in (op.request, op.response) if t}
     found, shared = TypeAdapter.json_schemas(
         [(each, "validation", TypeAdapter[Any](each)) for each in types],
         ref_template="#/components/schemas/{model}",
@@ -57,13 +57,14 @@ def _describe(
     }
     if operation.who is Who.ANYONE:
         entry["security"] = []
-    if operation.gives:
-        success |= _content(schemas[operation.gives], "x-ndjson" if operation.streams else "json")
-    if operation.takes and method == "GET":
-        fields = shared[schemas[operation.takes]["$ref"].rpartition("/")[2]]["properties"]
+    if operation.response:
+        kind = "x-ndjson" if operation.streams else "json"
+        success |= _content(schemas[operation.response], kind)
+    if operation.request and method == "GET":
+        fields = shared[schemas[operation.request]["$ref"].rpartition("/")[2]]["properties"]
         parameters += [{"name": name, "in": "query", "schema": s} for name, s in fields.items()]
-    elif operation.takes:
-        entry["requestBody"] = _content(schemas[operation.takes])
+    elif operation.request:
+        entry["requestBody"] = _content(schemas[operation.request])
     return entry
 
 

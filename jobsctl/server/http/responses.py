@@ -1,4 +1,4 @@
-"""Replies: one JSON value, or a stream with one to a line."""
+"""Responses: a single JSON value, or a stream of JSON lines."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -14,13 +14,17 @@ _HEARTBEAT_SECONDS = 20
 
 
 def reply(value: object) -> web.Response:
+    """Return the value as a JSON response."""
     return web.Response(body=to_json(value), content_type="application/json")
 
 
 async def stream(
     request: web.Request, items: AsyncGenerator[T, None], encode: Callable[[T], bytes] = to_json
 ) -> web.StreamResponse:
-    """The status waits for the first line, so that an error up to then is an ordinary reply."""
+    """Send the items as JSON lines.
+
+    The headers wait for the first line, so that an error before it is an ordinary error response.
+    """
     headers = {"Content-Type": "application/x-ndjson", "X-Accel-Buffering": "no"}
     response = web.StreamResponse(headers=headers)
 
@@ -28,22 +32,22 @@ async def stream(
         await response.prepare(request)
         await response.write(line + b"\n")
 
-    async def beat() -> None:
-        """Empty lines keep proxies from hanging up, and let a client tell silence from death."""
+    async def send_heartbeats() -> None:
+        """Send empty lines, so that neither a proxy nor the client times out."""
         with suppress(ConnectionError):
             while True:
                 await asyncio.sleep(_HEARTBEAT_SECONDS)
                 await write(b"")
 
-    heartbeat = asyncio.create_task(beat())
+    heartbeat = asyncio.create_task(send_heartbeats())
     try:
         async with aclosing(items):
             async for item in items:
                 await write(encode(item))
-    except ConnectionError:  # the client has left
+    except ConnectionError:  # the client has disconnected
         pass
     except Exception:
-        if response.prepared and request.transport:  # the client asks again, and hears why then
+        if response.prepared and request.transport:  # the client retries, and then gets the error
             request.transport.close()
         raise
     finally:

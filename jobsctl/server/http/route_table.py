@@ -1,4 +1,7 @@
-"""What each route is for, and who may use it. One that is not listed here is for admins alone."""
+"""The route table: each route's purpose, types and access rule.
+
+A route that is not listed here is for admins only.
+"""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -7,7 +10,6 @@ from typing import Any
 from aiohttp import web
 
 from jobsctl.controller.admission.submission import Submission
-from jobsctl.pool_views import PoolInfo
 from jobsctl.server.http import schemas
 from jobsctl.state.spend import Spend
 from jobsctl.state.tokens import Token
@@ -18,12 +20,15 @@ from jobsctl.views import (
     JobFilter,
     JobInfo,
     LogChunk,
+    PoolInfo,
     Preview,
     Totals,
 )
 
 
 class Who(Enum):
+    """Who may use a route. The values appear in the OpenAPI document."""
+
     ANYONE = "Anyone, without a token"
     BROWSER = "Any token, or a browser that came by a one-time link"
     TEAM = "Any token"
@@ -36,11 +41,13 @@ class Who(Enum):
 
 @dataclass(frozen=True)
 class Operation:
+    """The description of one route."""
+
     who: Who
     summary: str
-    takes: Any = None  # the type of the body, or for GET of the query
-    gives: Any = None
-    streams: bool = False  # it gives one to a line
+    request: Any = None  # the type of the body, or for GET of the query
+    response: Any = None
+    streams: bool = False  # the response is a stream of JSON lines
     in_dashboard: bool = False  # open to the token that the dashboard's page holds
 
 
@@ -48,9 +55,9 @@ _JOB = "/v1/jobs/{id}"
 _CHECKPOINT = "/v1/jobs/{job}/tasks/{task}/checkpoint"
 _UPLOAD = "/v1/uploads/{run}"
 _POOL = "/v1/pools/{name}"
-_SHOWN = {"in_dashboard": True}
-_LIVE = {"streams": True, "in_dashboard": True}
-_LOGS = Operation(Who.JOB_OWNER, "Every attempt's output", schemas.Logs, LogChunk, **_LIVE)
+_UI = {"in_dashboard": True}
+_UI_STREAM = {"streams": True, "in_dashboard": True}
+_LOGS = Operation(Who.JOB_OWNER, "A job's output", schemas.Logs, LogChunk, **_UI_STREAM)
 
 OPERATIONS = {
     "GET /healthz": Operation(Who.ANYONE, "Whether the controller answers"),
@@ -59,17 +66,17 @@ OPERATIONS = {
     "GET /metrics": Operation(Who.TEAM, "Metrics, in Prometheus's text format"),
     "GET /v1/openapi.json": Operation(Who.TEAM, "This document"),
     "GET /v1/controller": Operation(
-        Who.TEAM, "The controller, and who is calling", None, schemas.ControllerInfo, **_SHOWN
+        Who.TEAM, "The controller, and who is calling", None, schemas.ControllerInfo, **_UI
     ),
-    "GET /v1/overview": Operation(Who.TEAM, "What is under way", None, Totals, **_LIVE),
+    "GET /v1/overview": Operation(Who.TEAM, "Current totals", None, Totals, **_UI_STREAM),
     "GET /v1/spend": Operation(
-        Who.TEAM, "Cost by hour and user", schemas.Since, list[Spend], **_SHOWN
+        Who.TEAM, "Cost by hour and user", schemas.Since, list[Spend], **_UI
     ),
-    "GET /v1/jobs": Operation(Who.TEAM, "List jobs", JobFilter, list[JobInfo], **_SHOWN),
-    f"GET {_JOB}": Operation(Who.TEAM, "A job, with its attempts", None, JobInfo, **_SHOWN),
-    f"GET {_JOB}/watch": Operation(Who.TEAM, "A job, until it ends", None, JobInfo, **_LIVE),
+    "GET /v1/jobs": Operation(Who.TEAM, "List jobs", JobFilter, list[JobInfo], **_UI),
+    f"GET {_JOB}": Operation(Who.TEAM, "A job, with its attempts", None, JobInfo, **_UI),
+    f"GET {_JOB}/watch": Operation(Who.TEAM, "Follow a job", None, JobInfo, **_UI_STREAM),
     "POST /v1/endings": Operation(Who.TEAM, "Each job as it ends", schemas.Jobs, JobInfo, True),
-    "GET /v1/events": Operation(Who.TEAM, "The history", schemas.Events, EventInfo, **_LIVE),
+    "GET /v1/events": Operation(Who.TEAM, "Job events", schemas.Events, EventInfo, **_UI_STREAM),
     "POST /v1/tickets": Operation(
         Who.TEAM, "A one-time link to the dashboard", schemas.Port, schemas.Ticket
     ),
@@ -81,21 +88,21 @@ OPERATIONS = {
     f"PUT {_UPLOAD}/manifests/{{position}}": Operation(Who.UPLOADER, "Send a tree's manifest"),
     f"GET {_JOB}/logs": _LOGS,
     f"POST {_JOB}/logs": _LOGS,
-    f"POST {_JOB}/preemptions": Operation(Who.JOB_OWNER, "Take a node away", schemas.Preempt),
+    f"POST {_JOB}/preemptions": Operation(Who.JOB_OWNER, "Preempt a node", schemas.Preempt),
     f"GET {_CHECKPOINT}": Operation(
         Who.JOB_OWNER, "A checkpoint's manifest, by default the latest", schemas.Checkpoint
     ),
     f"GET {_JOB}/checkpoints": Operation(
         Who.JOB_OWNER, "The stored checkpoints", None, list[CheckpointInfo]
     ),
-    f"GET {_CHECKPOINT}/content": Operation(Who.JOB_OWNER, "Read a part of a checkpoint"),
+    f"GET {_CHECKPOINT}/content": Operation(Who.JOB_OWNER, "Read a range of a checkpoint"),
     "POST /v1/cancellations": Operation(
-        Who.JOBS_OWNER, "Cancel", schemas.Jobs, schemas.JobIds, **_SHOWN
+        Who.JOBS_OWNER, "Cancel", schemas.Jobs, schemas.JobIds, **_UI
     ),
-    "POST /v1/retries": Operation(Who.JOBS_OWNER, "Retry", schemas.Retry, schemas.JobIds, **_SHOWN),
+    "POST /v1/retries": Operation(Who.JOBS_OWNER, "Retry", schemas.Retry, schemas.JobIds, **_UI),
     "POST /v1/deletions": Operation(Who.JOBS_OWNER, "Delete ended jobs", schemas.Jobs),
     f"GET {_JOB}/exec": Operation(Who.JOB_OWNER, "A WebSocket to a shell on a node", schemas.Exec),
-    "GET /v1/pools": Operation(Who.TEAM, "List pools", None, list[PoolInfo], **_SHOWN),
+    "GET /v1/pools": Operation(Who.TEAM, "List pools", None, list[PoolInfo], **_UI),
     f"GET {_POOL}": Operation(Who.TEAM, "A pool, with its workers", None, PoolInfo),
     f"PUT {_POOL}": Operation(Who.ADMINS, "Create or replace a pool", Submission),
     f"PATCH {_POOL}": Operation(Who.ADMINS, "Resize a pool", schemas.Resize),
@@ -113,7 +120,8 @@ _NO_ROUTE = Operation(Who.TEAM, "", in_dashboard=True)
 
 
 def operation_of(route: web.AbstractRoute) -> Operation:
-    if route.resource is None:  # its handler only says 404 or 405
+    """Look a route up in the table."""
+    if route.resource is None:  # its handler only returns 404 or 405
         return _NO_ROUTE
     method = "GET" if route.method == "HEAD" else route.method
     return OPERATIONS.get(f"{method} {route.resource.canonical}", _UNLISTED)

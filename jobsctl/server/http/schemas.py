@@ -1,4 +1,4 @@
-"""The requests and replies that only the HTTP API has."""
+"""The schemas of the requests and responses that exist only in the HTTP API."""
 
 import re
 from dataclasses import dataclass
@@ -11,13 +11,15 @@ from jobsctl.controller.admission.submission import Variables, WorkerCount
 from jobsctl.errors import InvalidInputError
 from jobsctl.spec import Config
 from jobsctl.state.tokens import Role
+from jobsctl.storage.layout import TreeKind
+from jobsctl.storage.staging.packs import MAX_CONTENTS
 
 M = TypeVar("M", bound=BaseModel)
-_Count = Annotated[int, Field(ge=0, le=2**43)]  # file systems refuse an offset far beyond
+_Count = Annotated[int, Field(ge=0, le=2**43)]  # file systems refuse much larger offsets
 
 
-async def read(request: web.Request, kind: type[M]) -> M:
-    """From the body, or if there is none, from the query."""
+async def parse_request(request: web.Request, kind: type[M]) -> M:
+    """Validate the request's JSON body, or if there is none, its query."""
     if not (body := await request.read()):
         return kind.model_validate(dict(request.query))
     if request.query:
@@ -32,35 +34,49 @@ def _user_name(name: str) -> str:
 
 
 class _Request(BaseModel):
+    """The base of request schemas: unknown fields are errors, and inputs are never echoed."""
+
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, defer_build=True)
 
 
 class Jobs(_Request):
+    """The jobs to act on."""
+
     ids: list[int]
 
 
 class Retry(Jobs):
+    """A request to retry ended jobs."""
+
     secrets: Variables = Field(default_factory=dict)
     key: str | None = None
-    checkpoint: _Count | None = None  # to start from, in place of the latest
+    checkpoint: _Count | None = None  # to start from, instead of the latest
 
 
 class Checkpoint(_Request):
+    """Which checkpoint to download, by default the latest."""
+
     number: _Count | None = None
 
 
 class Preempt(_Request):
+    """A request to preempt a node, optionally after `notice` seconds."""
+
     rank: NonNegativeInt = 0
     notice: Annotated[float, Field(ge=0, le=86400)] | None = None
 
 
 class Events(_Request):
+    """Which events to stream."""
+
     job: int | None = None
     after: _Count = 0
     follow: bool = False
 
 
 class Logs(_Request):
+    """Which output to stream."""
+
     task: str | None = None
     follow: bool = False
     tail: _Count | None = None
@@ -68,29 +84,69 @@ class Logs(_Request):
 
 
 class Exec(_Request):
+    """The node to open a shell on."""
+
     task: str | None = None
     rank: NonNegativeInt = 0
 
 
+class Tree(_Request):
+    """One directory tree of an upload."""
+
+    kind: TreeKind
+    destination: str
+
+
+class NewUpload(_Request):
+    """A request to begin an upload."""
+
+    trees: list[Tree]
+    store: str | None = None
+
+
+class Locate(_Request):
+    """The contents that a client asks about before it sends them."""
+
+    digests: list[str] = Field(max_length=MAX_CONTENTS)
+
+
+class ByteRange(_Request):
+    """A range of one of a checkpoint's objects."""
+
+    key: str
+    start: int
+    length: int
+
+
 class Resize(_Request):
+    """A pool's new size."""
+
     workers: WorkerCount
 
 
 class Check(_Request):
+    """A request to check providers, with the client's config and accounts."""
+
     clouds: list[str] = []
     config: Config = Field(default_factory=Config.model_construct)
     accounts: dict[str, str] | None = None
 
 
 class Since(_Request):
+    """The start of a period."""
+
     since: FiniteFloat = 0
 
 
 class Port(_Request):
+    """The loopback port to serve the dashboard on."""
+
     port: Annotated[int, Field(ge=0, le=65535)] = 0  # on loopback; 0 is any
 
 
 class NewToken(_Request):
+    """A request for a token, which expires after `seconds`."""
+
     user: Annotated[str, AfterValidator(_user_name)]
     role: Role = Role.USER
     seconds: Annotated[FiniteFloat, Field(gt=0, le=1e10)] | None = None
@@ -98,23 +154,31 @@ class NewToken(_Request):
 
 @dataclass(frozen=True)
 class JobIds:
+    """The jobs that a request has created or changed."""
+
     job_ids: list[int]
 
 
 @dataclass(frozen=True)
 class TokenText:
+    """A new token. Its text is returned only this once."""
+
     id: int
     token: str
 
 
 @dataclass(frozen=True)
 class Ticket:
+    """The secret of a one-time link to the dashboard."""
+
     ticket: str
     origin: str | None  # on loopback, for a caller on the controller's own machine
 
 
 @dataclass(frozen=True)
 class ControllerInfo:
+    """The controller's status, and the caller's identity."""
+
     pid: int
     version: str
     active_jobs: int

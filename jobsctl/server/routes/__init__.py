@@ -1,1 +1,1 @@
-"""The HTTP API, with a module for each resource."""
+"""The routes of the HTTP API, with a module for each resource."""

@@ -1,6 +1,5 @@
-"""Serves the dashboard's files, and lets a browser in by a one-time link."""
+"""The dashboard's routes: its files and data, and signing in by a one-time link."""
 
-from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from pathlib import PurePath
 
@@ -10,7 +9,8 @@ from jobsctl.controller.background.spend import SpendRecorder
 from jobsctl.controller.views.stats import Stats
 from jobsctl.server.auth.authentication import CALLER, UnauthorizedError, is_local, page_cookie
 from jobsctl.server.http.responses import reply, stream
-from jobsctl.server.http.schemas import Port, Since, Ticket, read
+from jobsctl.server.http.schemas import Port, Since, Ticket, parse_request
+from jobsctl.server.listeners import Listeners
 from jobsctl.state.tokens import Scope, Tokens
 
 _TICKET_SECONDS = 300
@@ -20,33 +20,28 @@ _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 def routes(
-    tokens: Tokens,
-    overview: Stats,
-    meter: SpendRecorder,
-    open_loopback: Callable[[int], Awaitable[str]],
+    tokens: Tokens, stats: Stats, recorder: SpendRecorder, listeners: Listeners
 ) -> list[web.RouteDef]:
-    async def derive(scope: Scope, seconds: float) -> str:
+    async def derive_token(scope: Scope, seconds: float) -> str:
+        """Create a token of a narrower scope, which is revoked together with the caller's."""
         caller = CALLER.get()
         return (await tokens.create(caller.user, caller.role, seconds, scope, caller.origin))[1]
 
     async def ticket(request: web.Request) -> web.Response:
-        port = (await read(request, Port)).port
-        origin = await open_loopback(port) if is_local(request) else None
-        return reply(Ticket(await derive(Scope.TICKET, _TICKET_SECONDS), origin))
+        port = (await parse_request(request, Port)).port
+        origin = await listeners.open_loopback(port) if is_local(request) else None
+        return reply(Ticket(await derive_token(Scope.TICKET, _TICKET_SECONDS), origin))
 
     async def page(request: web.Request) -> web.Response:
-        response, session = web.Response(content_type="text/html"), ""
+        response = web.Response(content_type="text/html")
+        session = ""
         if (caller := CALLER.get()).scope is Scope.TICKET:
             if not await tokens.revoke(caller.id):
-                raise UnauthorizedError("This link has been used.")
-            session = await derive(Scope.DASHBOARD, _SESSION_SECONDS)
-            cookie = await derive(Scope.PAGE, _SESSION_SECONDS)
+                raise UnauthorizedError("This link has already been used.")
+            session = await derive_token(Scope.DASHBOARD, _SESSION_SECONDS)
+            text = await derive_token(Scope.PAGE, _SESSION_SECONDS)
             response.set_cookie(
-                page_cookie(request),
-                cookie,
-                max_age=_SESSION_SECONDS,
-                httponly=True,
-                samesite="Lax",
+                page_cookie(request), text, max_age=_SESSION_SECONDS, httponly=True, samesite="Lax"
             )
         response.text = (_STATIC / "index.html").read_text("utf-8").replace("{session}", session)
         return response
@@ -59,10 +54,10 @@ def routes(
         return web.Response(text=file.read_text("utf-8"), content_type=kind)
 
     async def totals(request: web.Request) -> web.StreamResponse:
-        return await stream(request, overview.follow())
+        return await stream(request, stats.follow())
 
     async def spend(request: web.Request) -> web.Response:
-        return reply(await meter.spend_since((await read(request, Since)).since))
+        return reply(await recorder.spend_since((await parse_request(request, Since)).since))
 
     return [
         web.get("/", page, allow_head=False),

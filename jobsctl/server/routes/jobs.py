@@ -1,4 +1,4 @@
-"""The HTTP API for jobs."""
+"""The routes for jobs."""
 
 import json
 
@@ -11,10 +11,10 @@ from jobsctl.controller.background.retention import Retention
 from jobsctl.controller.logs.job_logs import Source
 from jobsctl.controller.service import Controller
 from jobsctl.server.auth.authentication import CALLER
-from jobsctl.server.auth.submission_checks import SubmissionChecks, own_key
+from jobsctl.server.auth.submission_checks import SubmissionChecks, scoped_key
 from jobsctl.server.http import schemas
 from jobsctl.server.http.responses import reply, stream
-from jobsctl.server.http.schemas import read
+from jobsctl.server.http.schemas import parse_request
 from jobsctl.state.tokens import Role
 from jobsctl.views import EventInfo, JobFilter, LogChunk
 
@@ -22,25 +22,25 @@ JOB = r"/v1/jobs/{id:-?\d{1,100}}"
 _FILTER = TypeAdapter(JobFilter)
 
 
-def routes(
-    controller: Controller, gate: SubmissionChecks, retention: Retention
-) -> list[web.RouteDef]:
-    return [*_changing_routes(controller, gate), *_reading_routes(controller, retention)]
+def write_routes(controller: Controller, checks: SubmissionChecks) -> list[web.RouteDef]:
+    """Return the routes that submit or change jobs."""
 
-
-def _changing_routes(controller: Controller, gate: SubmissionChecks) -> list[web.RouteDef]:
     async def preview(request: web.Request) -> web.Response:
-        return reply(await gate.preview(await read(request, Submission)))
+        submission = await parse_request(request, Submission)
+        admitted = await checks.admit(CALLER.get(), submission, dryrun=True)
+        preview = await controller.submitter.preview(admitted)
+        await checks.allow_stores(CALLER.get(), preview.stores)
+        return reply(preview)
 
     async def submit(request: web.Request) -> web.Response:
-        submission = await gate.admit(await read(request, Submission))
+        submission = await checks.admit(CALLER.get(), await parse_request(request, Submission))
         return reply(schemas.JobIds(list(await controller.submitter.submit(submission))))
 
     async def retry(request: web.Request) -> web.Response:
-        asked = await read(request, schemas.Retry)
-        await gate.check_retry(asked.ids)
-        key = own_key(asked.key)
-        job_ids = await controller.submitter.retry(asked.ids, asked.secrets, key, asked.checkpoint)
+        body = await parse_request(request, schemas.Retry)
+        await checks.check_retry(CALLER.get(), body.ids)
+        key = scoped_key(CALLER.get(), body.key)
+        job_ids = await controller.submitter.retry(body.ids, body.secrets, key, body.checkpoint)
         return reply(schemas.JobIds(list(job_ids)))
 
     async def cancel(request: web.Request) -> web.Response:
@@ -51,8 +51,8 @@ def _changing_routes(controller: Controller, gate: SubmissionChecks) -> list[web
         return reply({})
 
     async def preempt(request: web.Request) -> web.Response:
-        asked = await read(request, schemas.Preempt)
-        await controller.preempt(_job_id(request), asked.rank, asked.notice)
+        body = await parse_request(request, schemas.Preempt)
+        await controller.preempt(_job_id(request), body.rank, body.notice)
         return reply({})
 
     return [
@@ -65,8 +65,10 @@ def _changing_routes(controller: Controller, gate: SubmissionChecks) -> list[web
     ]
 
 
-def _reading_routes(controller: Controller, retention: Retention) -> list[web.RouteDef]:
-    async def find(request: web.Request) -> web.Response:
+def read_routes(controller: Controller, retention: Retention) -> list[web.RouteDef]:
+    """Return the routes that read jobs, their output and their events."""
+
+    async def list_jobs(request: web.Request) -> web.Response:
         query = {**request.query, "statuses": request.query.getall("statuses", [])}
         return reply(await controller.jobs(_FILTER.validate_python(query)))
 
@@ -80,22 +82,22 @@ def _reading_routes(controller: Controller, retention: Retention) -> list[web.Ro
         return await stream(request, controller.watch(_job_id(request)))
 
     async def logs(request: web.Request) -> web.StreamResponse:
-        asked = await read(request, schemas.Logs)
+        body = await parse_request(request, schemas.Logs)
         await retention.check_logs_kept(_job_id(request))
-        offsets = {Source(task, attempt, rank): at for task, attempt, rank, at in asked.offsets}
-        chunks = controller.logs(_job_id(request), asked.task, asked.follow, asked.tail, offsets)
+        offsets = {Source(task, attempt, rank): at for task, attempt, rank, at in body.offsets}
+        chunks = controller.logs(_job_id(request), body.task, body.follow, body.tail, offsets)
         return await stream(request, chunks, _encode_chunk)
 
     async def events(request: web.Request) -> web.StreamResponse:
-        asked = await read(request, schemas.Events)
-        history = controller.events(asked.job, asked.after, asked.follow)
+        body = await parse_request(request, schemas.Events)
+        history = controller.events(body.job, body.after, body.follow)
         return await stream(request, history, _encode_event)
 
     async def endings(request: web.Request) -> web.StreamResponse:
         return await stream(request, controller.endings(await _job_ids(request)))
 
     return [
-        web.get("/v1/jobs", find),
+        web.get("/v1/jobs", list_jobs),
         web.get(JOB, show),
         web.get(f"{JOB}/checkpoints", checkpoints),
         web.get(f"{JOB}/watch", watch),
@@ -111,16 +113,16 @@ def _job_id(request: web.Request) -> int:
 
 
 async def _job_ids(request: web.Request) -> list[int]:
-    return (await read(request, schemas.Jobs)).ids
+    return (await parse_request(request, schemas.Jobs)).ids
 
 
 def _encode_event(event: EventInfo) -> bytes:
-    """A provider's exact request holds the controller's config, which is not for every user."""
+    """Encode an event. Only admins see a launch's request, which holds the controller's config."""
     if CALLER.get().role is not Role.ADMIN and "launch" in event.data:
         event.data["launch"].pop("request")
     return to_json(event)
 
 
 def _encode_chunk(chunk: LogChunk) -> bytes:
-    """Bytes that are not UTF-8 travel as lone surrogates, so that they can be restored."""
+    """Encode output. Bytes that are not UTF-8 become lone surrogates, which the client restores."""
     return json.dumps({**vars(chunk), "data": chunk.data.decode(errors="surrogateescape")}).encode()

@@ -1,34 +1,34 @@
-"""The HTTP API for pools."""
+"""The routes for worker pools."""
 
 from aiohttp import web
 
 from jobsctl.controller.admission.submission import Submission
 from jobsctl.controller.service import Controller
+from jobsctl.server.auth.authentication import CALLER
 from jobsctl.server.auth.submission_checks import SubmissionChecks
 from jobsctl.server.http.responses import reply
-from jobsctl.server.http.schemas import Resize, read
+from jobsctl.server.http.schemas import Resize, parse_request
 
 _POOL = "/v1/pools/{name}"
 
 
-def routes(controller: Controller, gate: SubmissionChecks) -> list[web.RouteDef]:
+def routes(controller: Controller, checks: SubmissionChecks) -> list[web.RouteDef]:
     pools = controller.pools
 
     async def list_all(request: web.Request) -> web.Response:
-        return reply(
-            [await pools.describe(pool) for _, pool in sorted(pools.pool_index.pools.items())]
-        )
+        by_name = sorted(pools.pool_index.pools.items())
+        return reply([await pools.describe(pool) for _, pool in by_name])
 
     async def show(request: web.Request) -> web.Response:
         return reply(await pools.describe(pools.pool_index.get(request.match_info["name"])))
 
     async def apply(request: web.Request) -> web.Response:
-        submission = await gate.admit(await read(request, Submission))
+        submission = await checks.admit(CALLER.get(), await parse_request(request, Submission))
         await controller.submitter.apply_pool(request.match_info["name"], submission)
         return reply({})
 
     async def resize(request: web.Request) -> web.Response:
-        size = await read(request, Resize)
+        size = await parse_request(request, Resize)
         await pools.resize(request.match_info["name"], size.workers)
         return reply({})
 

@@ -1,46 +1,24 @@
-"""The HTTP API for uploads (begin, find contents, add packs and manifests) and checkpoints."""
+"""The routes that transfer files: uploads of a job's files, and downloads of checkpoints."""
 
 from aiohttp import web
-from pydantic import BaseModel, Field
 
 from jobsctl.controller.data.job_files import JobFiles
 from jobsctl.errors import InvalidInputError
 from jobsctl.protocol.manifest import MAX_PIECE
 from jobsctl.server.http import schemas
-from jobsctl.storage.layout import TaskFolders, TreeKind
-from jobsctl.storage.staging.packs import MAX_CONTENTS
-
-
-class _Tree(BaseModel, extra="forbid"):
-    kind: TreeKind
-    destination: str
-
-
-class _Begin(BaseModel, extra="forbid"):
-    trees: list[_Tree]
-    store: str | None = None
-
-
-class _Locate(BaseModel, extra="forbid"):
-    digests: list[str] = Field(max_length=MAX_CONTENTS)
-
-
-class _Span(BaseModel, extra="forbid"):
-    key: str
-    start: int
-    length: int
+from jobsctl.storage.layout import TaskFolders
 
 
 def routes(files: JobFiles) -> list[web.RouteDef]:
     uploads = files.uploads
 
     async def begin(request: web.Request) -> web.Response:
-        body = _Begin.model_validate_json(await request.read())
+        body = schemas.NewUpload.model_validate_json(await request.read())
         run_id = await files.begin([(t.kind, t.destination) for t in body.trees], body.store)
         return web.json_response({"run_id": run_id})
 
     async def locate(request: web.Request) -> web.Response:
-        digests = _Locate.model_validate_json(await request.read()).digests
+        digests = schemas.Locate.model_validate_json(await request.read()).digests
         return web.json_response(await uploads.locate(request.match_info["run"], digests))
 
     async def add_pack(request: web.Request) -> web.Response:
@@ -59,21 +37,19 @@ def routes(files: JobFiles) -> list[web.RouteDef]:
         return web.json_response({})
 
     async def begin_download(request: web.Request) -> web.Response:
-        number = (await schemas.read(request, schemas.Checkpoint)).number
+        number = (await schemas.parse_request(request, schemas.Checkpoint)).number
         manifest = await files.checkpoints.pin(await folders(request), number)
         return web.json_response({"manifest": manifest})
 
     async def read_checkpoint(request: web.Request) -> web.Response:
-        span = _Span.model_validate(dict(request.query))
-        data = await files.checkpoints.read(
-            await folders(request), span.key, span.start, span.length
-        )
+        span = schemas.ByteRange.model_validate(dict(request.query))
+        task = await folders(request)
+        data = await files.checkpoints.read(task, span.key, span.start, span.length)
         return web.Response(body=data)
 
     async def folders(request: web.Request) -> TaskFolders:
-        return await files.find_folders(
-            int(request.match_info["job"]), int(request.match_info["task"])
-        )
+        path = request.match_info
+        return await files.find_folders(int(path["job"]), int(path["task"]))
 
     checkpoint = r"/v1/jobs/{job:\d{1,18}}/tasks/{task:\d{1,9}}/checkpoint"
     return [

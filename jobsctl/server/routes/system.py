@@ -1,4 +1,4 @@
-"""The HTTP API for the controller itself and its providers."""
+"""The routes for the controller itself: status, health, metrics, provider checks and backups."""
 
 import asyncio
 import os
@@ -12,43 +12,40 @@ from jobsctl.deploy.backup import write_backup
 from jobsctl.server.auth.authentication import CALLER, is_local
 from jobsctl.server.http.openapi import openapi_document
 from jobsctl.server.http.responses import reply
-from jobsctl.server.http.schemas import Check, ControllerInfo, read
+from jobsctl.server.http.schemas import Check, ControllerInfo, parse_request
 from jobsctl.server.listeners import Listeners
-from jobsctl.server.routes import metrics as prometheus
+from jobsctl.server.routes.metrics import CONTENT_TYPE, Metrics
 
 
-def routes(
-    controller: Controller, sites: Listeners, metrics: prometheus.Metrics
-) -> list[web.RouteDef]:
+def routes(controller: Controller, listeners: Listeners, metrics: Metrics) -> list[web.RouteDef]:
     context = controller.components.providers.context
 
     async def health(request: web.Request) -> web.Response:
         return reply({})
 
     async def status(request: web.Request) -> web.Response:
-        return reply(
-            ControllerInfo(
-                pid=os.getpid(),
-                version=__version__,
-                active_jobs=len(controller.components.registry.active),
-                enabled_clouds=controller.clouds.enabled,
-                listen=sites.url,
-                fingerprint=sites.listener.fingerprint if sites.listener else None,
-                user=CALLER.get().user,
-                role=CALLER.get().role,
-            )
+        info = ControllerInfo(
+            pid=os.getpid(),
+            version=__version__,
+            active_jobs=len(controller.components.registry.active),
+            enabled_clouds=controller.clouds.enabled,
+            listen=listeners.url,
+            fingerprint=listeners.listen.fingerprint if listeners.listen else None,
+            user=CALLER.get().user,
+            role=CALLER.get().role,
         )
+        return reply(info)
 
     async def check(request: web.Request) -> web.Response:
-        asked = await read(request, Check)
-        # A remote admin's config and accounts are about another machine.
-        whose = (asked.config, asked.accounts) if is_local(request) else (context.config(), None)
-        return reply(await controller.clouds.check(asked.clouds, *whose))
+        body = await parse_request(request, Check)
+        # A remote admin's config and accounts describe another machine.
+        source = (body.config, body.accounts) if is_local(request) else (context.config(), None)
+        return reply(await controller.clouds.check(body.clouds, *source))
 
     async def scrape(request: web.Request) -> web.Response:
-        return web.Response(body=metrics.text(), headers={"Content-Type": prometheus.CONTENT_TYPE})
+        return web.Response(body=metrics.text(), headers={"Content-Type": CONTENT_TYPE})
 
-    async def describe(request: web.Request) -> web.Response:
+    async def openapi(request: web.Request) -> web.Response:
         return reply(openapi_document(request.app.router))
 
     async def backup(request: web.Request) -> web.StreamResponse:
@@ -65,6 +62,6 @@ def routes(
         web.get("/metrics", scrape),
         web.get("/v1/controller", status),
         web.post("/v1/checks", check),
-        web.get("/v1/openapi.json", describe),
+        web.get("/v1/openapi.json", openapi),
         web.get("/v1/backup", backup),
     ]

@@ -1,12 +1,14 @@
-// The token is kept where only this origin can read it, and is sent by hand. So a request that
+// The dashboard's client of the HTTP API.
+//
+// The token is kept where only this origin can read it, and is sent in a header. So a request that
 // another site's page makes carries none.
 
-const fresh = document.querySelector("meta[name=session]");
-if (fresh.content) localStorage.setItem("session", fresh.content);
-fresh.remove();
+const sessionTag = document.querySelector("meta[name=session]");
+if (sessionTag.content) localStorage.setItem("session", sessionTag.content);
+sessionTag.remove();
 history.replaceState(null, "", `/${location.hash}`);
 
-export class Refusal extends Error {}
+export class ApiError extends Error {}
 
 async function request(path, body, signal) {
   const reply = await fetch(path, {
@@ -16,7 +18,7 @@ async function request(path, body, signal) {
     signal,
   });
   if (reply.status === 401) dispatchEvent(new Event("signedout"));
-  if (!reply.ok) throw new Refusal((await reply.json()).error);
+  if (!reply.ok) throw new ApiError((await reply.json()).error);
   return reply;
 }
 
@@ -26,29 +28,29 @@ export async function call(path, body) {
 
 let lastSpend = {};
 
-/** Asked for once in 30 s, however often jobs change: it can be megabytes, and is no fresher. */
+/** Fetches the spend at most once in 30 s: it can be megabytes, and changes no more often. */
 export async function spendSince(since) {
   const key = `${since} ${Math.floor(Date.now() / 30e3)}`;
   if (lastSpend.key !== key) lastSpend = { key, rows: await call(`/v1/spend?since=${since}`) };
   return lastSpend.rows;
 }
 
-/** Of a stream that ends at once. */
+/** Reads all the lines of a stream that does not follow. */
 export async function allLines(path) {
   return parse((await (await request(path)).text()).split("\n"));
 }
 
-/** Hands each batch of lines to `take`. `resume` gives the path and body that go on from there. */
-export async function follow(resume, take, signal, onOutage = () => {}) {
+/** Follows a stream, and reconnects with the path and body that `resume` returns. */
+export async function follow(resume, onLines, signal, onOutage = () => {}) {
   while (!signal.aborted) {
-    // A browser has six connections to a host for all its tabs, so a hidden one lets go.
+    // A browser has six connections to a host for all its tabs, so a hidden tab disconnects.
     const hiding = new AbortController();
     document.addEventListener("visibilitychange", () => hiding.abort(), { signal: hiding.signal });
     try {
       if (!document.hidden)
-        return await read(resume(), take, AbortSignal.any([signal, hiding.signal]));
+        return await read(resume(), onLines, AbortSignal.any([signal, hiding.signal]));
     } catch (error) {
-      if (error instanceof Refusal) throw error;
+      if (error instanceof ApiError) throw error;
       if (error.name !== "AbortError") onOutage();
     } finally {
       hiding.abort();
@@ -57,7 +59,7 @@ export async function follow(resume, take, signal, onOutage = () => {}) {
   }
 }
 
-async function read({ path, body }, take, signal) {
+async function read({ path, body }, onLines, signal) {
   const reader = (await request(path, body, signal)).body
     .pipeThrough(new TextDecoderStream())
     .getReader();
@@ -66,7 +68,7 @@ async function read({ path, body }, take, signal) {
     if (done) return;
     const lines = (rest + value).split("\n");
     rest = lines.pop();
-    if (lines.some(Boolean)) take(parse(lines));
+    if (lines.some(Boolean)) onLines(parse(lines));
   }
 }
 

@@ -1,6 +1,6 @@
-// Chooses the page, and has it refreshed whenever any job changes.
+// The dashboard's entry point: routes to a page, and refreshes it whenever any job changes.
 
-import { Refusal, call, follow } from "./api.js";
+import { ApiError, call, follow } from "./api.js";
 import { empty, h, prose } from "./dom.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
@@ -10,14 +10,14 @@ import { spendPage } from "./spend.js";
 const TICK_MS = 5000; // for durations and costs, which change without an event
 const main = document.querySelector("main");
 const shared = { me: null, overview: null, refresh };
-let leaving = new AbortController();
+let pageAbort = new AbortController();
 let page = null;
 let refreshing = false;
 let stale = false;
 
 function navigate() {
-  leaving.abort();
-  leaving = new AbortController();
+  pageAbort.abort();
+  pageAbort = new AbortController();
   const [path, query] = location.hash.split("?");
   const [, section = "jobs", id] = path.split("/");
   const open = { jobs: /^\d+$/.test(id) ? jobPage : jobsPage, pools: poolsPage, spend: spendPage };
@@ -25,7 +25,7 @@ function navigate() {
   page = make(shared, {
     id: Number(id),
     query: new URLSearchParams(query),
-    signal: leaving.signal,
+    signal: pageAbort.signal,
   });
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
@@ -35,7 +35,7 @@ function navigate() {
   refresh();
 }
 
-/** One at a time, however fast the changes come. */
+/** Refreshes the page. Calls that come meanwhile are merged into one more refresh. */
 async function refresh() {
   stale = true;
   if (refreshing) return;
@@ -47,7 +47,7 @@ async function refresh() {
       await shown.refresh();
       if (shown === page && !shown.element.isConnected) main.replaceChildren(shown.element);
     } catch (error) {
-      if (!(error instanceof Refusal)) console.warn(error);
+      if (!(error instanceof ApiError)) console.warn(error);
       else if (shown === page) main.replaceChildren(empty(prose(error.message)));
     }
   }
@@ -63,7 +63,7 @@ function showConnection(state) {
 
 function signOut() {
   page = null;
-  leaving.abort();
+  pageAbort.abort();
   onhashchange = null;
   showConnection("Signed out");
   main.replaceChildren(

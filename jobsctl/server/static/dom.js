@@ -1,8 +1,8 @@
-// Builds elements. A string is always a text node, never markup.
+// Helpers that build DOM elements. A string is always a text node, never markup.
 
 import { tone } from "./format.js";
 
-/** `h("a.button", { href }, "Text")`. The properties may be left out. */
+/** Creates an element, as in `h("a.button", { href }, "Text")`. Properties are optional. */
 export function h(name, ...children) {
   const [tag, ...classes] = name.split(".");
   const element = document.createElement(tag || "div");
@@ -17,7 +17,7 @@ export function h(name, ...children) {
   return element;
 }
 
-/** Leaves the element alone if nothing has changed, so that selections and hovers survive. */
+/** Replaces the children, unless they are unchanged, so that selections and hovers survive. */
 export function fill(element, ...children) {
   const next = element.cloneNode(false);
   next.append(...present(children));
@@ -28,7 +28,7 @@ function present(children) {
   return children.flat(Infinity).filter((child) => child || child === 0);
 }
 
-/** A column is its heading, a function that gives its cell, and perhaps a class. */
+/** Builds a table. A column is its heading, a function for its cell, and optionally a class. */
 export function table(columns, rows, linkOf) {
   const cell = (tag, kind, content) => h(kind ? `${tag}.${kind}` : tag, content);
   const row = (item) => {
@@ -46,7 +46,7 @@ export function table(columns, rows, linkOf) {
   return h(".scroll", h("table", h("thead", head), h("tbody", rows.map(row))));
 }
 
-/** The controller's messages put names in backticks. */
+/** Renders a message from the controller, with names in backticks as code. */
 export function prose(text) {
   return text?.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? h("code", piece) : piece));
 }
@@ -75,7 +75,7 @@ export function tabs(labels, chosen, choose) {
   return h(".tabs", labels.map(button));
 }
 
-/** Asks before `act`, and stays open to show its error. */
+/** Opens a dialog that calls `act` if confirmed, and stays open to show its error. */
 export function confirm(question, detail, button, act) {
   const dialog = document.querySelector("dialog");
   const problem = h("p.problem");

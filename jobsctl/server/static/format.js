@@ -1,3 +1,5 @@
+// Helpers that format times, money and statuses.
+
 export const now = () => Date.now() / 1000;
 
 export const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
@@ -36,10 +38,10 @@ export function saving(cost, onDemand) {
   return onDemand > cost * 1.005 ? `${Math.round(100 * (1 - cost / onDemand))}%` : null;
 }
 
-/** When the hour began that was that many before this one. */
+/** The start of the hour that is `count` hours before the current one. */
 export const hoursBack = (count) => (Math.floor(now() / 3600) - count) * 3600;
 
-/** As in "2 running, 5 pending", of pairs of a status and its count. */
+/** Formats pairs of a status and its count, as in "2 running, 5 pending". */
 export function tally(counts) {
   const words = (status) => status.toLowerCase().replaceAll("_", " ");
   return counts.map(([status, count]) => `${count.toLocaleString()} ${words(status)}`).join(", ");
@@ -49,7 +51,7 @@ export function counted(count, noun) {
   return `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-/** Without a region that the zone's name repeats. */
+/** Shortens a place by leaving out a region that the zone's name repeats. */
 export function place(full) {
   const [cloud, region, zone] = full.split("/");
   return zone?.startsWith(region) ? `${cloud}/${zone}` : full;

@@ -1,4 +1,4 @@
-// One job: how it is doing, its attempts, its output and its history.
+// The page of one job: its status, its attempts, its output and its history.
 
 import { allLines, call } from "./api.js";
 import { badge, card, confirm, fill, h, prose, table, tile } from "./dom.js";
@@ -15,11 +15,11 @@ export function jobPage(shared, { id, signal }) {
   let events = [];
 
   async function refresh() {
-    const [job, news] = await Promise.all([
+    const [job, newEvents] = await Promise.all([
       call(`/v1/jobs/${id}`),
       allLines(`/v1/events?job=${id}&after=${events.at(-1)?.id ?? 0}`),
     ]);
-    events = events.concat(news);
+    events = events.concat(newEvents);
     if (!output.firstChild) output.append(logView(job, signal));
     fill(head, heading(job, shared.me), reason(job));
     fill(tiles, figures(job));
@@ -56,7 +56,7 @@ function heading(job, me) {
 }
 
 function cancelButton({ id }) {
-  const detail = "Its processes are stopped, and its machines are given back.";
+  const detail = "Its processes are stopped, and its machines are released.";
   const act = () => call("/v1/cancellations", { ids: [id] });
   const onclick = () => confirm(`Cancel job ${id}?`, detail, h("button.danger", "Cancel it"), act);
   return h("button", { onclick }, "Cancel job");

@@ -1,4 +1,4 @@
-// The table of jobs.
+// The page that lists jobs.
 
 import { call, spendSince } from "./api.js";
 import { badge, empty, fill, h, prose, table, tabs, tile } from "./dom.js";
@@ -78,7 +78,7 @@ export function jobsPage(shared, { query }) {
     );
     fill(
       list,
-      jobs.length ? table(COLUMNS, jobs, linkTo) : nothing(view !== "All" || typed.length),
+      jobs.length ? table(COLUMNS, jobs, linkTo) : emptyList(view !== "All" || typed.length),
       jobs.length === limit && h(".more", h("button", { onclick: showMore }, "Show more")),
     );
   }
@@ -141,8 +141,8 @@ function nameCell(job) {
 
 function statusCell(job) {
   if (!isFolded(job)) {
-    const isNews = job.reason && !["SUCCEEDED", "CANCELLED"].includes(job.status);
-    return [badge(job.status), isNews && h("small", { title: job.reason }, prose(job.reason))];
+    const showReason = job.reason && !["SUCCEEDED", "CANCELLED"].includes(job.status);
+    return [badge(job.status), showReason && h("small", { title: job.reason }, prose(job.reason))];
   }
   const counts = Object.entries(job.sweep.statuses).reverse();
   const part = ([status, count]) => h(`span.${tone(status)}`, { style: { flexGrow: count } });
@@ -150,7 +150,7 @@ function statusCell(job) {
   return [h(".shares", counts.map(part)), h("small", { title: words }, words)];
 }
 
-function nothing(isFiltered) {
+function emptyList(isFiltered) {
   if (isFiltered) return empty("No job matches", "Try other filters.");
   return empty("No jobs yet", "Submit one with ", h("code", "jobsctl submit job.yaml"), ".");
 }

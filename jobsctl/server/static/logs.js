@@ -1,4 +1,4 @@
-// A job's output as it comes, much as a terminal would show it.
+// The view that streams a job's output, much as a terminal would show it.
 
 import { follow } from "./api.js";
 import { card, h } from "./dom.js";
@@ -35,7 +35,7 @@ export function logView(job, signal) {
     }
   }
 
-  function take(chunks) {
+  function onChunks(chunks) {
     const wasAtEnd = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 40;
     chunks.forEach(add);
     for (let extra = lines.childElementCount - MOST_LINES; extra > 0; extra--)
@@ -48,7 +48,7 @@ export function logView(job, signal) {
     return { path: `/v1/jobs/${job.id}/logs`, body: { follow: true, ...from } };
   }
 
-  follow(resume, take, signal).catch((error) =>
+  follow(resume, onChunks, signal).catch((error) =>
     lines.replaceChildren(h(".divider", error.message)),
   );
   return card("Output", h("code.muted", `jobsctl logs ${job.id}`), lines);

@@ -1,4 +1,4 @@
-// Each pool of warm workers, and what its workers are doing.
+// The page that lists pools, and what their workers are doing.
 
 import { call } from "./api.js";
 import { badge, card, empty, fill, h, prose, table } from "./dom.js";

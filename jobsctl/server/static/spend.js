@@ -1,4 +1,4 @@
-// What the jobs have cost over time, and what the same machines would have on demand.
+// The page of spend: what jobs have cost over time, compared with on-demand prices.
 
 import { spendSince } from "./api.js";
 import { card, empty, fill, h, table, tabs, tile } from "./dom.js";

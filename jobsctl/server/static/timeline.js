@@ -1,4 +1,4 @@
-// A job's life from left to right, with a lane for each zone that it ran in.
+// The chart of a job's attempts over time, with a lane for each zone that it ran in.
 
 import { h } from "./dom.js";
 import { duration, moment, now, place } from "./format.js";
@@ -76,12 +76,12 @@ export function timeline(job, events) {
   );
 }
 
-/** The last of the events in each stretch of that many seconds. */
+/** Keeps only the last event in each interval of that many seconds. */
 function spaced(events, seconds) {
   return [...new Map(events.map((event) => [Math.floor(event.at / seconds), event])).values()];
 }
 
-/** The times with no attempt. */
+/** Returns the intervals in which no attempt ran. */
 function gaps(attempts, start, end) {
   const found = [];
   let covered = start;
@@ -92,7 +92,7 @@ function gaps(attempts, start, end) {
   return [...found, [covered, end]];
 }
 
-/** At round times of the reader's own day. */
+/** Returns the axis labels, at round times in the browser's time zone. */
 function ticks(start, end) {
   const least = (end - start) / MOST_TICKS;
   const step = STEPS.find((seconds) => seconds >= least) ?? Math.ceil(least / 86400) * 86400;

@@ -1,4 +1,4 @@
-"""`jobsctl queue`."""
+"""`jobsctl queue`: lists jobs."""
 
 import time
 from datetime import datetime
@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+import jobsctl
 from jobsctl.cli import display
 from jobsctl.cli.command import with_client
-from jobsctl.cli.options import DURATION, always_so, output_option
+from jobsctl.cli.options import ignored_flag, output_option, parse_duration
 from jobsctl.errors import InvalidInputError
 from jobsctl.status import Status
 
 if TYPE_CHECKING:
-    from jobsctl.client.client import Client
     from jobsctl.views import JobInfo, SweepInfo
 
 
@@ -23,38 +23,45 @@ def _statuses(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]
     return [Status(choice.convert(name, param, ctx)) for name in names]
 
 
-def _moment(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
+def _parse_time(text: str) -> float:
     try:
-        return None if text is None else datetime.fromisoformat(text).timestamp()
+        return datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError):
-        raise click.BadParameter(
-            "expected a time such as 2030-06-01 or '2030-06-01 18:00'"
-        ) from None
+        raise click.BadParameter("expected a time like 2030-06-01 or '2030-06-01 18:00'") from None
 
 
 @click.command()
 @click.option("-a", "--all", "every_job", is_flag=True, help="List all jobs, however many.")
-@click.option("-l", "--limit", type=click.IntRange(1, 2**31), metavar="N", help="Default: 50.")
-@click.option("-v", "--verbose", is_flag=True, help="Add columns, and unfold sweeps.")
+@click.option("-l", "--limit", type=click.IntRange(1, 2**31), metavar="N", help="Default: 50 jobs.")
+@click.option("-v", "--verbose", is_flag=True, help="Add columns, and expand sweeps.")
 @click.option("--skip-finished", "unfinished", is_flag=True, help="Only unfinished jobs.")
-@click.option("-s", "--status", "statuses", multiple=True, callback=_statuses, help="As in A,B.")
-@click.option("--since", type=DURATION, help="Submitted in the last 2h, say.")
-@click.option("--after", callback=_moment, metavar="TIME", help="Submitted at or after this time.")
-@click.option("--before", callback=_moment, metavar="TIME", help="Submitted before this time.")
-@click.option("--infra", metavar="CLOUD[/REGION[/ZONE]]", help="Last run in this place.")
-@always_so("-u", "--all-users")
-@always_so("-r", "--refresh")
+@click.option(
+    "-s",
+    "--status",
+    "statuses",
+    multiple=True,
+    callback=_statuses,
+    help="Only these statuses, as in PENDING,FAILED.",
+)
+@click.option(
+    "--since", type=parse_duration, metavar="DURATION", help="Only recent jobs, as in 2h."
+)
+@click.option("--after", type=_parse_time, metavar="TIME", help="Only jobs submitted since then.")
+@click.option("--before", type=_parse_time, metavar="TIME", help="Only jobs submitted before then.")
+@click.option("--infra", metavar="CLOUD[/REGION[/ZONE]]", help="Only jobs that last ran there.")
+@ignored_flag("-u", "--all-users")
+@ignored_flag("-r", "--refresh")
 @output_option("table", "json")
 @with_client
 async def queue(
-    client: "Client",
+    client: "jobsctl.Client",
     every_job: bool,
     limit: int | None,
     verbose: bool,
     since: float | None,
     after: float | None,
     output: str | None,
-    **wanted: object,
+    **filters: object,
 ) -> None:
     """List jobs, newest first."""
     if since is not None:
@@ -65,12 +72,12 @@ async def queue(
         raise InvalidInputError("-a cannot be used together with --limit.")
     limit = None if every_job else limit or 50
     fold = output != "json" and not verbose
-    jobs = await client.jobs(limit=limit, after=after, fold=fold, **wanted)
+    jobs = await client.jobs(limit=limit, after=after, fold=fold, **filters)
     if output == "json":
         display.print_json(jobs)
     elif jobs:
         click.echo(_queue_table(jobs, verbose))
-    elif after or any(wanted.values()):
+    elif after or any(filters.values()):
         display.hint("No job matches these filters.")
     else:
         display.hint("There are no jobs yet. Submit one with `jobsctl submit job.yaml`.")
@@ -84,7 +91,7 @@ def _queue_table(jobs: list["JobInfo"], verbose: bool) -> str:
         for job in jobs
     ]
     header = ["ID", "NAME", "STATUS", "PLACE", "SUBMITTED", "DURATION", "COST", "RECOVERIES"]
-    header += ["RESTARTS", *(["USER", "RESOURCES"] * verbose), "DETAILS"]
+    header += ["RESTARTS", "USER", "RESOURCES", "DETAILS"] if verbose else ["RESTARTS", "DETAILS"]
     return display.table(header, ([row.get(column) for column in header] for row in rows))
 
 
@@ -94,8 +101,8 @@ def _job_row(job: "JobInfo", verbose: bool) -> dict[str, object]:
         "NAME": job.name,
         "STATUS": job.status,
         "PLACE": job.place,
-        "SUBMITTED": f"{display.span(job.submitted_at, None)} ago",
-        "DURATION": display.span(job.started_at, job.ended_at),
+        "SUBMITTED": f"{display.elapsed(job.submitted_at)} ago",
+        "DURATION": display.elapsed(job.started_at, job.ended_at),
         "COST": display.dollars(job.cost),
         "RECOVERIES": job.recoveries,
         "RESTARTS": job.restarts_on_errors,
@@ -113,6 +120,6 @@ def _sweep_row(job: "JobInfo", sweep: "SweepInfo") -> dict[str, object]:
         "STATUS": max(
             counts, key=lambda s: (not s.is_final, s is Status.RUNNING, s.is_failure, s.exit_code)
         ),
-        "SUBMITTED": f"{display.span(job.submitted_at, None)} ago",
+        "SUBMITTED": f"{display.elapsed(job.submitted_at)} ago",
         "DETAILS": "sweep: " + ", ".join(f"{n:,} {name.lower()}" for name, n in counts.items()),
     }

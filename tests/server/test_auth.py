@@ -1,4 +1,4 @@
-"""Who may use which route."""
+"""Authentication and authorization: who may use which route."""
 
 import asyncio
 import json
@@ -17,10 +17,22 @@ from tests.server.team import log_of
 
 # Written out, so that opening a route to other users takes a change here too.
 OPEN_TO_THE_TEAM = {
-    *("GET /healthz", "GET /", "GET /static/{name}", "GET /metrics", "GET /v1/openapi.json"),
-    *("GET /v1/controller", "GET /v1/overview", "GET /v1/spend", "POST /v1/tickets"),
-    *("GET /v1/jobs", "GET /v1/jobs/{id}", "GET /v1/jobs/{id}/watch", "GET /v1/events"),
-    *("POST /v1/endings", "GET /v1/pools", "GET /v1/pools/{name}"),
+    "GET /healthz",
+    "GET /",
+    "GET /static/{name}",
+    "GET /metrics",
+    "GET /v1/openapi.json",
+    "GET /v1/controller",
+    "GET /v1/overview",
+    "GET /v1/spend",
+    "POST /v1/tickets",
+    "GET /v1/jobs",
+    "GET /v1/jobs/{id}",
+    "GET /v1/jobs/{id}/watch",
+    "GET /v1/events",
+    "POST /v1/endings",
+    "GET /v1/pools",
+    "GET /v1/pools/{name}",
 }
 OPEN_TO_USERS = {"POST /v1/previews", "POST /v1/jobs", "POST /v1/uploads"}
 
@@ -65,7 +77,7 @@ async def test_every_route_without_a_token_with_a_revoked_one_and_with_another_u
     assert (await team.ask("GET", "/no/such/route"))[0] == 401
 
 
-def test_a_route_that_nobody_has_classified_is_for_admins():
+def test_a_route_that_is_not_in_the_table_is_for_admins():
     async def handler(request): ...
 
     assert operation_of(web.Application().router.add_get("/v1/new", handler)).who is Who.ADMINS
@@ -76,10 +88,10 @@ async def test_the_openapi_document_is_valid_and_lists_what_is_there(team):
     assert set(await routes_of(team)) >= set(OPERATIONS)
 
 
-async def test_one_job_of_another_user_spoils_the_whole_request(team):
+async def test_one_job_of_another_user_fails_the_whole_request(team):
     alice, bob = await team.member("alice"), await team.member("bob")
     hers, his = await alice.submit(AWAIT_GO), await bob.submit(AWAIT_GO)
-    with pytest.raises(jobsctl.InvalidInputError, match="for alice and admins"):
+    with pytest.raises(jobsctl.InvalidInputError, match="only to alice and admins"):
         await bob.client.several([his.id, hers.id]).cancel()
     assert await bob.client.several([his.id]).cancel() == [his.id]
     admin = await team.member("root", "admin")

@@ -1,25 +1,21 @@
-"""`jobsctl show`."""
+"""`jobsctl show`: prints one job in detail."""
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 
+import jobsctl
 from jobsctl.cli import display
 from jobsctl.cli.command import with_client
 from jobsctl.cli.options import JOB_ID, output_option
-
-if TYPE_CHECKING:
-    from jobsctl.client.client import Client
-    from jobsctl.views import JobInfo
 
 
 @click.command()
 @click.argument("job_id", type=JOB_ID, metavar="ID")
 @output_option("table", "json")
 @with_client
-async def show(client: "Client", job_id: int, output: str | None) -> None:
+async def show(client: "jobsctl.Client", job_id: int, output: str | None) -> None:
     """Show a job's attempts, and why it waits or failed."""
     job = await client.job(job_id).info()
     if output == "json":
@@ -28,33 +24,33 @@ async def show(client: "Client", job_id: int, output: str | None) -> None:
         click.echo("\n\n".join([_summary(job), *_tables(job)]))
 
 
-def _summary(job: "JobInfo") -> str:
+def _summary(job: "jobsctl.JobInfo") -> str:
     next_try = min(filter(None, (task.next_try for task in job.tasks)), default=None)
     variables = job.sweep.variables if job.sweep else {}
-    facts = {
+    fields = {
         "Reason": job.reason,
         "Next try": next_try and f"in {display.duration(next_try - time.time())}",
-        "Submitted": f"{display.moment(job.submitted_at)} by {job.user}",
-        "Duration": display.span(job.started_at, job.ended_at),
+        "Submitted": f"{display.timestamp(job.submitted_at)} by {job.user}",
+        "Duration": display.elapsed(job.started_at, job.ended_at),
         "Variables": " ".join(f"{name}={value}" for name, value in variables.items()) or None,
         "Cost": _cost(job),
         "Checkpoint": _last_checkpoint(job),
         "Recoveries": job.recoveries,
         "Restarts": job.restarts_on_errors,
     }
-    name = click.style(f"Job {job.id}: {display.plain(job.name)}", bold=True)
-    lines = (f"{key + ':':<12}{display.plain(v)}" for key, v in facts.items() if v is not None)
+    name = click.style(f"Job {job.id}: {display.sanitize(job.name)}", bold=True)
+    lines = (f"{key + ':':<12}{display.sanitize(v)}" for key, v in fields.items() if v is not None)
     return "\n".join([f"{name}  {display.status(job.status)}", *lines])
 
 
-def _last_checkpoint(job: "JobInfo") -> str:
+def _last_checkpoint(job: "jobsctl.JobInfo") -> str:
     if job.last_checkpoint_at is None:
         return "none"
-    age = display.duration(max(0, time.time() - job.last_checkpoint_at))
-    return f"{age} ago, at {display.moment(job.last_checkpoint_at)}"
+    age = display.elapsed(job.last_checkpoint_at)
+    return f"{age} ago, at {display.timestamp(job.last_checkpoint_at)}"
 
 
-def _cost(job: "JobInfo") -> str | None:
+def _cost(job: "jobsctl.JobInfo") -> str | None:
     if not job.cost or not job.on_demand_cost or job.on_demand_cost <= job.cost:
         return display.dollars(job.cost)
     saved = 1 - job.cost / job.on_demand_cost
@@ -62,7 +58,7 @@ def _cost(job: "JobInfo") -> str | None:
     return f"{display.dollars(job.cost)}, {saved:.0%} less than {on_demand} on demand"
 
 
-def _tables(job: "JobInfo") -> Iterator[str]:
+def _tables(job: "jobsctl.JobInfo") -> Iterator[str]:
     tasks = job.tasks
     tables: dict[tuple[str, ...], list[tuple[object, ...]]] = {
         ("TASK", "STATUS", "NODES", "RESOURCES"): [
@@ -71,10 +67,12 @@ def _tables(job: "JobInfo") -> Iterator[str]:
         ("ATTEMPT", "PLACE", "STARTED", "DURATION", "TIME LOST", "COST", "END"): [
             (
                 f"{tasks[each.task].name} {each.number}" if len(tasks) > 1 else each.number,
-                *(each.place + " (spot)" * each.spot, display.moment(each.started_at)),
-                display.span(each.started_at, each.ended_at),
+                f"{each.place} (spot)" if each.spot else each.place,
+                display.timestamp(each.started_at),
+                display.elapsed(each.started_at, each.ended_at),
                 None if each.seconds_lost is None else display.duration(each.seconds_lost),
-                *(display.dollars(each.cost), each.reason),
+                display.dollars(each.cost),
+                each.reason,
             )
             for each in job.attempts
         ],

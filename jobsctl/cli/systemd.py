@@ -1,30 +1,30 @@
-"""`jobsctl controller install`: a systemd service."""
+"""Installs the controller as a systemd service, for `jobsctl controller install`."""
 
 import os
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from jobsctl.accounts import account_digests
 from jobsctl.cli import display
-from jobsctl.cli.controller import listen_options, listener_of
+from jobsctl.client import daemon
 from jobsctl.errors import InvalidInputError, JobsctlError
-
-if TYPE_CHECKING:
-    from jobsctl.home import Home
+from jobsctl.home import Home
+from jobsctl.server.tls import ListenConfig
 
 _NAME = "jobsctl.service"
-# They say which account or cluster to use, and hold no secret.
-_VARIABLES = (
-    *("PATH", "PYTHONPATH", "KUBECONFIG", "JOBSCTL_SSH_POOLS", "JOBSCTL_NEBIUS_DIRECTORY"),
-    *("AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL"),
-    *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"),
-    *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"),
-    *("CLOUDSDK_CONFIG", "CLOUDSDK_CORE_PROJECT", "CLOUDSDK_ACTIVE_CONFIG_NAME"),
-    *("AZURE_CONFIG_DIR", "AZURE_SUBSCRIPTION_ID", "AZURE_TENANT_ID", "AZURE_CLIENT_ID"),
-)
+# The variables that the service inherits. They select an account or a cluster, and hold no secret.
+_VARIABLES = """
+    PATH PYTHONPATH KUBECONFIG JOBSCTL_SSH_POOLS JOBSCTL_NEBIUS_DIRECTORY
+    AWS_PROFILE AWS_REGION AWS_DEFAULT_REGION AWS_ENDPOINT_URL
+    AWS_CONFIG_FILE AWS_SHARED_CREDENTIALS_FILE GOOGLE_APPLICATION_CREDENTIALS GOOGLE_CLOUD_PROJECT
+    CLOUDSDK_CONFIG CLOUDSDK_CORE_PROJECT CLOUDSDK_ACTIVE_CONFIG_NAME
+    AZURE_CONFIG_DIR AZURE_SUBSCRIPTION_ID AZURE_TENANT_ID AZURE_CLIENT_ID
+""".split()  # noqa: SIM905
 _UNIT = """\
 [Unit]
 Description=jobsctl controller
@@ -45,39 +45,33 @@ WantedBy={target}
 """
 
 
-@click.command(short_help="Run it as a systemd service, from now on.")
-@listen_options
-@click.option("--print", "only_print", is_flag=True, help="Print the unit, and change nothing.")
-def install(only_print: bool, **flags: Any) -> None:
-    """Run it as a systemd service: the system's if you are root, or else your own."""
-    from jobsctl.accounts import account_digests
-    from jobsctl.client import daemon
-    from jobsctl.home import Home
-
-    home, is_root = Home(), os.geteuid() == 0
-    listener = listener_of(home, flags)
+def install_service(flags: dict[str, Any], only_print: bool) -> None:
+    """Write, enable and start the unit. `flags` are the options for `controller run`."""
+    home = Home()
+    is_root = os.geteuid() == 0
+    listen = ListenConfig.from_flags(home, **flags)
     unit = _unit(home, flags, "multi-user.target" if is_root else "default.target")
     if left_out := sorted(account_digests().keys() - _VARIABLES):
-        display.remark(f"the service does not get {', '.join(left_out)}: anyone can read a unit")
+        display.warn(f"the service does not get {', '.join(left_out)}: unit files are public")
     if only_print:
         click.echo(unit, nl=False)
         return
     folder = Path("/etc/systemd/system" if is_root else "~/.config/systemd/user").expanduser()
     systemctl = ["systemctl"] if is_root else ["systemctl", "--user"]
-    _run(*systemctl, "daemon-reload")  # before anything is written, as a test that systemd is there
+    _run(*systemctl, "daemon-reload")  # fails without systemd, before anything is written
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _NAME).write_text(unit)
     _run(*systemctl, "enable", _NAME)
     daemon.stop(home)
     _run(*systemctl, "restart", _NAME)
-    display.say(f"Installed and started {folder / _NAME}.")
-    if listener and listener.fingerprint:
-        display.say(f"Its certificate's fingerprint is {listener.fingerprint}.")
+    display.echo(f"Installed and started {folder / _NAME}.")
+    if listen and listen.fingerprint:
+        display.echo(f"Its certificate's fingerprint is {listen.fingerprint}.")
     if not is_root:
-        display.remark("to keep it running while you are logged out: `loginctl enable-linger`")
+        display.warn("run `loginctl enable-linger` to keep it running while you are logged out")
 
 
-def _unit(home: "Home", flags: dict[str, Any], target: str) -> str:
+def _unit(home: Home, flags: dict[str, Any], target: str) -> str:
     command = [sys.executable, "-P", "-m", "jobsctl", "controller", "run", *_arguments(flags)]
     variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
     variables |= {"JOBSCTL_HOME": str(home.path), "HOME": str(Path.home())}
@@ -103,8 +97,6 @@ def _quote(word: str) -> str:
 
 
 def _run(*command: str) -> None:
-    import subprocess
-
     try:
         subprocess.run(command, check=True, capture_output=True, text=True)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Joins this process's input, output and terminal to a shell on a node."""
+"""Connects this process's standard streams and terminal to a shell on a node, for `exec`."""
 
 import asyncio
 import os
@@ -15,8 +15,11 @@ from jobsctl.client.shell import Shell, Terminal
 from jobsctl.protocol.channels import CHUNK
 
 
-def terminal() -> Terminal | None:
-    """There is none if input or output is redirected, so that their bytes stay as they are."""
+def current_terminal() -> Terminal | None:
+    """Return this process's terminal.
+
+    There is none if input or output is redirected, so that their bytes pass through unchanged.
+    """
     if not (os.isatty(0) and os.isatty(1)):
         return None
     columns, rows = os.get_terminal_size(1)
@@ -24,6 +27,7 @@ def terminal() -> Terminal | None:
 
 
 async def attach(shell: Shell, is_terminal: bool) -> int:
+    """Forward input and output until the command ends, and return its exit code."""
     loop = asyncio.get_running_loop()
     with _raw_terminal(shell, loop) if is_terminal else nullcontext():
         # In a thread, as a file cannot be polled, and a terminal must not be left non-blocking.
@@ -34,8 +38,8 @@ async def attach(shell: Shell, is_terminal: bool) -> int:
 @contextmanager
 def _raw_terminal(shell: Shell, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
     def resize() -> None:
-        if now := terminal():
-            asyncio.run_coroutine_threadsafe(shell.resize(now.rows, now.columns), loop)
+        if size := current_terminal():
+            asyncio.run_coroutine_threadsafe(shell.resize(size.rows, size.columns), loop)
 
     settings = termios.tcgetattr(0)
     loop.add_signal_handler(signal.SIGWINCH, resize)
@@ -52,7 +56,7 @@ def _send_input(shell: Shell, loop: asyncio.AbstractEventLoop) -> None:
     with suppress(RuntimeError, CancelledError):  # the command has ended
         while data and loop.is_running():
             data = b""
-            with suppress(OSError):  # an input that is closed is empty
+            with suppress(OSError):  # a closed input counts as empty
                 data = os.read(0, CHUNK)
             sending = shell.write(data) if data else shell.close_input()
             asyncio.run_coroutine_threadsafe(sending, loop).result()

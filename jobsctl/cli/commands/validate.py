@@ -1,4 +1,4 @@
-"""`jobsctl validate` and `jobsctl schema`, which need no controller."""
+"""`jobsctl validate` and `jobsctl schema`: check job files without a controller."""
 
 import sys
 from pathlib import Path
@@ -10,34 +10,33 @@ from jobsctl.cli.options import output_option
 from jobsctl.errors import InvalidInputError
 
 
-@click.command(short_help="Check the form of job files.")
+@click.command(short_help="Check job files for errors.")
 @click.argument("files", nargs=-1, required=True, type=click.Path(), metavar="FILE...")
 @output_option("text", "json")
 def validate(files: tuple[str, ...], output: str | None) -> None:
-    """Check the form of job files, and of the config. Exits 0 or 2."""
+    """Check job files and the config for errors. The exit code is 2 if there are any."""
     from jobsctl.capability import remarks
-    from jobsctl.cli.log_handler import print_warnings_as_notes
     from jobsctl.home import Home
     from jobsctl.spec import Layers, read_job
 
-    print_warnings_as_notes()
+    display.print_warnings_as_notes()
     results = []
     for file in files:
         errors: list[str] = []
-        notes: list[str] = []
+        warnings: list[str] = []
         try:
             spec = read_job(Path(file))
-            notes += remarks(Layers.read(Home().path).apply(spec, notes.append))
+            warnings += remarks(Layers.read(Home().path).apply(spec, warnings.append))
         except InvalidInputError as error:
             errors = str(error).splitlines()
-        results.append({"file": file, "valid": not errors, "errors": errors, "remarks": notes})
+        results.append({"file": file, "valid": not errors, "errors": errors, "remarks": warnings})
         if output != "json":
             for line in errors:
-                display.say(line)
+                display.echo(line)
             if not errors:
                 click.echo(f"{click.format_filename(file)}: {click.style('ok', fg='green')}")
-            for note in notes:
-                display.remark(note)
+            for warning in warnings:
+                display.warn(warning)
     if output == "json":
         display.print_json(results)
     if not all(result["valid"] for result in results):

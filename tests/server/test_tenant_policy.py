@@ -1,11 +1,10 @@
-"""What a remote user's submission can reach."""
+"""The tenant policy and the ownership of uploads: what a remote user's submission can reach."""
 
 import pytest
 
 import jobsctl
 from jobsctl.protocol.manifest import digest_of
-from jobsctl.server.auth.authentication import ForbiddenError
-from jobsctl.server.auth.tenant_policy import TenantPolicy
+from jobsctl.server.auth.tenant_policy import ForbiddenError, TenantPolicy
 from jobsctl.spec import Config, TaskSpec
 from tests.server.team import OPEN_TO_ALL
 
@@ -13,9 +12,9 @@ PLAIN = {"spec": {"tasks": [{"run": "true"}]}}
 
 
 def check(task, **config):
-    restrictions = TenantPolicy(Config.model_validate(config), ["aws", "kubernetes"])
-    restrictions.check(spec := TaskSpec.model_validate({"run": "true", **task}))
-    return restrictions.clouds_for(spec)
+    policy = TenantPolicy(Config.model_validate(config), ["aws", "kubernetes"])
+    policy.check(spec := TaskSpec.model_validate({"run": "true", **task}))
+    return policy.clouds_for(spec)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +37,7 @@ def check(task, **config):
         ({"config": {"allowed_clouds": ["local"]}}, "local"),
     ],
 )
-def test_it_takes_an_admins_word(task, allowed_by):
+def test_a_restricted_key_needs_team_allow(task, allowed_by):
     with pytest.raises(ForbiddenError, match=r"team\.allow"):
         check(task)
     check(task, team={"allow": [allowed_by]})
@@ -76,7 +75,7 @@ def test_clouds_are_those_that_the_controller_has_enabled():
         check({"resources": {"infra": "gcp"}})
 
 
-def test_a_setting_that_the_controller_has_too_is_no_request():
+def test_a_setting_that_matches_the_controllers_is_allowed():
     assert check({"config": {"aws": {"vpc_name": "ours"}}}, aws={"vpc_name": "ours"})
 
 
@@ -156,6 +155,6 @@ async def test_a_pool_is_made_by_an_admin_and_opened_by_name(own_team):
     await alice.until_logged(job, "on a worker")
     assert alice.cli("exec", job.id, "--", "echo", "inside").stdout == "inside\n"
     bob = await own_team.member("bob")
-    assert "for alice and admins" in bob.cli("exec", job.id, "--", "true", check=2).stderr
+    assert "only to alice and admins" in bob.cli("exec", job.id, "--", "true", check=2).stderr
     await job.cancel()
     admin.cli("pool", "down", "-y", "warm")

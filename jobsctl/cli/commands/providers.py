@@ -1,36 +1,34 @@
-"""`jobsctl check` and `jobsctl offers`."""
+"""`jobsctl check` and `jobsctl offers`: which providers work, and what they charge."""
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+import jobsctl
 from jobsctl.cli import display
-from jobsctl.cli.command import agrees, with_client
+from jobsctl.cli.command import ask_yes_no, with_client
 from jobsctl.cli.options import output_option, yes_option
 
-if TYPE_CHECKING:
-    from jobsctl.client.client import Client
-    from jobsctl.home import Home
 
-
-@click.command(short_help="Enable the providers that work, and say what the rest lack.")
+@click.command(short_help="Check credentials, and enable the providers that work.")
 @click.argument("clouds", nargs=-1, metavar="[CLOUD]...")
 @yes_option
 @output_option("text", "json")
 @with_client
-async def check(client: "Client", clouds: tuple[str, ...], yes: bool, output: str | None) -> None:
-    """Enable the providers that work, and say what the rest lack.
+async def check(
+    client: "jobsctl.Client", clouds: tuple[str, ...], yes: bool, output: str | None
+) -> None:
+    """Check credentials, enable the providers that work, and show what the others lack.
 
     The first time, it offers to import ~/.sky/config.yaml.
     """
     from jobsctl.spec import read_config
     from jobsctl.spec.config.installation import remarks_on_home
 
-    _offer_import(client.api.home, yes)
-    for remark in remarks_on_home(read_config(client.api.home.config)):
-        display.remark(remark)
+    _offer_import(client, yes)
+    for warning in remarks_on_home(read_config(client.api.home.config)):
+        display.warn(warning)
     names = ["kubernetes" if cloud.lower() == "k8s" else cloud.lower() for cloud in clouds]
     findings = await client.check(names)
     if output == "json":
@@ -38,23 +36,23 @@ async def check(client: "Client", clouds: tuple[str, ...], yes: bool, output: st
         return
     for cloud, found in findings.items():
         works = any(finding.works for finding in found)
-        verdict = ("available" if cloud == "local" else "enabled") if works else "disabled"
-        click.echo(f"{click.style(cloud, bold=True)}: {verdict}")
+        state = ("available" if cloud == "local" else "enabled") if works else "disabled"
+        click.echo(f"{click.style(cloud, bold=True)}: {state}")
         for finding in found:
             mark = click.style("✓", fg="green") if finding.works else click.style("✗", fg="red")
-            click.echo(f"  {mark} {display.plain(finding.message)}")
+            click.echo(f"  {mark} {display.sanitize(finding.message)}")
 
 
 @click.command(short_help="Compare the prices of a GPU.")
 @click.argument("gpu", required=False)
 @click.option("--infra", metavar="CLOUD[/REGION[/ZONE]]", help="Default: the enabled clouds.")
-@click.option("--cpus", help="As in 4 or 4+.")
-@click.option("--memory", help="As in 16 or 16+.")
-@click.option("--use-spot/--no-use-spot", default=None, help="Default: both.")
+@click.option("--cpus", help="CPUs per node, as in 4 or 4+.")
+@click.option("--memory", help="Memory per node, as in 16 or 16+.")
+@click.option("--use-spot/--no-use-spot", default=None, help="Spot or on-demand. Default: both.")
 @output_option("table", "json")
 @with_client
 async def offers(
-    client: "Client",
+    client: "jobsctl.Client",
     gpu: str | None,
     use_spot: bool | None,
     output: str | None,
@@ -68,20 +66,22 @@ async def offers(
         click.echo(display.offers_table(found))
 
 
-def _offer_import(home: "Home", yes: bool) -> None:
+def _offer_import(client: "jobsctl.Client", yes: bool) -> None:
+    """Offer to import SkyPilot's config, if the home has none yet."""
+    home = client.api.home
     source = Path("~/.sky/config.yaml").expanduser()
     if home.config.exists() or not source.is_file():
         return
     if not yes and not sys.stdin.isatty():
         display.hint(f"Run `jobsctl check -y` to import your settings from {source}.")
         return
-    if yes or agrees(f"Import your settings from {source}?", default=True):
+    if yes or ask_yes_no(f"Import your settings from {source}?", default=True):
         from jobsctl.capability import is_honoured
         from jobsctl.spec import import_sky_config
 
         text, left_out = import_sky_config(source, lambda key: is_honoured(f"config.{key}"))
         home.create()
         home.config.write_text(text, encoding="utf-8")
-        display.say(f"Wrote {home.config}.")
+        display.echo(f"Wrote {home.config}.")
         if left_out:
-            display.remark(f"left out, as jobsctl does not act on them: {', '.join(left_out)}")
+            display.warn(f"these unsupported settings were not imported: {', '.join(left_out)}")

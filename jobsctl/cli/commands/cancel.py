@@ -1,0 +1,78 @@
+"""`jobsctl cancel` and `jobsctl delete`: stop jobs, and remove those that have ended."""
+
+import sys
+
+import click
+
+import jobsctl
+from jobsctl.cli import display
+from jobsctl.cli.command import ask_yes_no, confirm, latest_job, with_client
+from jobsctl.cli.job_ids import describe_ids, ids_argument
+from jobsctl.cli.options import ignored_flag, unsupported_option, yes_option
+from jobsctl.errors import InvalidInputError
+
+
+@click.command()
+@ids_argument(required=False)
+@click.option("-n", "--name", help="Cancel the unfinished job of this name.")
+@click.option("-a", "--all", "mine", is_flag=True, help="Cancel all your jobs.")
+@click.option("-u", "--all-users", is_flag=True, help="Cancel everyone's jobs.")
+@ignored_flag("--graceful")
+@unsupported_option("--graceful-timeout")
+@click.option("-p", "--pool", help="Cancel your unfinished jobs on this pool.")
+@unsupported_option("--task")
+@yes_option
+@with_client
+async def cancel(
+    client: "jobsctl.Client",
+    job_ids: list[int],
+    name: str | None,
+    pool: str | None,
+    mine: bool,
+    all_users: bool,
+    yes: bool,
+) -> None:
+    """Cancel jobs. The command returns once the cancellation is stored."""
+    if sum(map(bool, (job_ids, name, pool or mine or all_users))) != 1:
+        raise InvalidInputError("Choose the jobs in one way: by id, or with -n, -p or -a.")
+    chosen = job_ids or await _find_unfinished(client, name, pool, all_users)
+    if (mine or all_users) and not pool:
+        for each in await client.pools():
+            display.warn(f"the pool {each.name} keeps its workers until `jobsctl pool down`")
+    if not chosen:
+        display.echo("There is no job to cancel.")
+        return
+    if not yes:
+        await client.job(chosen[-1]).info()  # fail on an unknown job before asking
+        which = describe_ids(chosen)
+        confirm(f"Cancel {which}?", f"This would cancel {which}.", default=False)
+    if cancelled := await client.several(chosen).cancel():
+        display.echo(f"Cancelling {describe_ids(cancelled)}.")
+    if ended := sorted(set(chosen) - set(cancelled)):
+        display.echo(f"{describe_ids(ended).capitalize()} had already ended.")
+
+
+async def _find_unfinished(
+    client: "jobsctl.Client", name: str | None, pool: str | None, all_users: bool
+) -> list[int]:
+    user = None if all_users else await client.api.user()
+    if pool:
+        await client.pool(pool).info()  # fail on an unknown pool
+    jobs = await client.jobs(name=name, pool=pool, user=user, unfinished=bool(name), unsettled=True)
+    if name and len({job.sweep.first_id if job.sweep else job.id for job in jobs}) > 1:
+        which = ", ".join(str(job.id) for job in jobs[:10])
+        raise InvalidInputError(f"Jobs {which} are all named {name}. Give their ids.")
+    return [job.id for job in jobs] or ([await latest_job(client, name, user)] if name else [])
+
+
+@click.command(short_help="Delete ended jobs, with their logs and checkpoints.")
+@ids_argument()
+@yes_option
+@with_client
+async def delete(client: "jobsctl.Client", job_ids: list[int], yes: bool) -> None:
+    """Permanently delete ended jobs, with their history, logs and checkpoints."""
+    question = f"Permanently delete {describe_ids(job_ids)}?"
+    if not yes and sys.stdin.isatty() and not ask_yes_no(question, default=False):
+        raise click.Abort
+    await client.several(job_ids).delete()
+    display.echo(f"Deleted {describe_ids(job_ids)}.")

@@ -1,0 +1,47 @@
+"""`jobsctl events` and `jobsctl wait`: follow what happens to jobs."""
+
+import json
+from collections.abc import AsyncIterator
+
+import click
+
+import jobsctl
+from jobsctl.cli import display
+from jobsctl.cli.command import with_client
+from jobsctl.cli.job_ids import ids_argument
+from jobsctl.cli.options import JOB_ID, output_option
+from jobsctl.status import Status
+
+
+@click.command()
+@click.argument("job_id", type=JOB_ID, required=False, metavar="[ID]")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new events.")
+@output_option("text", "json")
+@with_client
+async def events(
+    client: "jobsctl.Client", job_id: int | None, follow: bool, output: str | None
+) -> None:
+    """Print the history of a job, or of all jobs."""
+    await print_events(client.events(job_id, follow=follow), as_json=output == "json")
+
+
+async def print_events(events: AsyncIterator["jobsctl.EventInfo"], as_json: bool = False) -> None:
+    async for event in events:
+        when = click.style(f"{display.timestamp(event.at)}  job {event.job}", dim=True)
+        line = f"{when}  {display.sanitize(event.message)}"
+        click.echo(json.dumps(vars(event)) if as_json else line)
+
+
+@click.command(short_help="Wait until jobs have ended.")
+@ids_argument()
+@with_client
+async def wait(client: "jobsctl.Client", job_ids: list[int]) -> Status:
+    """Wait until jobs have ended.
+
+    The exit code is 0 if all succeeded, 100 if any failed, and otherwise 103 (cancelled).
+    """
+    statuses = set()
+    async for job in client.several(job_ids).endings():
+        click.echo(display.job_status(job))
+        statuses.add(job.status)
+    return max(statuses, key=lambda status: (status.is_failure, status.exit_code))
