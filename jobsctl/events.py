@@ -1,4 +1,4 @@
-"""Everything that can happen to a job. The stored events are its history."""
+"""The events that change a job's state. The stored events are the job's history."""
 
 from dataclasses import dataclass
 from typing import ClassVar, dataclass_transform
@@ -12,7 +12,8 @@ from jobsctl.status import Status
 class Event:
     """Something that happened to a job. Each subclass is a frozen dataclass.
 
-    Its `kind` is its name in the database and in the API, and never changes.
+    Its `kind` is its name in the database and in the API, and never changes. Its `str` is the
+    message that users see.
     """
 
     kind: ClassVar[str]
@@ -23,10 +24,14 @@ class Event:
 
 
 class TaskEvent(Event):
+    """An event of one task, which is given by its index."""
+
     task: int
 
 
 class NodeEvent(TaskEvent):
+    """An event of one node, which is given by its machine's name."""
+
     node: str
 
 
@@ -34,6 +39,8 @@ class NodeEvent(TaskEvent):
 
 
 class JobSubmitted(Event, kind="JobSubmitted"):
+    """A user submitted the job."""
+
     user: str
 
     def __str__(self) -> str:
@@ -41,6 +48,8 @@ class JobSubmitted(Event, kind="JobSubmitted"):
 
 
 class CancelRequested(Event, kind="CancelRequested"):
+    """A user or the controller cancelled the job."""
+
     reason: str = "cancelled on request"
 
     def __str__(self) -> str:
@@ -51,11 +60,15 @@ class CancelRequested(Event, kind="CancelRequested"):
 
 
 class Admitted(Event, kind="TurnCame"):
+    """The sweep throttle let the job start."""
+
     def __str__(self) -> str:
-        return "Its turn in the sweep has come"
+        return "Leaving the sweep's queue"
 
 
 class DependenciesMet(Event, kind="DependenciesMet"):
+    """Every job that this one depends on has succeeded."""
+
     def __str__(self) -> str:
         return "The jobs that it depends on have succeeded"
 
@@ -64,47 +77,61 @@ class DependenciesMet(Event, kind="DependenciesMet"):
 
 
 class TimerEvent(TaskEvent):
-    pass
+    """An event that happens at a time which follows from the job's state."""
 
 
 class SchedulingTimedOut(TimerEvent, kind="SchedulingTimedOut"):
+    """The first attempt got no machines within `job.wait_for_scheduling_timeout`."""
+
     def __str__(self) -> str:
-        return "No machines were found in time"
+        return "No machines were found within job.wait_for_scheduling_timeout"
 
 
 class LimitReached(TimerEvent, kind="LimitReached"):
+    """The task reached a limit, such as its budget, between attempts."""
+
     limit: str
 
     def __str__(self) -> str:
-        return f"The limit {self.limit} is reached"
+        return f"Reached the limit {self.limit}"
 
 
 class DeadlineMissed(TimerEvent, kind="DeadlineMissed"):
+    """The task's deadline passed before it ended."""
+
     def __str__(self) -> str:
         return "The deadline has passed"
 
 
 class TerminationDelayEnded(TimerEvent, kind="TerminationDelayEnded"):
+    """The time is up for the other tasks of a job group whose primary tasks have ended."""
+
     def __str__(self) -> str:
         return "The primary tasks are done"
 
 
 class DebugHoldExpired(TimerEvent, kind="KeepingEnded"):
+    """The time for which `job.keep_on_failure` keeps a failed task's nodes is up."""
+
     def __str__(self) -> str:
-        return "The time for debugging is over"
+        return "job.keep_on_failure expired; terminating the nodes"
 
 
-# From the search for machines
+# From the scheduler and from launches
 
 
 class RestartScheduled(TaskEvent, kind="RestartScheduled"):
+    """The strategy chose how long to wait after a setback."""
+
     delay: float
 
     def __str__(self) -> str:
-        return f"Restarting in {self.delay:g} s" if self.delay else "Restarting at once"
+        return f"Restarting in {self.delay:g} s" if self.delay else "Restarting now"
 
 
 class Unschedulable(TaskEvent, kind="CapacityAwaited"):
+    """No offer can be launched now."""
+
     reason: str
     refusals: tuple[Refusal, ...]
     next_try: float | None
@@ -114,6 +141,8 @@ class Unschedulable(TaskEvent, kind="CapacityAwaited"):
 
 
 class PlaceRuledOut(TaskEvent, kind="PlaceRuledOut"):
+    """A provider refused an offer permanently, before any launch."""
+
     refusal: Refusal
 
     def __str__(self) -> str:
@@ -121,26 +150,34 @@ class PlaceRuledOut(TaskEvent, kind="PlaceRuledOut"):
 
 
 class ReplacementTimedOut(TaskEvent, kind="ZoneGivenUp"):
+    """A lost node could not be replaced in the zone of the remaining nodes."""
+
     def __str__(self) -> str:
-        return "No replacement beside the remaining nodes: moving them all"
+        return "No capacity in this zone; relaunching all nodes elsewhere"
 
 
 class LaunchPlanned(TaskEvent, kind="LaunchPlanned"):
+    """The scheduler chose an offer, and its launch is ready to be sent."""
+
     launch: Launch
 
     def __str__(self) -> str:
-        return f"Asking {self.launch.offer.place} for {self.launch.count} node(s)"
+        return f"Requesting {self.launch.count} node(s) from {self.launch.offer.place}"
 
 
 class LaunchDelayed(TaskEvent, kind="LaunchDelayed"):
+    """A launch failed with an unknown outcome, and will be repeated."""
+
     reason: str
     next_try: float
 
     def __str__(self) -> str:
-        return f"The launch will be repeated: {self.reason}"
+        return f"The launch will be retried: {self.reason}"
 
 
 class Launched(TaskEvent, kind="Launched"):
+    """The provider created the machines of a launch."""
+
     key: str
     machines: tuple[Machine, ...]
 
@@ -149,6 +186,8 @@ class Launched(TaskEvent, kind="Launched"):
 
 
 class LaunchRefused(TaskEvent, kind="LaunchRefused"):
+    """The provider refused a launch, and created nothing."""
+
     key: str
     refusal: Refusal
 
@@ -157,6 +196,8 @@ class LaunchRefused(TaskEvent, kind="LaunchRefused"):
 
 
 class TaskAbandoned(TaskEvent, kind="TaskAbandoned"):
+    """The controller cannot run the task, and ends it."""
+
     status: Status
     reason: str
 
@@ -168,6 +209,8 @@ class TaskAbandoned(TaskEvent, kind="TaskAbandoned"):
 
 
 class NodeConnected(NodeEvent, kind="NodeConnected"):
+    """The controller connected to the node's agent."""
+
     address: str
     incarnation: str
 
@@ -176,7 +219,7 @@ class NodeConnected(NodeEvent, kind="NodeConnected"):
 
 
 class NodeNotReady(NodeEvent, kind="NodeDelayed"):
-    """It is booting, unreachable, or hard to remove."""
+    """The node is booting or unreachable, or its termination is failing."""
 
     reason: str
 
@@ -185,6 +228,8 @@ class NodeNotReady(NodeEvent, kind="NodeDelayed"):
 
 
 class NodeReported(NodeEvent, kind="NodeReported"):
+    """The node's agent reported the status of its attempt."""
+
     report: StatusReport
 
     def __str__(self) -> str:
@@ -197,25 +242,27 @@ class NodeReported(NodeEvent, kind="NodeReported"):
 
 
 class PreemptionNoticed(NodeEvent, kind="NodeNoticed"):
-    """Its machine will soon be taken."""
+    """The node got a preemption notice: its machine will be taken in `seconds`."""
 
     reason: str
     seconds: float
 
     def __str__(self) -> str:
-        return f"{self.node} has {self.seconds:g} s left: {self.reason}"
+        return f"{self.node} will be preempted in {self.seconds:g} s: {self.reason}"
 
 
 class NodeAtRisk(NodeEvent, kind="NodeAtRisk"):
+    """The node's provider hinted that a preemption is likely."""
+
     offer: Offer
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.node} is at risk: {self.reason}"
+        return f"{self.node} is at risk of preemption: {self.reason}"
 
 
 class CheckpointSaved(TaskEvent, kind="CheckpointSaved"):
-    """A generation is whole in the store."""
+    """A checkpoint was committed to the store."""
 
     attempt: int
     generation: int
@@ -226,6 +273,8 @@ class CheckpointSaved(TaskEvent, kind="CheckpointSaved"):
 
 
 class NodeLost(NodeEvent, kind="NodeLost"):
+    """The node is gone, or has been unreachable for too long."""
+
     reason: str
     stopped: bool = True  # false if it was given up while its processes may be alive
     jobs_fault: bool = False  # as when it ran out of memory
@@ -236,11 +285,15 @@ class NodeLost(NodeEvent, kind="NodeLost"):
 
 
 class GracePeriodExceeded(NodeEvent, kind="NodeOverdue"):
+    """The node did not stop its attempt within the grace period."""
+
     def __str__(self) -> str:
-        return f"{self.node} did not stop in time"
+        return f"{self.node} did not stop within its grace period"
 
 
 class NodeRemoved(NodeEvent, kind="NodeRemoved"):
+    """The provider confirmed that the node's machine is terminated."""
+
     def __str__(self) -> str:
         return f"{self.node} is removed"
 
@@ -249,6 +302,8 @@ class NodeRemoved(NodeEvent, kind="NodeRemoved"):
 
 
 class AttemptStarted(TaskEvent, kind="AttemptStarted"):
+    """All of an attempt's nodes are connected, and begin to fetch files and run `setup`."""
+
     attempt: int
     offer: Offer
     num_nodes: int
@@ -258,6 +313,8 @@ class AttemptStarted(TaskEvent, kind="AttemptStarted"):
 
 
 class AttemptRunning(TaskEvent, kind="AttemptRunning"):
+    """An attempt began `run`."""
+
     attempt: int
     restored: int | None = None  # the checkpoint that it began with: 0 for none, None if unknown
 
@@ -267,6 +324,8 @@ class AttemptRunning(TaskEvent, kind="AttemptRunning"):
 
 
 class AttemptEnded(TaskEvent, kind="AttemptEnded"):
+    """An attempt ended, though its processes may still be stopping."""
+
     attempt: int
     cause: Cause
     reason: str
@@ -276,6 +335,8 @@ class AttemptEnded(TaskEvent, kind="AttemptEnded"):
 
 
 class StatusChanged(Event, kind="StatusChanged"):
+    """The job's status changed."""
+
     status: Status
 
     def __str__(self) -> str:
@@ -283,6 +344,7 @@ class StatusChanged(Event, kind="StatusChanged"):
 
 
 def describe_end(report: StatusReport) -> str:
+    """Describe for users how an attempt ended on one node."""
     if report.end_reason is EndReason.STALLED:
         return "no output within job.stall_timeout"
     if report.end_reason and report.end_reason is not EndReason.EXITED:

@@ -1,4 +1,4 @@
-"""What can be rented, what was asked for, and what was got. Every layer shares these values."""
+"""Value types for offers, launches and machines, which every layer shares."""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ CapacityPool = tuple[str, str, str | None, str | None, bool]
 
 @dataclass(frozen=True, slots=True)
 class Offer:
+    """A kind of machine that a provider can launch in one place, and its price."""
+
     cloud: str
     region: str
     zone: str | None = None
@@ -20,12 +22,12 @@ class Offer:
 
     @property
     def capacity_pool(self) -> CapacityPool:
-        """The machines that run out, and are taken back, together."""
+        """The zone, instance type and market, whose machines run out or are preempted together."""
         return self.cloud, self.region, self.zone, self.instance_type, self.spot
 
     @property
     def family(self) -> tuple[str, str, str | None, bool]:
-        """The offers that a permanent refusal rules out together."""
+        """The key shared by the offers that one permanent refusal rules out."""
         return self.cloud, self.region, self.accelerator, self.spot
 
     @property
@@ -34,6 +36,7 @@ class Offer:
 
     @property
     def worst_price(self) -> float:
+        """The price, or infinity if it is unknown."""
         return math.inf if self.price is None else self.price
 
     def shares_region(self, other: "Offer") -> bool:
@@ -42,9 +45,12 @@ class Offer:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """Stored before it is sent, so that the very same call can be made again."""
+    """A request to a provider for machines.
 
-    key: str  # unique in the world; the idempotency key
+    It is stored before it is sent, so that exactly the same call can be repeated after a crash.
+    """
+
+    key: str  # the idempotency key, which is globally unique
     offer: Offer
     count: int
     request: str  # the provider's own exact request
@@ -60,6 +66,8 @@ def machine_names(launch_key: str, count: int) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class Machine:
+    """A VM, pod, process or slot that a provider has launched."""
+
     name: str  # ours: one of its launch's names
     id: str  # the provider's
     cloud: str
@@ -71,32 +79,36 @@ class Machine:
 
 
 class RefusalKind(StrEnum):
+    """The category of a refusal, which decides what is avoided and for how long."""
+
     CAPACITY = "capacity"
     QUOTA = "quota"
-    UNAVAILABLE = "unavailable"  # the region could not be asked, as with expired credentials
+    UNAVAILABLE = "unavailable"  # the region's API failed, as with expired credentials
     PERMANENT = "permanent"
 
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
+    """A provider's failure to launch an offer, and the reason."""
+
     offer: Offer
     kind: RefusalKind
     reason: str
 
 
 class Cause(StrEnum):
-    """Why an attempt ended."""
+    """The reason why an attempt ended."""
 
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     LOST = "lost"
-    MOVED = "moved"  # by choice
+    MOVED = "moved"  # migrated by its strategy
     CANCELLED = "cancelled"
 
 
 @dataclass(frozen=True, slots=True)
 class Setback:
-    """The end of an attempt that is to be followed by another."""
+    """A failure or a lost node that ended an attempt, after which the task is restarted."""
 
     cause: Cause  # FAILED or LOST
     offer: Offer

@@ -1,6 +1,5 @@
-"""Puts a controller together, reattaches it to its jobs, and takes it down again."""
+"""Assembles a controller, reattaches it to its jobs, and shuts it down."""
 
-import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -8,21 +7,22 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import lru_cache
 from pathlib import Path
 
+from jobsctl.aio.tasks import Supervisor, every
 from jobsctl.clock import Clock
 from jobsctl.controller.admission.enabled_providers import EnabledProviders
 from jobsctl.controller.components import Components
-from jobsctl.controller.data.job_files import JobFiles
+from jobsctl.controller.data.job_files import UPLOAD_GC_SECONDS, JobFiles
 from jobsctl.controller.logs.job_logs import Logs
 from jobsctl.controller.nodes.exec import ExecSessions
 from jobsctl.controller.nodes.gc import GC_SECONDS, MachineGC
 from jobsctl.controller.nodes.monitor import NodeMonitors
+from jobsctl.controller.pools.controller import Pools
 from jobsctl.controller.pools.index import PoolIndex
-from jobsctl.controller.pools.manager import Pools
 from jobsctl.controller.pools.provider import PoolProvider
 from jobsctl.controller.reconcile.executor import Executor
 from jobsctl.controller.reconcile.reconciler import Reconciler
 from jobsctl.controller.reconcile.registry import JobRegistry
-from jobsctl.controller.scheduling.observer import learn
+from jobsctl.controller.scheduling.observer import update_zones_and_usage
 from jobsctl.controller.scheduling.queue import CapacityQueue
 from jobsctl.controller.scheduling.sweep_throttle import SweepThrottle
 from jobsctl.controller.scheduling.unavailable_zones import UnavailableZones
@@ -35,7 +35,6 @@ from jobsctl.lifecycle.step import Step
 from jobsctl.providers.base import Context
 from jobsctl.providers.registry import ProviderFactory, Providers
 from jobsctl.spec import Config, read_config
-from jobsctl.spec.job.pool_rules import POOL
 from jobsctl.state.database import Database
 from jobsctl.state.jobs import JobRepository
 from jobsctl.state.pools import PoolRepository
@@ -54,18 +53,16 @@ async def open_controller(
     extra_providers: Mapping[str, ProviderFactory] | None = None,
     buckets: Buckets | None = None,
 ) -> AsyncIterator[Controller]:
-    """The caller holds the home's lock. Leaving touches no job."""
+    """Run a controller in a home whose lock the caller holds. Leaving stops no job."""
     clock = clock or Clock()
     async with AsyncExitStack() as stack:
         database = Database(home.database)
         stack.push_async_callback(database.close)
         installation = await setting(database, "installation", secrets.token_hex(5))
         config = _config_reader(home.config)
-        secret_box, links, capacity_queue = (
-            SecretBox(home.key),
-            NodeMonitors(),
-            CapacityQueue(clock),
-        )
+        secret_box = SecretBox(home.key)
+        monitors = NodeMonitors()
+        capacity_queue = CapacityQueue(clock)
         logs = Logs(home.logs, config)
 
         registry = JobRegistry(JobRepository(database), clock)
@@ -85,71 +82,82 @@ async def open_controller(
             config=config,
             secret=secret_box.derive,
             job_secrets=job_secrets,
-            machine_changed=links.machine_changed,
+            machine_changed=monitors.machine_changed,
             capacity_freed=capacity_queue.capacity_freed,
         )
         pool_index = PoolIndex(context, await PoolRepository(database).all())
-        slots = PoolProvider(context, pool_index, lambda: components)
-        providers = Providers(context, {POOL: lambda _: slots, **(extra_providers or {})})
+        pool_provider = PoolProvider(context, pool_index, lambda: components)
+        providers = Providers(
+            context, {pool_provider.cloud: lambda _: pool_provider, **(extra_providers or {})}
+        )
         stack.push_async_callback(providers.close)
 
         buckets = buckets or Buckets(home.bucket, installation)
         files = JobFiles(home, buckets, database, installation, clock, secret_box, registry, logs)
-        holdings = UsageTracker(config, capacity_queue.capacity_freed)
         components = Components(
-            clock,
-            registry,
-            providers,
-            UnavailableZones(clock),
-            holdings,
-            capacity_queue,
-            files,
-            logs,
-            secret_box,
+            installation=installation,
+            home=home,
+            config=config,
+            clock=clock,
+            database=database,
+            registry=registry,
+            providers=providers,
+            unavailable_zones=UnavailableZones(clock),
+            usage=UsageTracker(config, capacity_queue.capacity_freed),
+            capacity_queue=capacity_queue,
+            files=files,
+            logs=logs,
+            secret_box=secret_box,
+            job_secrets=job_secrets,
         )
 
-        shells = ExecSessions(providers)
-        pools = Pools(components, PoolRepository(database), pool_index, shells)
+        exec_sessions = ExecSessions(providers)
+        pools = Pools(components, pool_index, exec_sessions)
 
-        runner = Reconciler(registry, Executor(components, links, shells).perform)
-        stack.push_async_callback(runner.close)
+        reconciler = Reconciler(registry, Executor(components, monitors, exec_sessions).execute)
+        stack.push_async_callback(reconciler.close)
 
         sweeps = SweepThrottle(registry)
 
-        def follow_up(step: Step) -> None:
-            if not step.job.request.pool:  # what befalls a slot says nothing of any market
-                learn(components, step)
+        def on_step(step: Step) -> None:
+            update_zones_and_usage(components, step)
             pools.observe(step)
             sweeps.observe(step.job)
-            runner.reconcile(step.job)
+            reconciler.reconcile(step.job)
             if step.job.status.is_final:
                 logs.job_ended(step.job.id)
 
-        registry.observers += [follow_up, files.observe]
+        registry.observers += [on_step, files.observe]
         for job in registry.active.values():
-            follow_up(Step(job, clock.now(), []))
+            on_step(Step(job, clock.now(), []))
 
-        for part in (MachineGC(components, links, gc_seconds), files, sweeps, pools):
-            task = asyncio.create_task(part.run())
-            stack.push_async_callback(asyncio.wait, [task])
-            stack.callback(task.cancel)
-        yield Controller(
-            components, links, await EnabledProviders.load(database, providers), pools, shells
-        )
+        background = Supervisor()
+        stack.push_async_callback(background.close)
+        background.start(every(gc_seconds, MachineGC(components, monitors).collect_machines))
+        background.start(every(UPLOAD_GC_SECONDS, files.collect_uploads))
+        background.supervise("The storage GC", files.run_gc)
+        background.supervise("The sweep throttle", sweeps.run)
+        background.supervise("The pool controller", pools.run)
+
+        clouds = await EnabledProviders.load(database, providers)
+        yield Controller(components, monitors, clouds, pools, exec_sessions)
 
 
 def _config_reader(path: Path) -> Callable[[], Config]:
-    """Edits take effect at once. After a slip the last good one holds, lest recovery stop."""
-    good: list[Config] = []
+    """Return a function that reads the config again whenever its file has changed.
+
+    After an invalid edit the last valid config stays in force, so that recovery goes on.
+    """
+    last_valid: list[Config] = []
 
     @lru_cache(1)
     def read(version: int) -> Config:
         try:
-            good[:] = [read_config(path)]
+            last_valid[:] = [read_config(path)]
         except InvalidInputError as error:
-            if not good:
+            if not last_valid:
                 raise
             log.error("Keeping the config as it was. %s", error)
-        return good[0]
+        return last_valid[0]
 
     return lambda: read(path.exists() and path.stat().st_mtime_ns)

@@ -1,5 +1,6 @@
-"""The parts of a controller that its effects work with."""
+"""The shared parts of a controller."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from jobsctl.clock import Clock
@@ -10,17 +11,27 @@ from jobsctl.controller.scheduling.queue import CapacityQueue
 from jobsctl.controller.scheduling.unavailable_zones import UnavailableZones
 from jobsctl.controller.scheduling.usage import UsageTracker
 from jobsctl.controller.secret_box import SecretBox
+from jobsctl.home import Home
 from jobsctl.providers.registry import Providers
+from jobsctl.spec import Config
+from jobsctl.state.database import Database
 
 
 @dataclass(frozen=True)
 class Components:
+    """The long-lived objects that effects, background tasks and the server work with."""
+
+    installation: str  # the id that marks this installation's machines and objects
+    home: Home
+    config: Callable[[], Config]  # returns the installation's config as it is now
     clock: Clock
+    database: Database
     registry: JobRegistry
     providers: Providers
-    memory: UnavailableZones
-    holdings: UsageTracker
+    unavailable_zones: UnavailableZones
+    usage: UsageTracker
     capacity_queue: CapacityQueue
     files: JobFiles
     logs: Logs
     secret_box: SecretBox
+    job_secrets: Callable[[int, int], Awaitable[dict[str, str]]]  # by job id and task index

@@ -1,4 +1,4 @@
-"""The installation's key, which lies beside the database and never in it."""
+"""The installation's key, and the encryption of jobs' secrets with it."""
 
 import hmac
 import json
@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jobsctl.aio.files import atomic_write
 from jobsctl.errors import JobsctlError
 
 if TYPE_CHECKING:
@@ -18,13 +19,17 @@ Secrets = list[dict[str, str]]  # for each task
 
 
 class SecretBox:
+    """The holder of the installation's key, which is in a file and never in the database."""
+
     def __init__(self, path: Path) -> None:
         if not path.exists():
-            _create_key(path)
+            with atomic_write(path) as file:
+                file.write(os.urandom(32))
         self._path = path
         self._key = path.read_bytes()
 
     def derive(self, label: str) -> bytes:
+        """Return 32 secret bytes, which are always the same for the same label."""
         return hmac.digest(self._key, label.encode(), "sha256")
 
     def seal(self, secrets: Secrets) -> bytes:
@@ -43,18 +48,6 @@ class SecretBox:
 
     @cached_property
     def _cipher(self) -> "AESGCM":
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # 6 MiB, for secrets alone
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # 6 MiB, so only if needed
 
         return AESGCM(self.derive("secrets"))
-
-
-def _create_key(path: Path) -> None:
-    draft = path.with_suffix(".new")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(os.urandom(32))
-        file.flush()
-        os.fsync(file)
-    draft.rename(path)
-    directory = os.open(path.parent, os.O_RDONLY)
-    os.fsync(directory)
-    os.close(directory)

@@ -1,4 +1,4 @@
-"""What users can ask of a controller."""
+"""The controller's API, which the server and the simulator call."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -11,7 +11,7 @@ from jobsctl.controller.components import Components
 from jobsctl.controller.logs.job_logs import Source
 from jobsctl.controller.nodes.exec import ExecSessions
 from jobsctl.controller.nodes.monitor import NodeMonitors
-from jobsctl.controller.pools.manager import Pools
+from jobsctl.controller.pools.controller import Pools
 from jobsctl.controller.views.job import job_info
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.events import CancelRequested
@@ -27,8 +27,10 @@ _DRILL_SECONDS = 10
 
 @dataclass
 class Controller:
+    """The operations that users can request: submit, inspect, cancel, delete and preempt."""
+
     components: Components
-    links: NodeMonitors
+    monitors: NodeMonitors
     clouds: EnabledProviders
     pools: Pools
     shells: ExecSessions
@@ -38,32 +40,32 @@ class Controller:
         return Submitter(self.components, self.clouds, self.pools)
 
     async def jobs(self, wanted: JobFilter) -> list[JobInfo]:
-        store, now = self.components.registry.store, self.components.clock.now()
-        jobs = await store.find(wanted)
+        repository, now = self.components.registry.store, self.components.clock.now()
+        jobs = await repository.find(wanted)
         saved_at = await self.components.files.checkpoints.latest_times([job.id for job in jobs])
         infos = []
         for job in jobs:
             is_folded = wanted.fold and job.request.size > 1
-            statuses = await store.statuses_in(job.request.id) if is_folded else None
+            statuses = await repository.statuses_in(job.request.id) if is_folded else None
             infos.append(job_info(job, now, (), statuses, saved_at.get(job.id)))
         return infos
 
     async def endings(self, job_ids: Sequence[int]) -> AsyncGenerator[JobInfo, None]:
-        async for job in self.components.registry.endings(job_ids):
+        """Yield each of the jobs as soon as it has ended."""
+        async for job in self.components.registry.as_completed(job_ids):
             saved_at = await self._last_checkpoint_at(job)
             yield job_info(job, self.components.clock.now(), last_checkpoint_at=saved_at)
 
     async def checkpoints(self, job_id: int) -> list[CheckpointInfo]:
-        return await self.components.files.list_checkpoints(
-            await self.components.registry.get(job_id)
-        )
+        job = await self.components.registry.get(job_id)
+        return await self.components.files.list_checkpoints(job)
 
     async def show(self, job_id: int) -> JobInfo:
-        return await self._in_full(await self.components.registry.get(job_id))
+        return await self._detailed_info(await self.components.registry.get(job_id))
 
     async def watch(self, job_id: int) -> AsyncGenerator[JobInfo, None]:
         async for job in self.components.registry.watch(job_id):
-            yield await self._in_full(job)
+            yield await self._detailed_info(job)
 
     async def events(
         self, job_id: int | None, after: int = 0, follow: bool = False
@@ -98,20 +100,18 @@ class Controller:
             yield chunk
 
     async def cancel(self, job_ids: Sequence[int]) -> list[int]:
-        """Return those that had not ended, or kept machines. If one is unknown, none is touched."""
+        """Cancel jobs, and return those that were in use. If one is unknown, cancel none."""
         jobs = await self.components.registry.get_all(job_ids)
-        affected = [
-            j.id for j in jobs if not j.status.is_final or any(t.active_nodes for t in j.tasks)
-        ]
+        affected = [job.id for job in jobs if _is_in_use(job)]
         await self.components.registry.record(affected, CancelRequested())
         return affected
 
     async def delete(self, job_ids: Sequence[int]) -> None:
         registry = self.components.registry
         for job in await registry.get_all(job_ids):
-            if not job.status.is_final or any(task.active_nodes for task in job.tasks):
+            if _is_in_use(job):
                 raise InvalidInputError(f"Job {job.id} is still in use. Cancel it first.")
-        await registry.until_settled(job_ids, _CLEANUP_SECONDS)
+        await registry.wait_finalized(job_ids, _CLEANUP_SECONDS)
         for job in registry.active.values():
             if job.awaits_jobs and (needed := set(job.request.depends_on).intersection(job_ids)):
                 raise InvalidInputError(f"Job {job.id} depends on job {min(needed)}.")
@@ -121,54 +121,53 @@ class Controller:
         await registry.store.delete(job_ids)
 
     async def find_node(self, job_id: int, task: str | None, rank: int) -> tuple[Job, Task, Node]:
-        """One that has the job's files. Without `task`, it is of the first task that has any."""
+        """Find a node to exec into. Without `task`, take the first task that has one."""
         job = await self.components.registry.get(job_id)
         named = job.tasks if task is None else [job.tasks[_task_index(job, task)]]
         for each in named:
-            if active_nodes := [
-                node for node in each.active_nodes if node.assignment or each.outcome
-            ]:
-                return job, each, _of_rank(job, active_nodes, rank)
+            if nodes := [node for node in each.active_nodes if node.assignment or each.outcome]:
+                return job, each, _node_of_rank(job, nodes, rank)
         status = job.status if task is None else named[0].status
         advice = "`job.keep_on_failure` keeps one after a failure"
         why = advice if status.is_failure else job_reason(job)
         subject = f"Job {job.id}" if task is None else f"Task {task} of job {job.id}"
-        raise InvalidInputError(
-            f"{subject} is {status}, and has no machine to enter" + (f": {why}." if why else ".")
-        )
+        message = f"{subject} is {status}, and has no running node to exec into"
+        raise InvalidInputError(f"{message}: {why}." if why else f"{message}.")
 
     async def preempt(self, job_id: int, rank: int, notice: float | None) -> None:
-        """Take a node away. Return once the job has noticed."""
+        """Preempt a node as a drill, and return once the job has reacted."""
         job = await self.components.registry.get(job_id)
         if not (active_nodes := [node for task in job.tasks for node in task.active_nodes]):
-            raise InvalidInputError(
-                f"Job {job.id} is {job.status}, and has no machine to take away."
-            )
-        machine = _of_rank(job, active_nodes, rank).machine
+            raise InvalidInputError(f"Job {job.id} is {job.status}, and has no node to preempt.")
+        machine = _node_of_rank(job, active_nodes, rank).machine
         if notice:
-            link = self.links.by_name.get(machine.name)
-            if not link or not await link.connected():
+            monitor = self.monitors.by_name.get(machine.name)
+            if not monitor or not await monitor.wait_connected():
                 raise JobsctlError(f"Rank {rank} cannot be given a notice: it is not connected.")
-            await link.session.send(PreemptionNotice("preempted as a drill", notice))
+            await monitor.session.send(PreemptionNotice("preempted as a drill", notice))
         else:
             try:
                 await (await self.components.providers.get(machine.cloud)).preempt(machine)
             except Exception as error:
-                raise JobsctlError(f"Cannot take {machine.id} away: {describe(error)}") from error
-            self.links.machine_changed(machine.name)
+                raise JobsctlError(f"Cannot preempt {machine.id}: {describe(error)}") from error
+            self.monitors.machine_changed(machine.name)
         with suppress(TimeoutError):
             async with asyncio.timeout(_DRILL_SECONDS):
                 async for job in self.components.registry.watch(job_id):
                     if all(n.machine != machine for task in job.tasks for n in task.active_nodes):
                         return
 
-    async def _in_full(self, job: Job) -> JobInfo:
+    async def _detailed_info(self, job: Job) -> JobInfo:
         events = await self.components.registry.store.attempt_events(job.id)
         saved_at = await self._last_checkpoint_at(job)
         return job_info(job, self.components.clock.now(), events, last_checkpoint_at=saved_at)
 
     async def _last_checkpoint_at(self, job: Job) -> float | None:
         return (await self.components.files.checkpoints.latest_times([job.id])).get(job.id)
+
+
+def _is_in_use(job: Job) -> bool:
+    return not job.status.is_final or any(task.active_nodes for task in job.tasks)
 
 
 def _task_index(job: Job, name: str) -> int:
@@ -179,7 +178,7 @@ def _task_index(job: Job, name: str) -> int:
     raise InvalidInputError(f"Job {job.id} has no task {name}, only {tasks}.")
 
 
-def _of_rank(job: Job, active_nodes: list[Node], rank: int) -> Node:
+def _node_of_rank(job: Job, active_nodes: list[Node], rank: int) -> Node:
     for node in active_nodes:
         if node.rank == rank:
             return node

@@ -1,4 +1,4 @@
-"""What a task has cost, how much of its work is saved, and how near it is to its limits."""
+"""A task's cost, its saved and unsaved work, and the time left until its limits."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,6 +10,7 @@ _HOUR = 3600
 
 
 def cost_at(task: Task, now: float) -> Cost:
+    """What the task has cost by this time, including the machines that still run."""
     return _with_nodes(task.cost, task.nodes.values(), now)
 
 
@@ -35,7 +36,7 @@ def nearest_limit(job: Job, task: Task, now: float) -> tuple[str, float] | None:
 
 
 def budget_seconds(job: Job, task: Task, now: float) -> float | None:
-    """How long its budget lasts on the machines that it has, unless for ever."""
+    """How long the budget lasts on the task's present machines, or None if for ever."""
     if not (budget := job.spec_of(task).job.budget):
         return None
     if (left := budget - cost_at(task, now).dollars) <= 0:
@@ -46,6 +47,7 @@ def budget_seconds(job: Job, task: Task, now: float) -> float | None:
 
 
 def begin_work(task: Task, attempt: int, now: float) -> None:
+    """Record that an attempt began `run`. What the one before had not saved is lost."""
     progress = task.progress
     restart = progress.restart_seconds if progress.asked_at is None else now - progress.asked_at
     task.progress = replace(
@@ -66,19 +68,21 @@ def end_work(task: Task, attempt: int, now: float) -> None:
 
 
 def save_work(task: Task, attempt: int, now: float) -> None:
+    """Record that the attempt's work up to this time is in a checkpoint."""
     progress = task.progress
     if progress.attempt == attempt:
-        assignment = unsaved_work(task, now)
+        work = unsaved_work(task, now)
         task.progress = replace(
             progress,
-            saved=progress.saved + assignment,
+            saved=progress.saved + work,
             has_saved=True,
-            longest_unsaved=max(progress.longest_unsaved, assignment),
-            unsaved_from=progress.unsaved_from + assignment,
+            longest_unsaved=max(progress.longest_unsaved, work),
+            unsaved_from=progress.unsaved_from + work,
         )
 
 
 def unsaved_work(task: Task, now: float) -> float:
+    """The seconds of `run` since the latest checkpoint."""
     until = task.progress.unsaved_until
     return max(0, (now if until is None else min(now, until)) - task.progress.unsaved_from)
 

@@ -1,4 +1,4 @@
-"""The steps that the other rules take with an attempt and its nodes."""
+"""The basic operations on an attempt and its nodes, which the other rules share."""
 
 import math
 from collections.abc import Iterable
@@ -16,12 +16,13 @@ SAVE_GRACE = 120.0
 
 
 def start_if_ready(step: Step, task: Task, nodes: list[Node]) -> Attempt | None:
+    """Start an attempt on these nodes, if there are enough that are connected and idle."""
     addresses = tuple(node.address for node in nodes if node.address and not node.assignment)
     if len(addresses) < step.job.spec_of(task).num_nodes:
         return None
     task.attempts += 1
     offer = nodes[0].offer
-    task.refusals, task.asked, task.wait = (), (), None
+    task.refusals, task.tried, task.wait = (), (), None
     task.place = task.place if task.attempt else offer.place
     for node in nodes:
         node.assignment = Assignment(task.attempts, DesiredState.PREPARE)
@@ -31,29 +32,25 @@ def start_if_ready(step: Step, task: Task, nodes: list[Node]) -> Attempt | None:
 
 
 def halt(step: Step, task: Task, attempt: Attempt, desired: DesiredState, grace: float) -> None:
+    """Ask the attempt's nodes to stop within `grace` seconds, unless they were asked already."""
     for node in task.nodes.values():
-        if (
-            node.assignment
-            and node.assignment.attempt == attempt.number
-            and node.assignment.stop_by is None
-        ):
-            node.assignment = replace(node.assignment, desired=desired, stop_by=step.now + grace)
+        assignment = node.assignment
+        if assignment and assignment.attempt == attempt.number and assignment.stop_by is None:
+            node.assignment = replace(assignment, desired=desired, stop_by=step.now + grace)
 
 
 def stop_all(step: Step, task: Task) -> None:
-    """Also those of an earlier attempt, which may have been given longer."""
+    """Ask every node to stop soon, even one of an earlier attempt that was given longer."""
+    stop_by = step.now + STOP_GRACE
     for node in task.nodes.values():
-        if (assignment := node.assignment) and (
-            assignment.stop_by or math.inf
-        ) > step.now + STOP_GRACE:
-            node.assignment = replace(
-                assignment, desired=DesiredState.STOP, stop_by=step.now + STOP_GRACE
-            )
+        if node.assignment and (node.assignment.stop_by or math.inf) > stop_by:
+            node.assignment = replace(node.assignment, desired=DesiredState.STOP, stop_by=stop_by)
 
 
 def end(step: Step, task: Task, attempt: Attempt, cause: Cause, reason: str) -> None:
+    """Record the end of an attempt, and the time that it ran for."""
     if attempt is task.attempt:
-        # Its nodes know better, if it ended while the controller was away.
+        # Use the nodes' time, as it may have ended while the controller was down.
         reported = max((r.at for r in attempt.results.values() if r.at), default=step.now)
         task.running_seconds += max(0, min(reported, step.now) - attempt.started_at)
         accounting.end_work(task, attempt.number, step.now)
@@ -61,6 +58,7 @@ def end(step: Step, task: Task, attempt: Attempt, cause: Cause, reason: str) -> 
     step.events.append(AttemptEnded(task.index, attempt.number, cause, reason))
 
 
-def dismiss(nodes: Iterable[Node]) -> None:
+def drain(nodes: Iterable[Node]) -> None:
+    """Mark the nodes to be terminated once their assignments have ended."""
     for node in nodes:
         node.phase = NodePhase.DRAINING

@@ -1,4 +1,4 @@
-"""What the outside world owes a job.
+"""The side effects that are still pending for a job.
 
 Effects follow from the state, so storing a job stores its pending effects too, and after a restart
 there is nothing to replay. One runs for as long as `pending` keeps returning it. Each may be cut
@@ -17,27 +17,37 @@ from jobsctl.protocol.messages import DesiredState
 
 @dataclass(frozen=True, slots=True)
 class AwaitJobs:
+    """Wait for the jobs that this one depends on to end."""
+
     job_ids: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Timer:
+    """Report an event at a given time."""
+
     at: float
     event: TimerEvent
 
 
 @dataclass(frozen=True, slots=True)
 class TaskEffect:
+    """An effect for one task, which is given by its index."""
+
     task: int
 
 
 @dataclass(frozen=True, slots=True)
 class AskStrategy(TaskEffect):
+    """Get from the task's strategy the delay before its next attempt."""
+
     setback: Setback
 
 
 @dataclass(frozen=True, slots=True)
 class Schedule(TaskEffect):
+    """Choose an offer, and plan its launch."""
+
     launch_number: int
     count: int
     not_before: float
@@ -48,16 +58,22 @@ class Schedule(TaskEffect):
 
 @dataclass(frozen=True, slots=True)
 class StartMachines(TaskEffect):
+    """Send a planned launch to its provider."""
+
     launch: Launch
 
 
 @dataclass(frozen=True, slots=True)
 class MonitorNode(TaskEffect):
+    """Stay connected to a node's agent, until the node is lost."""
+
     machine: Machine
 
 
 @dataclass(frozen=True, slots=True)
 class SyncSpec(TaskEffect):
+    """Send a node its attempt spec. The fields are there so that a change sends it again."""
+
     node: str
     attempt: int
     desired: DesiredState
@@ -67,12 +83,16 @@ class SyncSpec(TaskEffect):
 
 @dataclass(frozen=True, slots=True)
 class AwaitStop(TaskEffect):
+    """Wait out the grace period of a node that was asked to stop."""
+
     node: str
     until: float
 
 
 @dataclass(frozen=True, slots=True)
 class Terminate(TaskEffect):
+    """Terminate a machine, and retry until its provider confirms it."""
+
     machine: Machine
 
 
@@ -80,19 +100,20 @@ Effect = AwaitJobs | Timer | TaskEffect
 
 
 def pending(job: Job) -> Iterator[Effect]:
-    if job.awaits_turn and not job.outcome:
+    """List the effects that the job's state calls for."""
+    if job.is_throttled and not job.outcome:
         return
     if job.awaits_jobs and not job.outcome:
         yield AwaitJobs(job.request.depends_on)
     hosts = groups.hosts(job)
     for task in job.tasks:
         yield from (Timer(at, event) for at, event in timers.due(job, task))
-        yield from _for_machines_wanted(job, task)
+        yield from _provisioning_effects(job, task)
         for node in task.nodes.values():
-            yield from _for_node(task, node, hosts)
+            yield from _node_effects(task, node, hosts)
 
 
-def _for_machines_wanted(job: Job, task: Task) -> Iterator[Effect]:
+def _provisioning_effects(job: Job, task: Task) -> Iterator[Effect]:
     number = task.launches + 1
     ruled_out = tuple(r for r in task.refusals if r.kind is RefusalKind.PERMANENT)
     if task.launch:  # even after a cancel: only its answer says what there is to remove
@@ -107,15 +128,14 @@ def _for_machines_wanted(job: Job, task: Task) -> Iterator[Effect]:
         yield Schedule(task.index, number, job.spec_of(task).num_nodes, 0, None, ruled_out, True)
 
 
-def _for_node(task: Task, node: Node, hosts: tuple[tuple[str, str], ...]) -> Iterator[Effect]:
+def _node_effects(task: Task, node: Node, hosts: tuple[tuple[str, str], ...]) -> Iterator[Effect]:
     if node.phase is NodePhase.TERMINATING:
         yield Terminate(task.index, node.machine)
         return
     yield MonitorNode(task.index, node.machine)
     if assignment := node.assignment:
         peers_done = assignment.run_ended and task.has_run_ended_everywhere(assignment.attempt)
-        yield SyncSpec(
-            task.index, node.machine.name, assignment.attempt, assignment.desired, hosts, peers_done
-        )
+        name = node.machine.name
+        yield SyncSpec(task.index, name, assignment.attempt, assignment.desired, hosts, peers_done)
         if assignment.stop_by is not None:
-            yield AwaitStop(task.index, node.machine.name, assignment.stop_by)
+            yield AwaitStop(task.index, name, assignment.stop_by)

@@ -1,4 +1,4 @@
-"""Job groups: tasks that start together, find each other, and end with the primaries."""
+"""The rules for job groups: tasks that start together, and end with the primary tasks."""
 
 from jobsctl.lifecycle.model import Job, Task
 
@@ -15,7 +15,7 @@ def is_assembled(job: Job) -> bool:
 
 
 def assembling(job: Job) -> int | None:
-    """The job's id, while it can use none of its machines without the rest."""
+    """The job's id, while it is a job group that still waits for some of its machines."""
     return None if is_assembled(job) else job.id
 
 

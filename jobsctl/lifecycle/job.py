@@ -1,17 +1,6 @@
-"""The state machine's entry, and the rules that span a job's tasks."""
+"""The entry points of the state machine, and the rules that span a job's tasks."""
 
-from jobsctl.events import (
-    Admitted,
-    CancelRequested,
-    CheckpointSaved,
-    DependenciesMet,
-    Event,
-    JobSubmitted,
-    NodeEvent,
-    StatusChanged,
-    TaskEvent,
-    TimerEvent,
-)
+from jobsctl import events
 from jobsctl.lifecycle import accounting, attempts, groups, nodes, provisioning, timers
 from jobsctl.lifecycle.model import Job, JobIdentity, Outcome, Request, Task
 from jobsctl.lifecycle.step import Step
@@ -25,55 +14,56 @@ def submit(
     retry_of: int | None = None,
     retry_from: tuple[int, int] | None = None,
 ) -> Step:
+    """Return the first step of a new job."""
     tasks = [Task(index) for index in range(len(request.plans))]
     job = Job(job_id, request, identity, tasks, retry_of, retry_from)
-    job.awaits_turn, job.awaits_jobs = request.size > 1, bool(request.depends_on)
-    step = Step(job, request.submitted_at, [JobSubmitted(request.user)])
-    _settle(step)
+    job.is_throttled = request.size > 1
+    job.awaits_jobs = bool(request.depends_on)
+    step = Step(job, request.submitted_at, [events.JobSubmitted(request.user)])
+    _evaluate(step)
     return step
 
 
-def advance(job: Job, event: Event, now: float) -> Step | None:
-    """Return the job after the event, or None if the event is stale or says nothing new."""
+def advance(job: Job, event: events.Event, now: float) -> Step | None:
+    """Return the step that the event causes, or None if the event changes nothing."""
     step = Step(job.copy(), now, [event])
     _apply(step, event)
     if step.job == job:
         return None
-    _settle(step)
+    _evaluate(step)
     return step
 
 
-def _apply(step: Step, event: Event) -> None:
+def _apply(step: Step, event: events.Event) -> None:
     job = step.job
     match event:
-        case CancelRequested():
+        case events.CancelRequested():
             job.outcome = job.outcome or Outcome(Status.CANCELLED, event.reason)
             for task in job.tasks:
                 task.keep_until = None
-        case Admitted():
-            job.awaits_turn = False
-        case DependenciesMet():
+        case events.Admitted():
+            job.is_throttled = False
+        case events.DependenciesMet():
             job.awaits_jobs = False
-        case CheckpointSaved():
-            accounting.save_work(
-                job.tasks[event.task], event.attempt, min(event.at or step.now, step.now)
-            )
-        case TimerEvent():
+        case events.CheckpointSaved():
+            saved_at = min(event.at or step.now, step.now)
+            accounting.save_work(job.tasks[event.task], event.attempt, saved_at)
+        case events.TimerEvent():
             timers.apply(step, job.tasks[event.task], event)
-        case NodeEvent():
+        case events.NodeEvent():
             nodes.apply(step, job.tasks[event.task], event)
-        case TaskEvent():
+        case events.TaskEvent():
             provisioning.apply(step, job.tasks[event.task], event)
 
 
-def _settle(step: Step) -> None:
-    """Draw every conclusion that follows from the state."""
+def _evaluate(step: Step) -> None:
+    """Apply every rule that follows from the new state, and update the job's status."""
     job = step.job
     for task in job.tasks:
         if not job.outcome:
             if task.begun_at is None and _may_begin(job, task):
                 task.begun_at = step.now
-            attempts.settle(step, task)
+            attempts.evaluate(step, task)
     job.outcome = job.outcome or _outcome(step)
     for task in job.tasks:
         if job.outcome:
@@ -86,11 +76,11 @@ def _settle(step: Step) -> None:
     if status is not job.status:
         job.status = status
         job.ended_at = step.now if status.is_final else None
-        step.events.append(StatusChanged(status))
+        step.events.append(events.StatusChanged(status))
 
 
 def _may_begin(job: Job, task: Task) -> bool:
-    if job.awaits_turn or job.awaits_jobs:
+    if job.is_throttled or job.awaits_jobs:
         return False
     return job.is_group or all(t.status is Status.SUCCEEDED for t in job.tasks[: task.index])
 
@@ -113,5 +103,5 @@ def _status(job: Job) -> Status:
         return next((status for status in by_urgency if status in statuses), Status.PENDING)
     if job.outcome.status is Status.CANCELLED:
         return Status.CANCELLING if job.holds_machines else Status.CANCELLED
-    working = any(node.assignment for task in job.tasks for node in task.nodes.values())
-    return job.status if working else job.outcome.status
+    is_stopping = any(task.assignments for task in job.tasks)
+    return job.status if is_stopping else job.outcome.status

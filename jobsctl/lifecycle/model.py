@@ -1,4 +1,4 @@
-"""A job's state. All of it is stored with every change, and nothing else decides what happens.
+"""A job's state, which is stored whole with every change, and alone decides what happens.
 
 A field is stored under its `alias` if it has one, and else under its name. So to rename a field,
 give it its stored name as an alias.
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
+from jobsctl.lifecycle.placement import Placement, placement_of
 from jobsctl.machines import CapacityPool, Launch, Machine, Offer, Refusal, Setback
 from jobsctl.protocol.messages import DesiredState, Stage, StatusReport
 from jobsctl.spec import JobSpec, TaskSpec
@@ -16,7 +17,7 @@ from jobsctl.status import Status
 
 @dataclass(frozen=True, slots=True)
 class TaskPlan:
-    """What was settled for a task when it was submitted."""
+    """The clouds, store and files that admission chose for a task."""
 
     choices: tuple[tuple[int, str], ...]  # a candidate's index, and a cloud that can serve it
     store: str | None = None
@@ -26,7 +27,7 @@ class TaskPlan:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One submission, which never changes. The jobs of a sweep share theirs."""
+    """An accepted submission. It never changes, and the jobs of a sweep share it."""
 
     id: int  # that of its first job
     spec: JobSpec
@@ -37,18 +38,24 @@ class Request:
     size: int = 1  # how many jobs it made
     max_parallel: int | None = None
     depends_on: tuple[int, ...] = ()
-    worker_of: str | None = None  # the pool that it serves
-    pool: str | None = None  # the pool that it runs on
+    worker_of: str | None = None  # read these two through `placement`
+    pool: str | None = None
 
     @property
-    def group(self) -> str | int:
-        """Jobs with the same one are spread over zones."""
-        return self.worker_of or self.id
+    def placement(self) -> Placement:
+        return placement_of(self.pool, self.worker_of)
+
+    @property
+    def spread_key(self) -> str | int | None:
+        """The worker set or sweep whose jobs are spread over zones, if there is one."""
+        if self.placement.is_worker:
+            return self.placement.worker_set
+        return self.id if self.size > 1 else None
 
 
 @dataclass(frozen=True, slots=True)
 class JobIdentity:
-    """How a job is known to its scripts. A retry takes over the one of the job that it repeats."""
+    """The id, rank and variables that a job's scripts see. A retry inherits them."""
 
     job_id: int
     submitted_at: float
@@ -59,13 +66,15 @@ class JobIdentity:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """The final status of a job or a task, and the reason."""
+
     status: Status
     reason: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
-    """Held by a node from its orders until there is proof that their processes are gone."""
+    """A node's part in an attempt. It lasts until its processes are known to be gone."""
 
     attempt: int
     desired: DesiredState = field(metadata={"alias": "goal"})
@@ -76,14 +85,18 @@ class Assignment:
 
 
 class NodePhase(StrEnum):
+    """What the task means to do with a node. The values are stored, and the API shows them."""
+
     ACTIVE = "kept"
     STANDBY = "standby"  # getting ready to take over from the running attempt
-    DRAINING = "leaving"  # to be removed once its work has ended
+    DRAINING = "leaving"  # to be terminated once its assignment has ended
     TERMINATING = "removing"
 
 
 @dataclass(slots=True)
 class Node:
+    """A machine that a task holds, from its launch until it is terminated."""
+
     machine: Machine
     offer: Offer
     rank: int
@@ -93,13 +106,16 @@ class Node:
     incarnation: str | None = None
     assignment: Assignment | None = field(default=None, metadata={"alias": "work"})
     failures: int = 0
-    is_spent: bool = False  # `setup` has run on it, and another attempt cannot build on that
-    at_risk: bool = False  # so that it is told only once
+    # `setup` has run on it, and another attempt cannot reuse the result.
+    is_dirty: bool = field(default=False, metadata={"alias": "is_spent"})
+    at_risk: bool = False  # so that a repeated hint is not a new event
     status_message: str | None = field(default=None, metadata={"alias": "trouble"})
 
 
 @dataclass(slots=True)
 class Attempt:
+    """One execution of a task's `setup` and `run` on a set of nodes."""
+
     number: int
     offer: Offer
     started_at: float
@@ -111,12 +127,16 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
+    """The reason why a task has no machines yet, and the time of its next try."""
+
     reason: str
     next_try: float | None
 
 
 @dataclass(frozen=True, slots=True)
 class Cost:
+    """What machines have cost, in dollars."""
+
     dollars: float = 0
     on_demand: float = 0  # what the same hours would have cost
     complete: bool = True  # false if a price was unknown
@@ -124,7 +144,7 @@ class Cost:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """In seconds of `run`."""
+    """How much of a task's work is saved, unsaved and lost, in seconds of `run`."""
 
     saved: float = 0
     has_saved: bool = False
@@ -133,30 +153,32 @@ class Progress:
     attempt: int = 0  # the latest to reach `run`
     unsaved_from: float = 0
     unsaved_until: float | None = 0  # None while it runs
-    asked_at: float | None = None  # for machines on which `run` has not begun yet
+    asked_at: float | None = None  # when machines were requested, until `run` begins on them
     restart_seconds: float | None = None  # from asking for machines to `run`, the last time
 
 
 @dataclass(frozen=True, slots=True)
 class Rollback:
-    """The checkpoints to pass over, since `run` failed soon after it began with them."""
+    """A range of checkpoints to skip, because `run` failed soon after restoring them."""
 
     to: int
     newest_suspect: int
 
-    def passes_over(self, number: int) -> bool:
+    def skips(self, number: int) -> bool:
         return self.to < number <= self.newest_suspect
 
 
 @dataclass(slots=True)
 class Task:
+    """The state of one task of a job: its nodes, its current attempt and its counters."""
+
     index: int
     begun_at: float | None = None
     outcome: Outcome | None = None
     attempt: Attempt | None = None
     successor: Attempt | None = None  # on the standby nodes
     nodes: dict[str, Node] = field(default_factory=dict)  # every machine held, by name
-    launch: Launch | None = None  # asked for, and not yet answered
+    launch: Launch | None = None  # planned or sent, and not yet answered
     attempts: int = 0
     succeeded_in: int = 0  # the latest attempt in which a rank exited 0
     succeeded_ranks: int = 0
@@ -166,7 +188,7 @@ class Task:
     setback: Setback | None = None
     not_before: float | None = 0  # None until the strategy has answered the setback
     refusals: tuple[Refusal, ...] = ()  # since the last attempt began
-    asked: tuple[CapacityPool, ...] = ()  # in this round of its offers
+    tried: tuple[CapacityPool, ...] = field(default=(), metadata={"alias": "asked"})  # this round
     wait: Wait | None = None
     place: str | None = None  # of the latest attempt
     running_seconds: float = 0  # of the attempts that have ended
@@ -181,6 +203,11 @@ class Task:
     def active_nodes(self) -> list[Node]:
         """The nodes of the current attempt or the next, by rank."""
         return self.nodes_with(NodePhase.ACTIVE)
+
+    @property
+    def assignments(self) -> list[Assignment]:
+        """The assignments of all its nodes, including those of attempts that are stopping."""
+        return [node.assignment for node in self.nodes.values() if node.assignment]
 
     @property
     def is_between_attempts(self) -> bool:
@@ -204,8 +231,7 @@ class Task:
         return sorted([n for n in self.nodes.values() if n.phase is phase], key=lambda n: n.rank)
 
     def has_run_ended_everywhere(self, attempt: int) -> bool:
-        assignment = (node.assignment for node in self.nodes.values() if node.assignment)
-        return all(each.run_ended for each in assignment if each.attempt == attempt)
+        return all(each.run_ended for each in self.assignments if each.attempt == attempt)
 
     def attempt_numbered(self, number: int) -> Attempt | None:
         return next((a for a in (self.attempt, self.successor) if a and a.number == number), None)
@@ -221,13 +247,15 @@ class Task:
 
 @dataclass(slots=True)
 class Job:
+    """The whole state of a job."""
+
     id: int
     request: Request = field(compare=False, repr=False)
     identity: JobIdentity
     tasks: list[Task]
     retry_of: int | None = None  # the ended job whose checkpoint it starts from
     retry_from: tuple[int, int] | None = None  # a task, and its checkpoint if not the latest
-    awaits_turn: bool = False  # in its sweep
+    is_throttled: bool = field(default=False, metadata={"alias": "awaits_turn"})  # by its sweep
     awaits_jobs: bool = False  # those that it depends on
     status: Status = Status.PENDING
     outcome: Outcome | None = None  # decided, and shown once the job's processes are gone
@@ -249,7 +277,7 @@ class Job:
 
     @property
     def is_settled(self) -> bool:
-        """Nothing will ever happen to it again."""
+        """Whether it has ended and holds no machines, so that it will never change again."""
         return self.ended_at is not None and not self.holds_machines
 
     def spec_of(self, task: Task) -> TaskSpec:
@@ -273,6 +301,7 @@ class Job:
 
 
 def deadline(task: TaskSpec, submitted_at: float) -> float | None:
+    """The task's deadline in seconds since the epoch, if it has one."""
     given = task.job.deadline
     if isinstance(given, datetime):
         return given.timestamp()

@@ -1,4 +1,4 @@
-"""Says why a job waits, or why it ended as it did."""
+"""The messages that explain why a job is waiting, or why it ended."""
 
 from jobsctl.lifecycle import groups, migration
 from jobsctl.lifecycle.model import Job, NodePhase, Task
@@ -8,9 +8,8 @@ from jobsctl.protocol.messages import Stage
 def job_reason(job: Job) -> str | None:
     if not job.outcome:
         unfinished = [task for task in job.tasks if not task.outcome]
-        current = (
-            sorted(unfinished, key=lambda t: bool(t.attempt)) if job.is_group else unfinished[:1]
-        )
+        current = unfinished if job.is_group else unfinished[:1]
+        current.sort(key=lambda task: bool(task.attempt))
         return next(filter(None, (task_reason(job, task) for task in current)), None)
     reasons = [job.outcome.reason, *map(_cleanup, job.tasks)]
     return "; ".join(filter(None, reasons)) or None
@@ -19,13 +18,13 @@ def job_reason(job: Job) -> str | None:
 def task_reason(job: Job, task: Task) -> str | None:
     if task.outcome:
         return task.outcome.reason
-    if job.awaits_turn:
+    if job.is_throttled:
         return "waiting for its turn in the sweep"
     if job.awaits_jobs:
         return f"waiting for job {', '.join(map(str, job.request.depends_on[:10]))} to succeed"
     if task.begun_at is None:
         return "waiting for the task before it"
-    if task.attempt and migration.is_under_way(task):
+    if task.attempt and migration.is_in_progress(task):
         return "getting cheaper or safer machines ready"
     if task.wait:
         return task.wait.reason
@@ -44,14 +43,13 @@ def task_reason(job: Job, task: Task) -> str | None:
 def _progress(task: Task) -> str | None:
     if not all(node.address for node in task.active_nodes):
         return "waiting for the machines to boot"
-    assignment = [node.assignment for node in task.nodes.values() if node.assignment]
-    stages = {w.stage for w in assignment if w.stop_by is None}
+    stages = {each.stage for each in task.assignments if each.stop_by is None}
     if Stage.FILES in stages:
         return "fetching the files"
     if Stage.SETUP in stages:
         return "running `setup`"
-    if any(w.stop_by is not None for w in assignment):
-        return f"waiting for attempt {min(w.attempt for w in assignment)} to stop"
+    if any(each.stop_by is not None for each in task.assignments):
+        return f"waiting for attempt {min(each.attempt for each in task.assignments)} to stop"
     return None if task.attempt else "about to restart"
 
 
@@ -60,7 +58,7 @@ def _cleanup(task: Task) -> str | None:
         return "its machines are kept for `jobsctl exec`"
     if task.launch:
         detail = f" ({task.wait.reason})" if task.wait else ""
-        return f"waiting for the answer to a launch, to undo it{detail}"
+        return f"waiting for a launch to finish, to terminate its machines{detail}"
     for node in task.nodes.values():
         if node.status_message:
             return f"clean-up pending: {node.machine.id} {node.status_message}"

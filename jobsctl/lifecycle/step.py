@@ -1,4 +1,4 @@
-"""What the rules work on: a private copy of a job, the time, and the events so far."""
+"""One transition of the state machine."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from jobsctl.lifecycle.model import Job
 
 @dataclass(slots=True)
 class Step:
+    """A private copy of a job that the rules change, with the time and the events so far."""
+
     job: Job
     now: float
     events: list[Event]

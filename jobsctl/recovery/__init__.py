@@ -1,4 +1,4 @@
-"""Strategies: after a loss or a failure, where to try, and when."""
+"""Recovery strategies, which choose where and when a task is launched after a setback."""
 
 from jobsctl.machines import Cause, Offer, Setback
 from jobsctl.recovery.strategy import Situation, Strategy

@@ -1,3 +1,5 @@
+"""The DEADLINE strategy."""
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -5,23 +7,23 @@ from typing import Self
 
 from jobsctl.recovery import Offer, Situation, Strategy
 
-_UNMEASURED_RESTART = 600
+_DEFAULT_RESTART = 600
 _MARGIN = 30
-# Slack buys more as restarts than as waiting, so enough is kept for one restart in each such time.
+# Slack is better spent on restarts than on waiting. One restart is reserved per this much work.
 _WORK_PER_RESTART = 4200
 # With this much slack beyond the reserve, only the cheapest spot machines will do.
 _AMPLE_SLACK = 600
 _ABOUT_THE_SAME_PRICE = 1.1
 _EXPECTED_STAY = 4 * 3600  # within which a move must pay for itself
 _ATTEMPTS_FOR_TRUST = 3
-_TRIFLING_LOSS = 60
+_NEGLIGIBLE_LOSS = 60
 _REVIEW_ON_DEMAND = 60
 _REVIEW_ON_SPOT = 240
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """How a task stands against its deadline, in seconds."""
+    """A task's time budget against its deadline, in seconds."""
 
     restart: float
     work_to_do: float
@@ -34,7 +36,7 @@ class _Plan:
     def of(cls, situation: Situation) -> Self | None:
         if situation.deadline is None or situation.work_left is None:
             return None
-        restart = situation.restart_seconds or _UNMEASURED_RESTART
+        restart = situation.restart_seconds or _DEFAULT_RESTART
         work_to_do = max(0, situation.work_left - situation.unsaved)
         at_stake, worst_loss = 0.0, restart
         if not _saves_when_stopped(situation):
@@ -55,7 +57,10 @@ class _Plan:
 
 
 class Deadline(Strategy):
-    """Ride spot, go to on-demand just in time, and return to cheaper machines when that pays."""
+    """A strategy that uses spot while the deadline allows, and on-demand just in time.
+
+    It returns to cheaper machines when the move saves more than it costs.
+    """
 
     mixes_markets = True
 
@@ -84,7 +89,7 @@ class Deadline(Strategy):
         if not plan.can_risk_spot or not current.price:
             return ()
         stay = min(_EXPECTED_STAY, plan.work_to_do - plan.restart)
-        wasted = plan.restart + (plan.at_stake if situation.work_lost > _TRIFLING_LOSS else 0)
+        wasted = plan.restart + (plan.at_stake if situation.work_lost > _NEGLIGIBLE_LOSS else 0)
         highest_price = current.price * (stay - plan.restart) / (stay + wasted)
         return [o for o in alike if o.worst_price < highest_price]
 
@@ -100,5 +105,5 @@ class Deadline(Strategy):
 
 
 def _saves_when_stopped(situation: Situation) -> bool:
-    """Until it has shown so, and from its first loss on, only saved work counts."""
-    return situation.attempts >= _ATTEMPTS_FOR_TRUST and situation.work_lost <= _TRIFLING_LOSS
+    """Whether the task has shown, over several attempts, that being stopped loses no work."""
+    return situation.attempts >= _ATTEMPTS_FOR_TRUST and situation.work_lost <= _NEGLIGIBLE_LOSS

@@ -1,10 +1,15 @@
+"""The EAGER_NEXT_REGION strategy, which is the default."""
+
 from collections.abc import Sequence
 
 from jobsctl.recovery import Cause, Offer, Situation, Strategy
 
 
 class EagerNextRegion(Strategy):
-    """Leave the region that took a machine, as it is likely to take the next. Else its zone."""
+    """A strategy that leaves the region of a preemption, or failing that its zone.
+
+    A region that preempted one machine is likely to preempt the next.
+    """
 
     def rank(self, offers: Sequence[Offer], situation: Situation) -> Sequence[Offer]:
         setback = situation.setback

@@ -1,10 +1,12 @@
+"""The FAILOVER strategy."""
+
 from collections.abc import Sequence
 
 from jobsctl.recovery import Offer, Situation, Strategy
 
 
 class Failover(Strategy):
-    """Stay on the same kind of machine in the same region, near the data, while it has any."""
+    """A strategy that prefers the same instance type and region, to stay near the data."""
 
     def rank(self, offers: Sequence[Offer], situation: Situation) -> Sequence[Offer]:
         if not situation.setback:

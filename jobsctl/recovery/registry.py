@@ -1,4 +1,4 @@
-"""Finds the strategy of a task."""
+"""The lookup of installed strategies by name."""
 
 from functools import cache
 
@@ -14,6 +14,7 @@ def strategy_names() -> list[str]:
 
 
 def strategy_name(task: TaskSpec) -> str:
+    """The strategy that the task names, or DEADLINE if it has a deadline and names none."""
     has_deadline = task.job.deadline is not None and task.job.expected_duration is not None
     chosen = "strategy" in task.recovery.model_fields_set
     return "DEADLINE" if has_deadline and not chosen else task.recovery.strategy

@@ -1,4 +1,4 @@
-"""The base of all strategies, and what they get to see."""
+"""The base class of recovery strategies, and their input."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,13 +7,16 @@ from typing import ClassVar
 from jobsctl.machines import Offer, Setback
 
 LONGEST_BACKOFF = 300.0
-# More losses in a row than any market deals out: the job itself is bringing its nodes down.
-_QUICK_LOSSES_FORGIVEN = 25
+# Beyond this many quick losses in a row, the job itself is probably crashing its nodes.
+_LOSSES_WITHOUT_BACKOFF = 25
 
 
 @dataclass(frozen=True, slots=True)
 class Situation:
-    """Moments are seconds since the epoch, and work is seconds of `run`."""
+    """The state of a task, as a strategy sees it.
+
+    Moments are seconds since the epoch, and work is seconds of `run`.
+    """
 
     now: float
     setback: Setback | None = None  # how the last attempt was cut short, if one was
@@ -29,7 +32,10 @@ class Situation:
 
 
 class Strategy:
-    """Override any method. All must be pure: no I/O, no clock, no memory between calls."""
+    """The base class of recovery strategies.
+
+    Override any method. All must be pure: no I/O, no clock, and no state between calls.
+    """
 
     # Whether to be shown both spot and on-demand offers, unless the job says `use_spot: false`.
     mixes_markets: ClassVar[bool] = False
@@ -42,7 +48,7 @@ class Strategy:
         """Return the seconds to wait after a setback: none, unless it keeps failing fast."""
         if not (setback := situation.setback):
             return 0
-        doublings = max(setback.quick_failures - 2, setback.quick_losses - _QUICK_LOSSES_FORGIVEN)
+        doublings = max(setback.quick_failures - 2, setback.quick_losses - _LOSSES_WITHOUT_BACKOFF)
         return 0 if doublings < 0 else min(2.0 ** min(doublings, 16), LONGEST_BACKOFF)
 
     def moves(self, offers: Sequence[Offer], situation: Situation) -> Sequence[Offer]:

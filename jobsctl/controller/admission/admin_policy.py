@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
+import anyio
 import yaml
 
 from jobsctl.errors import InvalidInputError, JobsctlError
@@ -16,14 +17,16 @@ from jobsctl.spec.config.layering import layer
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
+# A policy class runs in threads of its own, so one that hangs cannot use up the shared ones.
+_THREADS = anyio.CapacityLimiter(8)
 # SkyPilot's parser refuses a secret that has no value.
 _HIDDEN = "<redacted>"
 
 
 @dataclass
 class UserRequest:
-    """What a policy class is given, and returns. `task` has the keys of a job file."""
+    """The input and the result of a policy class. `task` has the keys of a job file."""
 
     task: dict[str, Any]
     skypilot_config: dict[str, Any]
@@ -32,20 +35,25 @@ class UserRequest:
 
 
 class RefusedByPolicyError(InvalidInputError):
+    """The policy refused the job, as opposed to failing."""
+
     def __init__(self, reason: str) -> None:
         super().__init__(f"The admin policy refuses this job: {reason.strip()}")
 
 
 async def apply_policy(policy: str, task: TaskSpec, user: str, dryrun: bool) -> TaskSpec:
-    """Of the secrets, only those that the policy has set come back with a value."""
+    """Return the task as the policy changed it.
+
+    The policy sees no secret's value, and only the secrets that it sets come back with one.
+    """
     data = task.model_dump(mode="json")
     if task.secrets:
         data["secrets"] = dict.fromkeys(task.secrets, _HIDDEN)
     request = UserRequest(data, data.pop("config", {}), user, dryrun)
-    ask = _ask_url if policy.startswith(("http://", "https://")) else _ask_class
+    call = _call_url if policy.startswith(("http://", "https://")) else _call_class
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            answer = await ask(policy, request)
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            answer = await call(policy, request)
         return _task_in(answer, task)
     except RefusedByPolicyError:
         raise
@@ -56,8 +64,8 @@ async def apply_policy(policy: str, task: TaskSpec, user: str, dryrun: bool) -> 
         ) from None
 
 
-async def _ask_class(name: str, request: UserRequest) -> UserRequest:
-    def ask() -> UserRequest:
+async def _call_class(name: str, request: UserRequest) -> UserRequest:
+    def call() -> UserRequest:
         validate_and_mutate = pkgutil.resolve_name(name)().validate_and_mutate
         try:
             answer: UserRequest = validate_and_mutate(request)
@@ -65,11 +73,11 @@ async def _ask_class(name: str, request: UserRequest) -> UserRequest:
             raise RefusedByPolicyError(str(error) or type(error).__name__) from None
         return answer
 
-    return await asyncio.to_thread(ask)
+    return await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=_THREADS)
 
 
-async def _ask_url(url: str, request: UserRequest) -> UserRequest:
-    """Both bodies are a JSON string that holds JSON, whose fields hold YAML."""
+async def _call_url(url: str, request: UserRequest) -> UserRequest:
+    """Call a policy server. Both bodies are a JSON string of JSON, whose fields hold YAML."""
     limits = request.task.pop("job", None)  # SkyPilot's parser would refuse our keys there
     options = {"cluster_name": None, "idle_minutes_to_autostop": None, "down": False}
     body = {

@@ -1,4 +1,4 @@
-"""Checks providers, and remembers which ones that has enabled."""
+"""Credential checks, and the list of enabled providers."""
 
 import asyncio
 import json
@@ -21,6 +21,8 @@ _CHECK_SECONDS = 60
 
 @dataclass
 class EnabledProviders:
+    """The providers that passed their last check, which jobs use by default."""
+
     database: Database
     providers: Providers
     enabled: list[str]
@@ -47,7 +49,7 @@ class EnabledProviders:
         return findings
 
     def other_accounts(self, clouds: Sequence[str], digests: dict[str, str] | None) -> list[str]:
-        """A warning for each variable that points elsewhere in the client's shell than in ours."""
+        """Warn of each credential variable that differs between the client and the controller."""
         ours = account_digests()
         return [
             f"the controller uses {name} as it was when it started, not as it is in this shell;"

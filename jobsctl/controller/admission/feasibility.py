@@ -1,57 +1,55 @@
 """Decides whether a job can be served, and where, before it is accepted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
 from jobsctl import capability
+from jobsctl.controller.admission.submission import Submission
 from jobsctl.controller.components import Components
-from jobsctl.controller.pools.allocation import capacity_of, uncounted
-from jobsctl.controller.pools.index import trouble_of
 from jobsctl.controller.scheduling.ranking import Choice, rank
-from jobsctl.controller.scheduling.usage import broken_cap
+from jobsctl.controller.scheduling.usage import exceeded_cap
 from jobsctl.errors import InvalidInputError
 from jobsctl.lifecycle.model import deadline
 from jobsctl.machines import Offer
 from jobsctl.spec import Config, JobSpec, TaskSpec
 from jobsctl.spec.config.installation import CAPS
-from jobsctl.spec.job.pool_rules import POOL
-from jobsctl.state.pools import PoolRecord
 
 _HOUR = 3600
 
 
 @dataclass
 class Admission:
-    """Of one task."""
+    """Where one task may run, and the warnings for its user."""
 
     choices: tuple[Choice, ...] = ()
     offers: list[Offer] = field(default_factory=list)
     store: str | None = None
-    remarks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     needs_consent: bool = False
 
 
 async def admit(
-    components: Components, spec: JobSpec, enabled: Sequence[str], pool: PoolRecord | None
+    components: Components,
+    submission: Submission,
+    admit_task: Callable[[TaskSpec], Awaitable[Admission]],
 ) -> list[Admission]:
-    gaps = list(capability.job_gaps(spec))
-    if blocking := dict.fromkeys(gap.message for gap in gaps if gap.blocks):
+    """Check the job as a whole, and each task that has a `run` with `admit_task`."""
+    spec, config = submission.spec, components.config()
+    unsupported = list(capability.job_gaps(spec))
+    if blocking := dict.fromkeys(each.message for each in unsupported if each.blocks):
         raise InvalidInputError(f"This job cannot be run: {'; '.join(blocking)}.")
     check_deadlines(spec, components.clock.now())
-    config = components.providers.context.config()
     _check_same_caps(spec, config)
-    admissions = [
-        await (
-            _admit_to_pool(components, task, pool) if pool else _admit(components, task, enabled)
-        )
-        if task.run
-        else Admission()
-        for task in spec.tasks
-    ]
-    if not pool:
+    admissions = []
+    for task in spec.tasks:
+        admission = await admit_task(task) if task.run else Admission()
+        if task.run:
+            admission.warnings += _limit_warnings(task, admission.offers, components.clock.now())
+        admissions.append(admission)
+    if submission.placement.owns_machines:
         _check_within_caps(spec, admissions, config)
-    admissions[0].remarks += [gap.message for gap in gaps]
+    admissions[0].warnings += [each.message for each in unsupported]
     return admissions
 
 
@@ -77,7 +75,7 @@ def _check_same_caps(spec: JobSpec, installation: Config) -> None:
 
 
 def _check_within_caps(spec: JobSpec, admissions: list[Admission], installation: Config) -> None:
-    """Even with no other job. A group would hold some of its machines, and wait for the rest."""
+    """Refuse a job that exceeds a cap by itself, as it would wait for ever."""
     needs = [
         (task.num_nodes, task.num_nodes * min(offer.worst_price for offer in admission.offers))
         for task, admission in zip(spec.tasks, admissions, strict=True)
@@ -86,70 +84,50 @@ def _check_within_caps(spec: JobSpec, admissions: list[Admission], installation:
     if spec.execution == "parallel":
         needs = [(sum(machines for machines, _ in needs), sum(dollars for _, dollars in needs))]
     for machines, dollars in needs:
-        if cap := broken_cap(installation, machines, dollars):
-            raise InvalidInputError(f"This job could never have all its machines at once: {cap}.")
+        if cap := exceeded_cap(installation, machines, dollars):
+            raise InvalidInputError(f"This job exceeds a cap by itself: {cap}.")
 
 
-async def _admit(components: Components, task: TaskSpec, enabled: Sequence[str]) -> Admission:
+async def admit_to_clouds(
+    components: Components, enabled: Sequence[str], task: TaskSpec
+) -> Admission:
+    """Find the clouds that can give the task machines of its own."""
     providers, allowed = components.providers, task.config.allowed_clouds
     default_clouds = (enabled if allowed is None else allowed) or ["local"]
     dropped: list[str] = []
-    remarks: dict[Choice, list[str]] = {}
+    warnings: dict[Choice, list[str]] = {}
     for index, candidate in enumerate(task.candidates):
         for cloud in [candidate.cloud] if candidate.cloud else default_clouds:
-            gaps = list(capability.cloud_gaps(task, candidate, cloud, providers.find(cloud)))
-            if blocking := [gap.message for gap in gaps if gap.blocks]:
+            unsupported = list(capability.cloud_gaps(task, candidate, cloud, providers.find(cloud)))
+            if blocking := [each.message for each in unsupported if each.blocks]:
                 dropped += blocking
             else:
-                remarks[index, cloud] = [gap.message for gap in gaps]
+                warnings[index, cloud] = [each.message for each in unsupported]
 
-    ranking = await rank(providers, task, list(remarks), components.memory.risks())
+    risks = components.unavailable_zones.preemption_risks()
+    ranking = await rank(providers, task, list(warnings), risks)
     clouds = {c: await providers.get(c) for c in sorted({o.cloud for o in ranking.offers})}
     storage = await components.files.choose_store(task, clouds)
     dropped += [*ranking.unserved.values(), *storage.unserved.values()]
     offers = [offer for offer in ranking.offers if offer.cloud not in storage.unserved]
     if not offers:
-        raise InvalidInputError(_nowhere(task, dropped))
+        raise InvalidInputError(_no_place_message(task, dropped))
 
-    choices = [c for c in remarks if c not in ranking.unserved and c[1] not in storage.unserved]
+    choices = [c for c in warnings if c not in ranking.unserved and c[1] not in storage.unserved]
     return Admission(
         tuple(choices),
         offers,
         storage.store,
-        remarks=[
+        warnings=[
             *(f"left out, as {reason}" for reason in dropped),
-            *(remark for choice in choices for remark in remarks[choice]),
+            *(warning for choice in choices for warning in warnings[choice]),
             *storage.remarks,
-            *_warnings(task, offers, components.clock.now()),
         ],
         needs_consent=any(task.candidates[index].cloud != "local" for index, _ in choices),
     )
 
 
-async def _admit_to_pool(components: Components, task: TaskSpec, pool: PoolRecord) -> Admission:
-    """It needs no consent: what the workers cost was agreed when the pool was applied."""
-    providers = components.providers
-    choices = [(index, POOL) for index in range(len(task.candidates))]
-    gaps = list(capability.cloud_gaps(task, task.candidates[0], POOL, providers.kind(POOL)))
-    ranking = await rank(providers, task, choices)
-    clouds = {cloud: await providers.get(cloud) for _, cloud in pool.request.plans[0].choices}
-    storage = await components.files.choose_store(task, clouds)
-    reasons = [*(gap.message for gap in gaps if gap.blocks), *storage.unserved.values()]
-    if reasons or not ranking.offers:
-        why = (reasons or list(ranking.unserved.values()))[0].removeprefix(f"{POOL}: ")
-        raise InvalidInputError(f"The pool {pool.name} cannot run this job: {why}.")
-    remarks = [gap.message for gap in gaps] + [
-        f"`resources.{key}` is not counted, as the pool's file does not say what a worker has"
-        for key in uncounted(capacity_of(pool.spec, None), task)
-    ]
-    if idle := trouble_of(pool) or (None if pool.max_workers else "it has no workers"):
-        remarks.append(f"the job may wait for the pool {pool.name}: {idle}")
-    remarks += [*storage.remarks, *_warnings(task, ranking.offers, components.clock.now())]
-    served = tuple(choice for choice in choices if choice not in ranking.unserved)
-    return Admission(served, ranking.offers, storage.store, remarks)
-
-
-def _warnings(task: TaskSpec, offers: list[Offer], now: float) -> Iterator[str]:
+def _limit_warnings(task: TaskSpec, offers: list[Offer], now: float) -> Iterator[str]:
     for autostop in (candidate.autostop for candidate in task.candidates):
         if autostop and autostop.wait_for == "none":
             yield (
@@ -162,7 +140,7 @@ def _warnings(task: TaskSpec, offers: list[Offer], now: float) -> Iterator[str]:
         yield f"at worst, on demand all the way to its deadline, this costs ${worst:,.2f}"
 
 
-def _nowhere(task: TaskSpec, reasons: list[str]) -> str:
+def _no_place_message(task: TaskSpec, reasons: list[str]) -> str:
     subject = f"the task {task.name}" if task.name else "this job"
     return "\n".join(
         [

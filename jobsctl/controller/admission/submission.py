@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraints
 
 from jobsctl.errors import InvalidInputError
+from jobsctl.lifecycle.placement import Placement, placement_of
 from jobsctl.spec import JobSpec
 from jobsctl.spec.job.pool_rules import MOST_WORKERS
 from jobsctl.views import LARGEST_SWEEP
@@ -18,6 +19,8 @@ Variables = dict[
 
 
 class Submission(BaseModel):
+    """A job as a client sends it, before admission."""
+
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, defer_build=True)
 
     spec: JobSpec
@@ -34,8 +37,12 @@ class Submission(BaseModel):
     workers: WorkerCount | None = None  # of that pool, in place of what the spec says
     accounts: dict[str, str] | None = None  # digests of the shell's variables that choose one
 
+    @property
+    def placement(self) -> Placement:
+        return placement_of(self.pool, self.worker_of)
+
     def check_complete(self) -> None:
-        """Our own client has seen to all this. Others may not have."""
+        """Check that every variable, secret and upload was sent, as another client may not."""
         tasks = self.spec.tasks
         if len(self.secrets) > len(tasks) or len(self.uploads) > len(tasks):
             raise InvalidInputError("`secrets` and `uploads` take one item for each task.")

@@ -1,14 +1,21 @@
-"""How jobs come to be: previewed, submitted, or retried."""
+"""Previews, submits and retries jobs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import zip_longest
 
 from jobsctl.controller.admission.enabled_providers import EnabledProviders
-from jobsctl.controller.admission.feasibility import Admission, admit, check_deadlines
+from jobsctl.controller.admission.feasibility import (
+    Admission,
+    admit,
+    admit_to_clouds,
+    check_deadlines,
+)
 from jobsctl.controller.admission.submission import Submission
 from jobsctl.controller.components import Components
-from jobsctl.controller.pools.manager import Pools
+from jobsctl.controller.pools.admission import admit_to_pool
+from jobsctl.controller.pools.controller import Pools
 from jobsctl.controller.secret_box import Secrets
 from jobsctl.controller.views.job import offer_info
 from jobsctl.errors import InvalidInputError, NoSuchJobError
@@ -24,28 +31,30 @@ _OFFERS_SHOWN = 15
 
 @dataclass
 class Submitter:
+    """The path from a submission, through admission, to stored jobs or a pool."""
+
     components: Components
     clouds: EnabledProviders
     pools: Pools
 
     async def preview(self, submission: Submission) -> Preview:
         await self._check_dependencies(submission.depends_on)
-        submission, remarks = _as_run(submission)
-        if submission.worker_of:
-            remarks += sizing_remarks(submission.spec.tasks[0].pool, submission.workers)
+        submission, warnings = _as_run(submission)
+        if submission.placement.is_worker:
+            warnings += sizing_remarks(submission.spec.tasks[0].pool, submission.workers)
         tasks = await self._admit(submission)
         clouds = sorted({cloud for task in tasks for _, cloud in task.choices})
-        remarks += [remark for task in tasks for remark in task.remarks]
-        remarks += self.clouds.other_accounts(clouds, submission.accounts)
+        warnings += [warning for task in tasks for warning in task.warnings]
+        warnings += self.clouds.other_accounts(clouds, submission.accounts)
         return Preview(
             offers=[list(map(offer_info, _best_of_each_market(task.offers))) for task in tasks],
             stores=[task.store for task in tasks],
-            remarks=list(dict.fromkeys(remarks)),
+            remarks=list(dict.fromkeys(warnings)),
             needs_consent=any(task.needs_consent for task in tasks),
         )
 
     async def submit(self, submission: Submission) -> range:
-        if submission.worker_of is not None or submission.workers is not None:
+        if submission.placement.is_worker or submission.workers is not None:
             raise InvalidInputError("Workers are not submitted. Their pool starts them.")
         submission, _ = _as_run(submission)
         request = await self._request(submission, await self._admit(submission))
@@ -56,9 +65,8 @@ class Submitter:
             lifecycle.submit(job_id, request, JobIdentity(job_id, now, rank, len(ids), variables))
             for rank, (job_id, variables) in enumerate(zip(ids, submission.variants, strict=True))
         ]
-        return await self.components.registry.add(
-            steps, submission.key, self._seal(submission.secrets)
-        )
+        sealed = self._seal(submission.secrets)
+        return await self.components.registry.add(steps, submission.key, sealed)
 
     async def apply_pool(self, name: str, submission: Submission) -> None:
         if submission.variants != [{}] or submission.depends_on or submission.pool is not None:
@@ -69,9 +77,8 @@ class Submitter:
         request = await self._request(submission, admissions)
         accelerators = tuple(dict.fromkeys(offer.accelerator for offer in admissions[0].offers))
         sealed = self._seal(submission.secrets)
-        await self.pools.apply(
-            PoolRecord(name, request, least, most, accelerators, sealed_secrets=sealed)
-        )
+        pool = PoolRecord(name, request, least, most, accelerators, sealed_secrets=sealed)
+        await self.pools.apply(pool)
 
     async def retry(
         self,
@@ -80,19 +87,19 @@ class Submitter:
         key: str | None,
         checkpoint: int | None = None,
     ) -> range:
-        """New jobs like an ended one, or like the failed ones among several of a sweep."""
+        """Submit an ended job again, or the failed ones among several jobs of a sweep."""
         components = self.components
-        jobs = _worth_retrying(await components.registry.get_all(job_ids))
+        jobs = _jobs_to_retry(await components.registry.get_all(job_ids))
         old = jobs[0].request
-        if old.worker_of:
+        if old.placement.is_worker:
             raise InvalidInputError(f"Job {jobs[0].id} is a worker. Its pool replaces it.")
         if blocked := next((job for job in jobs if job.awaits_jobs), None):
             raise InvalidInputError(
                 f"Job {blocked.id} never began, as the jobs that it depends on had not succeeded."
                 " Submit it again, with --depends-on."
             )
-        if old.pool:
-            self.pools.pool_index.get(old.pool)
+        if not old.placement.owns_machines:
+            self.pools.get(old.placement.worker_set)  # raises if the pool is gone
         check_deadlines(old.spec, components.clock.now())
         names = {name for task in old.spec.tasks for name in task.secrets}
         if missing := sorted(names - secrets.keys()):
@@ -122,11 +129,16 @@ class Submitter:
         return task_with_checkpoint(job.id, stored, checkpoint), checkpoint
 
     async def _admit(self, submission: Submission) -> list[Admission]:
-        pool = self.pools.pool_index.get(submission.pool) if submission.pool else None
-        return await admit(self.components, submission.spec, self.clouds.enabled, pool)
+        components = self.components
+        if submission.placement.owns_machines:
+            admit_task = partial(admit_to_clouds, components, self.clouds.enabled)
+        else:
+            pool = self.pools.get(submission.placement.worker_set)
+            admit_task = partial(admit_to_pool, components, pool)
+        return await admit(components, submission, admit_task)
 
     async def _request(self, submission: Submission, admissions: list[Admission]) -> Request:
-        """Claims its files. It has no id yet."""
+        """Claim the submission's files, and return its request, which has no id yet."""
         submission.check_complete()
         files, spec = self.components.files, submission.spec
         plans = [
@@ -158,8 +170,8 @@ class Submitter:
 
 
 def _as_run(submission: Submission) -> tuple[Submission, list[str]]:
-    spec, remarks = as_run(submission.spec, submission.pool, submission.worker_of)
-    return submission.model_copy(update={"spec": spec}), remarks
+    spec, warnings = as_run(submission.spec, submission.pool, submission.worker_of)
+    return submission.model_copy(update={"spec": spec}), warnings
 
 
 def _best_of_each_market(offers: list[Offer]) -> Iterator[Offer]:
@@ -170,7 +182,7 @@ def _best_of_each_market(offers: list[Offer]) -> Iterator[Offer]:
             yield offer
 
 
-def _worth_retrying(jobs: list[Job]) -> list[Job]:
+def _jobs_to_retry(jobs: list[Job]) -> list[Job]:
     if len({job.request.id for job in jobs}) != 1:
         raise InvalidInputError("Retry one job, or jobs of one sweep, at a time.")
     if len(jobs) == 1 and not jobs[0].status.is_final:

@@ -1,4 +1,4 @@
-"""Tells webhooks of new statuses and missed deadlines. The stored events are the queue."""
+"""Sends status changes and missed deadlines to webhooks. The stored events are the queue."""
 
 import asyncio
 import hashlib
@@ -11,8 +11,9 @@ from typing import Any
 
 import aiohttp
 
+from jobsctl.aio.backoff import Backoff
 from jobsctl.aio.pubsub import Broadcaster
-from jobsctl.aio.tasks import every
+from jobsctl.aio.tasks import Supervisor, every
 from jobsctl.controller.components import Components
 from jobsctl.errors import JobsctlError, NoSuchJobError
 from jobsctl.events import DeadlineMissed, StatusChanged
@@ -24,17 +25,17 @@ from jobsctl.state import notifications as queries
 log = logging.getLogger(__name__)
 
 _GIVE_UP_SECONDS = 24 * 3600
-_LONGEST_PAUSE = 300
+_MAX_BACKOFF_SECONDS = 300
 _TIMEOUT = aiohttp.ClientTimeout(total=15)
 
 
 class Notifier:
-    """Each webhook has a task of its own, so a slow one holds up nothing else."""
+    """The sender of notifications. Each webhook has its own task, so a slow one blocks no other."""
 
     def __init__(self, components: Components) -> None:
         self.outcomes = Counter[str]()
         self._components = components
-        self._database = components.registry.store.database
+        self._database = components.database
         self._broadcaster = Broadcaster[None]()
         self._senders: dict[Webhook, asyncio.Task[None]] = {}
 
@@ -43,58 +44,60 @@ class Notifier:
             self._broadcaster.publish(None, None)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
+        tasks = Supervisor()
+        try:
             with self._broadcaster.listen(None) as changes:
                 while True:
                     with suppress(JobsctlError):  # a config that is being edited, or a full disk
                         await self._follow_config(tasks)
                     await changes.wait()
+        finally:
+            self._senders.clear()
+            await tasks.close()
 
-    async def _follow_config(self, tasks: asyncio.TaskGroup) -> None:
-        context = self._components.providers.context
-        wanted = set(context.config().notifications)
+    async def _follow_config(self, tasks: Supervisor) -> None:
+        wanted = set(self._components.config().notifications)
         if wanted != self._senders.keys():
-            edited_at = context.home.config.stat().st_mtime if wanted else 0
+            edited_at = self._components.home.config.stat().st_mtime if wanted else 0
             digests = [_digest(webhook) for webhook in wanted]
             await self._database.write(lambda db: queries.keep_only(db, digests, edited_at))
             for webhook in self._senders.keys() - wanted:
                 self._senders.pop(webhook).cancel()
             for webhook in wanted - self._senders.keys():
-                self._senders[webhook] = tasks.create_task(self._keep_informed(webhook))
+                self._senders[webhook] = tasks.start(self._run_sender(webhook))
 
-    async def _keep_informed(self, webhook: Webhook) -> None:
+    async def _run_sender(self, webhook: Webhook) -> None:
         async def notify() -> None:
             with self._broadcaster.listen(None) as changes:
                 while True:
-                    if not await self._tell_a_page(webhook):
+                    if not await self._send_page(webhook):
                         await changes.wait()
 
-        await every(_LONGEST_PAUSE, notify)
+        await every(_MAX_BACKOFF_SECONDS, notify)
 
-    async def _tell_a_page(self, webhook: Webhook) -> bool:
-        """False if there was nothing new."""
+    async def _send_page(self, webhook: Webhook) -> bool:
+        """Send the next page of events. Return False if there were none."""
         digest = _digest(webhook)
         page = await self._database.read(partial(queries.untold, webhook=digest))
         for item in page:
             if is_wanted := _wants(webhook, item):
                 await self._deliver(webhook, item)
             if is_wanted or item is page[-1]:
-                await self._database.write(
-                    partial(queries.mark_told, webhook=digest, event=item.id)
-                )
+                mark_sent = partial(queries.mark_told, webhook=digest, event=item.id)
+                await self._database.write(mark_sent)
         return bool(page)
 
     async def _deliver(self, webhook: Webhook, item: queries.Item) -> None:
-        body, pause = await self._body(webhook, item), 0.5
+        body, backoff = await self._body(webhook, item), Backoff(1, _MAX_BACKOFF_SECONDS)
         while failure := await _post(webhook, body):
-            why, may_pass = failure
-            again = may_pass and self._components.clock.now() - item.at < _GIVE_UP_SECONDS
-            self.outcomes["retried" if again else "dropped"] += 1
-            verdict = "will be sent again" if again else "is dropped"
-            log.warning("A notification of job %d %s: %s", item.job, verdict, why)
-            if not again:
+            why, is_transient = failure
+            will_retry = is_transient and self._components.clock.now() - item.at < _GIVE_UP_SECONDS
+            self.outcomes["retried" if will_retry else "dropped"] += 1
+            action = "will be sent again" if will_retry else "is dropped"
+            log.warning("A notification of job %d %s: %s", item.job, action, why)
+            if not will_retry:
                 return
-            await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+            await backoff.sleep()
         self.outcomes["sent"] += 1
 
     async def _body(self, webhook: Webhook, item: queries.Item) -> dict[str, Any]:
@@ -112,27 +115,28 @@ class Notifier:
                 "job": {"id": item.job, "name": item.name, "user": item.user},
             }
         what = f"is {item.status}" if item.status else "has missed its deadline"
-        text = f"Job {item.job} ({item.name}) of {item.user} {what}" + f": {reason}" * bool(reason)
+        text = f"Job {item.job} ({item.name}) of {item.user} {what}"
+        text += f": {reason}" if reason else ""
         # Slack reads `<!channel>` as a mention, and `<URL|words>` as a link.
         return {"text": html.escape(text, quote=False), "mrkdwn": False}
 
 
 async def _post(webhook: Webhook, body: dict[str, Any]) -> tuple[str, bool] | None:
-    """What went wrong, in words that leave out the URL, and whether that may pass."""
+    """Post the body. On failure, return a reason without the URL, and whether it is transient."""
     try:
         async with (
             aiohttp.ClientSession(timeout=_TIMEOUT) as session,
             session.post(webhook.url.get_secret_value(), json=body, allow_redirects=False) as reply,
         ):
-            may_pass = reply.status >= 500 or reply.status in (408, 429)
-            return None if reply.status < 300 else (f"HTTP {reply.status}", may_pass)
+            is_transient = reply.status >= 500 or reply.status in (408, 429)
+            return None if reply.status < 300 else (f"HTTP {reply.status}", is_transient)
     except (aiohttp.ClientError, OSError, ValueError) as error:
         return type(error).__name__, True
 
 
 def _wants(webhook: Webhook, item: queries.Item) -> bool:
-    is_news = (item.status or "DEADLINE_MISSED").startswith(webhook.events)
-    return is_news and (not webhook.users or item.user in webhook.users)
+    is_subscribed = (item.status or "DEADLINE_MISSED").startswith(webhook.events)
+    return is_subscribed and (not webhook.users or item.user in webhook.users)
 
 
 def _digest(webhook: Webhook) -> str:

@@ -1,4 +1,4 @@
-"""Removes old output and events, and keeps the controller's own log short."""
+"""Removes old output and events, and rotates the controller's own log."""
 
 import asyncio
 import os
@@ -19,6 +19,8 @@ _LARGEST_LOG = 32 << 20
 
 @dataclass(frozen=True)
 class Retention:
+    """The background task that enforces the retention periods in `jobs.controller`."""
+
     components: Components
 
     async def run(self) -> None:
@@ -26,14 +28,14 @@ class Retention:
 
     async def expire(self) -> None:
         await asyncio.to_thread(self._rotate_own_log)
-        config = self.components.providers.context.config().jobs.controller
+        config = self.components.config().jobs.controller
         await self._expire("logs", config.task_logs_gc_retention_hours, self._drop_logs)
         await self._expire("events", config.controller_logs_gc_retention_hours, self._drop_events)
 
     async def check_logs_kept(self, job_id: int) -> None:
-        registry = self.components.registry
-        if ended_at := (await registry.get(job_id)).ended_at:
-            until = await registry.store.database.read(partial(queries.expired_until, what="logs"))
+        """Raise an error for the user if the job's output has expired."""
+        if ended_at := (await self.components.registry.get(job_id)).ended_at:
+            until = await self.components.database.read(partial(queries.expired_until, what="logs"))
             if ended_at <= until:
                 raise InvalidInputError(
                     f"The output of job {job_id} was removed, as it is older than"
@@ -43,12 +45,11 @@ class Retention:
     async def _expire(
         self, what: str, hours: int, drop: Callable[[list[int]], Awaitable[None]]
     ) -> None:
-        database = self.components.registry.store.database
-        # A job that is still being wound up may yet write logs and events.
-        unsettled = [
-            job.ended_at - 1 for job in self.components.registry.active.values() if job.ended_at
-        ]
-        ended_by = min([self.components.clock.now() - hours * _HOUR, *unsettled])
+        database = self.components.database
+        # A job that has ended but is not finalized may still write logs and events.
+        active = self.components.registry.active.values()
+        unfinalized = [job.ended_at - 1 for job in active if job.ended_at]
+        ended_by = min([self.components.clock.now() - hours * _HOUR, *unfinalized])
         next_batch = partial(queries.next_to_expire, what=what, ended_by=ended_by)
         while hours >= 0 and (ends := await database.read(next_batch)):
             await drop(list(ends))
@@ -59,13 +60,11 @@ class Retention:
             await self.components.logs.forget(job_id)
 
     async def _drop_events(self, job_ids: list[int]) -> None:
-        await self.components.registry.store.database.write(
-            lambda db: queries.drop_events(db, job_ids)
-        )
+        await self.components.database.write(lambda db: queries.drop_events(db, job_ids))
 
     def _rotate_own_log(self) -> None:
-        """It is this process's standard error, opened to append, so it is copied and not moved."""
-        path = self.components.providers.context.home.controller_log
+        """Copy and truncate the log. It is this process's standard error, so it cannot move."""
+        path = self.components.home.controller_log
         with suppress(FileNotFoundError):
             if path.stat().st_size > _LARGEST_LOG:
                 shutil.copyfile(path, f"{path}.1")

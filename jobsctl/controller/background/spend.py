@@ -1,4 +1,4 @@
-"""Reads what each job has cost so far, for the record of spend by the hour."""
+"""Records what jobs cost, by the hour."""
 
 import asyncio
 from collections.abc import Iterable
@@ -10,24 +10,26 @@ from jobsctl.lifecycle.model import Job
 from jobsctl.lifecycle.step import Step
 from jobsctl.state import spend
 
-_ROUND_SECONDS = 300
+_INTERVAL_SECONDS = 300
 _FRESH_SECONDS = 30
 
 
 class SpendRecorder:
+    """The background task that stores each job's cost periodically, and when it is finalized."""
+
     def __init__(self, components: Components) -> None:
         self._registry = components.registry
         self._clock = components.clock
-        self._database = components.registry.store.database
-        self._settled: dict[int, spend.Reading] = {}  # whose last reading is not stored yet
-        self._has_settled = asyncio.Event()
-        self._turn = asyncio.Lock()
+        self._database = components.database
+        self._finalized: dict[int, spend.Reading] = {}  # whose last reading is not stored yet
+        self._has_finalized = asyncio.Event()
+        self._lock = asyncio.Lock()
         self._all_read_at = 0.0
 
     def observe(self, step: Step) -> None:
         if step.job.is_settled and (reading := _reading(step.job, step.now)):
-            self._settled[step.job.id] = reading
-            self._has_settled.set()
+            self._finalized[step.job.id] = reading
+            self._has_finalized.set()
 
     async def spend_since(self, moment: float) -> list[spend.Spend]:
         if self._clock.now() - self._all_read_at > _FRESH_SECONDS:
@@ -35,33 +37,35 @@ class SpendRecorder:
         return await self._database.read(lambda db: spend.since(db, moment))
 
     async def run(self) -> None:
-        # Those that settled just before a crash.
+        # Catch up on the jobs that were finalized just before a crash.
         metered = await self._database.read(spend.metered_jobs)
         for job in await self._registry.store.some(sorted(metered - self._registry.active.keys())):
             self.observe(Step(job, job.ended_at or 0, []))
-        await asyncio.gather(every(_ROUND_SECONDS, self._read_all), every(0, self._read_settled))
+        await asyncio.gather(
+            every(_INTERVAL_SECONDS, self._read_all), every(0, self._read_finalized)
+        )
 
     async def _read_all(self) -> None:
         self._all_read_at = self._clock.now()
         await self._read(self._registry.active.values())
 
-    async def _read_settled(self) -> None:
-        await self._has_settled.wait()
+    async def _read_finalized(self) -> None:
+        await self._has_finalized.wait()
         await self._read(())
 
     async def _read(self, active: Iterable[Job]) -> None:
-        async with self._turn:
-            self._has_settled.clear()
-            now, last = self._clock.now(), list(self._settled.values())
+        async with self._lock:
+            self._has_finalized.clear()
+            now, last = self._clock.now(), list(self._finalized.values())
             if readings := [*last, *filter(None, (_reading(job, now) for job in active))]:
                 await self._database.write(lambda db: spend.record(db, readings))
             for reading in last:
-                del self._settled[reading.job]
+                del self._finalized[reading.job]
 
 
 def _reading(job: Job, now: float) -> spend.Reading | None:
-    bills = [cost_at(task, now) for task in job.tasks]
-    dollars, on_demand = sum(b.dollars for b in bills), sum(b.on_demand for b in bills)
+    costs = [cost_at(task, now) for task in job.tasks]
+    dollars, on_demand = sum(c.dollars for c in costs), sum(c.on_demand for c in costs)
     if not dollars:
         return None
     since = job.started_at or job.request.submitted_at

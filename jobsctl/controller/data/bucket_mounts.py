@@ -1,4 +1,4 @@
-"""The buckets in `file_mounts`: who may reach them, their making and filling, and their end."""
+"""The buckets in a task's `file_mounts`."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
@@ -26,6 +26,8 @@ _IN_FLIGHT_SECONDS = 3600  # a submission that is not stored by then has failed
 
 
 class BucketMounts:
+    """The access checks, creation, filling and deletion of mounted buckets."""
+
     def __init__(
         self,
         buckets: Buckets,
@@ -39,32 +41,32 @@ class BucketMounts:
         self._registry = registry
         self._clock = clock
         self._wake = wake
-        self._turn = asyncio.Lock()  # to make or delete a bucket
+        self._lock = asyncio.Lock()  # to make or delete a bucket
         self._in_flight: list[tuple[str, float]] = []  # a bucket, and when it was provided
 
     async def check(
         self, task: TaskSpec, providers: Mapping[str, Provider]
     ) -> tuple[dict[str, str], list[str]]:
-        """The clouds whose nodes could not reach a bucket, with why; and remarks."""
-        unserved, remarks = {}, []
+        """Return the clouds whose nodes could not reach a bucket, with reasons, and warnings."""
+        unserved, warnings = {}, []
         for mount in bucket_mounts(task):
-            remarks += mount.remarks
+            warnings += mount.remarks
             url = mount.address.url
             senders = [cloud for cloud in providers if sends_credentials(task, cloud)]
             for cloud, provider in providers.items():
                 if cloud not in senders and not provider.identity_reaches(task, url):
                     unserved[cloud] = _needs_identity(url, cloud)
             if mount.is_ours and await self._buckets.is_missing(mount.address):
-                remarks.append(f"the bucket {mount.address.root} will be created")
+                warnings.append(f"the bucket {mount.address.root} will be created")
             if senders:
-                remarks += await self._check_credentials(mount)
-        return unserved, remarks
+                warnings += await self._check_credentials(mount)
+        return unserved, warnings
 
     async def provide(self, task: TaskSpec, store: str | None, trees: Mapping[str, str]) -> None:
         """Make the task's own buckets, and fill them from those trees that are theirs."""
         for mount in bucket_mounts(task):
             address = mount.address
-            async with self._turn:
+            async with self._lock:
                 self._in_flight.append((address.root, self._clock.now()))
                 if mount.is_ours:
                     await self._record(address.url, mount.persistent)
@@ -75,13 +77,13 @@ class BucketMounts:
                 staged, target = [await self._buckets.open(s) for s in (store, address.root)]
                 await publish(staged, trees[url], target, Address.parse(url).path)
 
-    async def orders(self, task: TaskSpec, cloud: str, region: str) -> list[dict[str, Any]]:
-        orders = []
+    async def mount_specs(self, task: TaskSpec, cloud: str, region: str) -> list[dict[str, Any]]:
+        specs = []
         for mount in bucket_mounts(task):
             address = mount.address
             account = self._buckets.account(address)
             settings = await account.rclone_settings(sends_credentials(task, cloud, region))
-            order = Mount(
+            spec = Mount(
                 mount.destination,
                 url=address.url,
                 source=f"{REMOTE}:{address.bucket}/{address.path}",
@@ -90,8 +92,8 @@ class BucketMounts:
                 settings=settings,
                 hidden=OWNER_MARK if mount.is_ours else None,
             )
-            orders.append(order._asdict())
-        return orders
+            specs.append(spec._asdict())
+        return specs
 
     async def credentials(self, task: TaskSpec, cloud: str, region: str) -> dict[str, str]:
         """The variables with which a job's own scripts get the user's access to its cloud."""
@@ -101,19 +103,19 @@ class BucketMounts:
         variables = {f"AWS_{name.upper()}": value for name, value in keys.items()}
         return variables if variables.keys().isdisjoint({*task.envs, *task.secrets}) else {}
 
-    def note_submitted(self, job: Job) -> None:
+    def on_submitted(self, job: Job) -> None:
         for root in _roots(job):
             if claim := next((each for each in self._in_flight if each[0] == root), None):
                 self._in_flight.remove(claim)
 
-    def note_settled(self, job: Job) -> None:
+    def on_finalized(self, job: Job) -> None:
         if any(_roots(job)):
             self._wake()
 
-    async def tidy(self) -> None:
+    async def collect(self) -> None:
         """Delete the buckets with `persistent: false` that no job uses any more."""
         if urls := await self._database.read(queries.passing_buckets):
-            async with self._turn:
+            async with self._lock:
                 recent = self._clock.now() - _IN_FLIGHT_SECONDS
                 self._in_flight = [each for each in self._in_flight if each[1] > recent]
                 used = {root for root, _ in self._in_flight}

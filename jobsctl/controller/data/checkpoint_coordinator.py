@@ -1,4 +1,8 @@
-"""Gathers a part from every rank of an attempt, and makes a generation of them."""
+"""Coordinates a checkpoint across the ranks of an attempt, and commits it.
+
+A rank proposes a checkpoint. The coordinator asks every rank to prepare its part, commits the parts
+as one generation, and sends each rank the result. A lone rank's proposal is its part.
+"""
 
 import asyncio
 import secrets
@@ -23,20 +27,27 @@ Send = Callable[[Message], Awaitable[None]]
 
 @dataclass
 class _Round:
-    """Lives in memory alone: nodes call for a survey until their part is saved."""
+    """The prepare round of one attempt. It is not stored: a node proposes until it is answered."""
 
     task: TaskFolders
     attempt: int
     size: int
-    names: dict[int, str] = field(default_factory=dict)  # of the nodes still at work, by rank
+    names: dict[int, str] = field(default_factory=dict)  # of the attempt's nodes, by rank
     number: int = 0
-    calls: dict[int, CheckpointPart] = field(default_factory=dict)
-    answers: dict[int, CheckpointPart] = field(default_factory=dict)
+    proposals: dict[int, CheckpointPart] = field(default_factory=dict)
+    prepared: dict[int, CheckpointPart] = field(default_factory=dict)
     finder: UnfinishedFinder = field(default_factory=UnfinishedFinder)
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def reset(self) -> None:
+        self.number = 0
+        self.proposals = {}
+        self.prepared = {}
 
 
 class CheckpointCoordinator:
+    """The controller's side of the checkpoint protocol, for all jobs."""
+
     def __init__(
         self, checkpoints: Checkpoints, storage_gc: StorageGC, registry: JobRegistry
     ) -> None:
@@ -54,14 +65,17 @@ class CheckpointCoordinator:
         self._connected.pop(name, None)
         self._round_of.pop(name, None)
 
-    async def hear(self, job: Job, index: int, node: Node, part: CheckpointPart) -> None:
-        """If it raises, the link breaks, and the part comes again ahead of the node's report."""
+    async def handle_part(self, job: Job, index: int, node: Node, part: CheckpointPart) -> None:
+        """Handle a rank's proposal, or its prepared part.
+
+        If this raises, the connection breaks, and the node sends the part again before its report.
+        """
         task, folders = job.tasks[index], folders_of(job, index)
         fresh = _Round(folders, part.attempt, job.spec_of(task).num_nodes)
         round = self._rounds.setdefault((folders, part.attempt), fresh)
         if node.machine.name in self._connected:
             self._round_of[node.machine.name] = round
-        async with round.turn:
+        async with round.lock:
             round.names = {
                 each.rank: name
                 for name, each in task.nodes.items()
@@ -69,80 +83,74 @@ class CheckpointCoordinator:
             }
             try:
                 await self._storage_gc.record(folders)
-                await self._take(round, node.rank, part)
+                await self._add_part(round, node.rank, part)
             except RefusedPartsError as refusal:
-                await self._refuse(round, refusal)
+                await self._end(round, CommitResult(0, str(refusal), refusal.is_passing))
             except JobsctlError as error:
                 raise JobsctlError(f"its checkpoint cannot be saved: {error}") from error
 
-    async def _take(self, round: _Round, rank: int, part: CheckpointPart) -> None:
+    async def _add_part(self, round: _Round, rank: int, part: CheckpointPart) -> None:
         if not part.payload and not part.is_empty:
             raise RefusedPartsError(f"rank {rank} could not store its part")
         if round.size == 1:
-            round.calls = round.answers = {rank: part}
+            round.proposals = round.prepared = {rank: part}
         elif not part.prepare_id:
-            await self._survey(round, rank, part)
+            await self._prepare(round, rank, part)
         elif part.prepare_id == round.number:
-            round.answers[rank] = part
-        if len(round.answers) < round.size:
+            round.prepared[rank] = part
+        if len(round.prepared) < round.size:
             return
         # A round ends only once all have answered, so that none is still uploading at the next.
-        for each, answer in sorted(round.answers.items()):
+        for each, answer in sorted(round.prepared.items()):
             if answer.is_empty:
-                reason = (
-                    f"rank {each} could not store its part: {answer.failure or 'it is writing'}"
-                )
+                failure = answer.failure or "it is writing"
+                reason = f"rank {each} could not store its part: {failure}"
                 raise RefusedPartsError(reason, is_passing=not answer.failure)
-        await self._commit(round)
+        await self._commit_checkpoint(round)
 
-    async def _survey(self, round: _Round, rank: int, call: CheckpointPart) -> None:
-        if call.exit:
-            await self._checkpoints.keep_last_part(round.task, rank, call)
-        # A call with a part tells of a state that the answers so far may be older than.
-        is_reminder = round.number if call.is_empty else round.calls.get(rank) == call
-        if not is_reminder:
-            round.calls[rank] = call
+    async def _prepare(self, round: _Round, rank: int, proposal: CheckpointPart) -> None:
+        if proposal.exit:
+            await self._checkpoints.keep_last_part(round.task, rank, proposal)
+        # A proposal with a part may be newer than the parts so far, so it starts a new round.
+        is_repeat = round.number if proposal.is_empty else round.proposals.get(rank) == proposal
+        if not is_repeat:
+            round.proposals[rank] = proposal
             round.number = 1 + secrets.randbits(48)  # unlike any before a restart
-            round.answers = await self._checkpoints.last_parts(round.task, round.attempt)
-        survey = PrepareCheckpoint(
-            round.number, any(each.explicit for each in round.calls.values())
-        )
-        silent = [rank for rank in range(round.size) if rank not in round.answers]
-        for each in silent:
+            round.prepared = await self._checkpoints.last_parts(round.task, round.attempt)
+        explicit = any(each.explicit for each in round.proposals.values())
+        missing = [rank for rank in range(round.size) if rank not in round.prepared]
+        for each in missing:
             if each not in round.names:
-                raise RefusedPartsError(f"rank {each} is gone", is_passing=not survey.explicit)
+                raise RefusedPartsError(f"rank {each} is gone", is_passing=not explicit)
             if round.names[each] not in self._connected:
-                raise RefusedPartsError(f"rank {each} is out of reach", is_passing=True)
-        for each in silent:
-            await self._send(round, each, survey)
+                raise RefusedPartsError(f"rank {each} is unreachable", is_passing=True)
+        for each in missing:
+            await self._send(round, each, PrepareCheckpoint(round.number, explicit))
 
-    async def _commit(self, round: _Round) -> None:
-        parts = [round.answers[rank] for rank in range(round.size)]
+    async def _commit_checkpoint(self, round: _Round) -> None:
+        parts = [round.prepared[rank] for rank in range(round.size)]
         try:
             committed = await self._checkpoints.commit(round.task, parts, round.finder)
         except JobsctlError:
-            round.number, round.answers, round.calls = 0, {}, {}
+            round.reset()
             raise
         if any(attempt_of(key) != round.attempt for key in committed.freed):
-            self._storage_gc.hurry(round.task)
+            self._storage_gc.collect_soon(round.task)
         if new := committed.checkpoint:
             saved = CheckpointSaved(round.task.task, round.attempt, new.number, new.at)
             await self._registry.report(round.task.job, saved)
         await self._end(round, CommitResult(0, None, unfinished=committed.unfinished))
 
-    async def _refuse(self, round: _Round, refusal: RefusedPartsError) -> None:
-        await self._end(round, CommitResult(0, str(refusal), refusal.is_passing))
-
-    async def _end(self, round: _Round, verdict: CommitResult) -> None:
-        """Give each rank that took part the verdict."""
-        parts = round.calls | round.answers
-        round.number, round.answers, round.calls = 0, {}, {}
+    async def _end(self, round: _Round, result: CommitResult) -> None:
+        """End the round, and send the result to each rank that took part."""
+        parts = round.proposals | round.prepared
+        round.reset()
         needed = defaultdict(list)
         for key in await self._checkpoints.objects(round.task):
             needed[key[: key.rfind("/") + 1]].append(key)
         for rank, part in parts.items():
             packs = sorted(needed[round.task.checkpoints_of(round.attempt, rank)])
-            await self._send(round, rank, replace(verdict, serial=part.serial, needed=packs))
+            await self._send(round, rank, replace(result, serial=part.serial, needed=packs))
 
     async def _send(self, round: _Round, rank: int, message: Message) -> None:
         if send := self._connected.get(round.names.get(rank, "")):

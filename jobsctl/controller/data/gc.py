@@ -1,4 +1,4 @@
-"""Archives a task's logs, and removes from its folders what no job needs. A stored step."""
+"""Garbage collection of the store: archives tasks' logs, and deletes what no job needs."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +20,8 @@ def folders_of(job: Job, task: int) -> TaskFolders:
 
 
 class StorageGC:
+    """The collector of tasks' folders. Its backlog is in the database, and survives a crash."""
+
     def __init__(
         self,
         open_bucket: OpenBucket,
@@ -35,22 +37,22 @@ class StorageGC:
         self._logs = logs
         self._pinned = pinned
         self._wake = wake
-        self._recorded: set[TaskFolders] = set()  # of unsettled jobs
-        self._hurried: set[int] = set()
+        self._recorded: set[TaskFolders] = set()  # of jobs that are not finalized
+        self._early: set[int] = set()
 
     async def record(self, task: TaskFolders) -> None:
-        """Before anything is written there."""
+        """Register a task's folders for collection, before anything is written to them."""
         if task not in self._recorded:
             row = task.store, task.run_id, task.job, task.task
             await self._database.write(lambda db: queries.add_folder(db, *row))
             self._recorded.add(task)
 
-    def hurry(self, task: TaskFolders) -> None:
-        """What its earlier attempts left need not wait for the job's end."""
-        self._hurried.add(task.job)
+    def collect_soon(self, task: TaskFolders) -> None:
+        """Collect what the task's earlier attempts left, without waiting for the job's end."""
+        self._early.add(task.job)
         self._wake()
 
-    def note_settled(self, job: Job) -> None:
+    def on_finalized(self, job: Job) -> None:
         if not self._recorded.isdisjoint(folders_of(job, task.index) for task in job.tasks):
             self._wake()
 
@@ -58,22 +60,22 @@ class StorageGC:
         await self._database.write(lambda db: queries.forget(db, job.id, len(job.tasks)))
         self._wake()
 
-    async def tidy(self) -> None:
-        hurried, self._hurried = self._hurried, set()
+    async def collect(self) -> None:
+        early, self._early = self._early, set()
         rows = await self._database.read(queries.untidy_folders)
         active = self._registry.active
         self._recorded |= {TaskFolders(*row[:4]) for row in rows}
         self._recorded = {task for task in self._recorded if task.job in active}
-        await for_each(self._tidy, [r for r in rows if r.job not in active or r.job in hurried])
+        await for_each(self._collect, [r for r in rows if r.job not in active or r.job in early])
 
-    async def _tidy(self, row: FolderRow) -> None:
+    async def _collect(self, row: FolderRow) -> None:
         task, bucket = TaskFolders(*row[:4]), await self._open(row.store)
         if job := self._registry.active.get(task.job):
             state = job.tasks[task.task]
-            at_work = [node.assignment.attempt for node in state.nodes.values() if node.assignment]
-            await self._sweep(bucket, task.checkpoints, before=min(at_work, default=state.attempts))
+            oldest = min((each.attempt for each in state.assignments), default=state.attempts)
+            await self._prune(bucket, task.checkpoints, before=oldest)
             return
-        needed = await self._sweep(bucket, task.checkpoints)
+        needed = await self._prune(bucket, task.checkpoints)
         if task.store:
             logs = {} if row.forgotten else self._logs.files(task.job, task.task)
             archive = {task.archived_log(s.attempt, s.rank): log for s, log in logs.items()}
@@ -83,12 +85,11 @@ class StorageGC:
             stale = [k for k in await bucket.keys(task.logs) if attempt_of(k) and k not in archive]
             await for_each(bucket.delete, stale)
         if not any(key.startswith(task.checkpoints) for key in self._pinned() - needed):
-            await self._database.write(
-                lambda db: queries.mark_tidy(db, row, is_empty=row.forgotten and not needed)
-            )
+            is_empty = row.forgotten and not needed
+            await self._database.write(lambda db: queries.mark_tidy(db, row, is_empty=is_empty))
 
-    async def _sweep(self, bucket: Bucket, folder: str, before: float = float("inf")) -> set[str]:
-        """Of the attempts before that one, leave only what a generation needs, and return that."""
+    async def _prune(self, bucket: Bucket, folder: str, before: float = float("inf")) -> set[str]:
+        """Delete what no checkpoint needs from attempts below `before`. Return what is needed."""
         needed = await self._database.read(lambda db: queries.needed_in(db, folder))
         unneeded = set(await bucket.keys(folder)) - needed - self._pinned()
         attempts = {key: attempt_of(key) for key in sorted(unneeded)}

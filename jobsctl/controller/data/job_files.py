@@ -1,4 +1,4 @@
-"""A job's files and what it leaves behind: which store they go in, and for how long they stay."""
+"""Jobs' files and results: which store they go in, and how long they are kept."""
 
 import asyncio
 import itertools
@@ -7,7 +7,8 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from jobsctl.aio.tasks import every, is_set_within
+from jobsctl.aio.backoff import Backoff
+from jobsctl.aio.tasks import is_set_within
 from jobsctl.clock import Clock
 from jobsctl.controller.data.bucket_mounts import BucketMounts
 from jobsctl.controller.data.checkpoint_coordinator import CheckpointCoordinator
@@ -24,6 +25,7 @@ from jobsctl.providers.base import Provider
 from jobsctl.spec import TaskSpec
 from jobsctl.spec.job.mounts import is_url
 from jobsctl.state.database import Database
+from jobsctl.state.jobs import JobRepository
 from jobsctl.storage.checkpoints.commit import Checkpoints
 from jobsctl.storage.layout import TaskFolders, TreeKind, pack_key
 from jobsctl.storage.mounts import bucket_mounts
@@ -35,17 +37,22 @@ from jobsctl.views import CheckpointInfo
 log = logging.getLogger(__name__)
 
 KEEP_FILES_SECONDS = 7 * 86400
-_RETRY_SECONDS = 300
+UPLOAD_GC_SECONDS = 3600
+_GC_SECONDS = 3600  # unless it is woken sooner
 
 
 @dataclass(frozen=True)
 class StoreChoice:
+    """The store chosen for a task, and what follows from that choice."""
+
     store: str | None = None  # None is the directory in the controller's home
     remarks: list[str] = field(default_factory=list)
     unserved: dict[str, str] = field(default_factory=dict)  # clouds that it rules out, and why
 
 
 class JobFiles:
+    """The controller's access to stores: uploads, checkpoints, mounts and their collection."""
+
     def __init__(
         self,
         home: Home,
@@ -57,37 +64,42 @@ class JobFiles:
         registry: JobRegistry,
         logs: Logs,
     ) -> None:
-        self._untidy = asyncio.Event()
+        self._gc_due = asyncio.Event()
         self.directory = home.bucket
         self.buckets = buckets
-        self.uploads = UploadStore(self.buckets.open, database, installation, clock.now)
-        self.checkpoints = Checkpoints(self.buckets.open, database, clock.now)
+        self.uploads = UploadStore(buckets.open, database, installation, clock.now)
+        self.checkpoints = Checkpoints(buckets.open, database, clock.now)
         self.storage_gc = StorageGC(
-            self.buckets.open, database, registry, logs, self.checkpoints.pinned, self._untidy.set
+            buckets.open, database, registry, logs, self.checkpoints.pinned, self._gc_due.set
         )
-        self.surveys = CheckpointCoordinator(self.checkpoints, self.storage_gc, registry)
-        self.bucket_mounts = BucketMounts(self.buckets, database, registry, clock, self._untidy.set)
+        self.checkpoint_coordinator = CheckpointCoordinator(
+            self.checkpoints, self.storage_gc, registry
+        )
+        self.bucket_mounts = BucketMounts(self.buckets, database, registry, clock, self._gc_due.set)
         self._private_name = f"jobsctl-{installation}-{secret_box.derive('bucket').hex()[:8]}"
         self._probe = pack_key(installation, "probe")
         self._preparing = asyncio.Lock()
-        self._turns = itertools.count()
-        self._prepared: dict[str, int] = {}  # for each store, when its last good try began
+        self._sequence = itertools.count()
+        self._prepared: dict[str, int] = {}  # by store, the sequence number of its last good check
         self._clock = clock
         self._registry = registry
+        self._jobs = JobRepository(database)
 
     async def choose_store(self, task: TaskSpec, providers: Mapping[str, Provider]) -> StoreChoice:
-        """For a task that may land on any of these. It creates nothing: this may be a preview."""
+        """Choose a store for a task that may run on any of these. It creates nothing."""
         unserved, remarks = await self.bucket_mounts.check(task, providers)
         config, store = task.config.jobs, None
-        in_need = [c for c, each in providers.items() if each.needs_bucket and c not in unserved]
+        need_bucket = [
+            c for c, each in providers.items() if each.needs_bucket and c not in unserved
+        ]
         if config.force_disable_cloud_bucket:
             if config.bucket:
-                remarks.append("`jobs.bucket` gives way to `force_disable_cloud_bucket`")
+                remarks.append("`jobs.bucket` is ignored because of `force_disable_cloud_bucket`")
         elif config.bucket:
             store = Address.parse(config.bucket).url
             await self.buckets.check(store)
-        elif in_need:
-            private = await self._choose_private(task, sorted(in_need))
+        elif need_bucket:
+            private = await self._choose_private(task, sorted(need_bucket))
             store = private.store
             remarks += private.remarks
             unserved |= private.unserved
@@ -117,7 +129,7 @@ class JobFiles:
         return upload or secrets.token_hex(8), tuple(t for t in trees.items() if not is_url(t[0]))
 
     async def reclaim(self, task: TaskSpec, plan: TaskPlan) -> None:
-        """For a retry: keep its files, and make its own buckets again if they are gone."""
+        """Keep a retried task's files, and create its own buckets again if they are gone."""
         if task.run:
             has_files = plan.trees or any(mount.uploads for mount in bucket_mounts(task))
             await self.claim(task, plan.store, plan.run_id if has_files else None)
@@ -129,7 +141,7 @@ class JobFiles:
         return folders_of(job, task)
 
     async def list_checkpoints(self, job: Job) -> list[CheckpointInfo]:
-        """By task, and then newest first."""
+        """The job's checkpoints, by task, and then newest first."""
         return [
             CheckpointInfo(
                 task.index, g.number, g.made_in or None, g.at, g.size, g.files, bool(g.explicit)
@@ -140,30 +152,40 @@ class JobFiles:
         ]
 
     async def forget(self, job: Job) -> None:
-        """Return once the removal of a settled job's checkpoints and archived logs is stored."""
+        """Schedule the deletion of a finalized job's checkpoints and archived logs."""
         self.checkpoints.unpin(job.id)
         await self.storage_gc.forget(job)
 
     def observe(self, step: Step) -> None:
-        """Hears of every change to a job, once it is stored."""
+        """Handle a stored change to a job."""
         if isinstance(step.events[0], JobSubmitted):
-            self.bucket_mounts.note_submitted(step.job)
+            self.bucket_mounts.on_submitted(step.job)
         if step.job.is_settled:
-            self.storage_gc.note_settled(step.job)
-            self.bucket_mounts.note_settled(step.job)
+            self.storage_gc.on_finalized(step.job)
+            self.bucket_mounts.on_finalized(step.job)
 
-    async def run(self) -> None:
-        """Cleans up in the background, for as long as the controller runs."""
-        async with asyncio.TaskGroup() as chores:
-            chores.create_task(every(3600, self.collect))
-            chores.create_task(self._keep_tidy())
+    async def run_gc(self) -> None:
+        """Collect tasks' folders and temporary buckets, whenever there may be garbage."""
+        backoff = Backoff(60, 300)
+        while True:
+            self._gc_due.clear()
+            timeout: float = _GC_SECONDS
+            for collect in (self.storage_gc.collect, self.bucket_mounts.collect):
+                try:
+                    await collect()
+                except Exception as error:
+                    log.error("A clean-up failed, and will be tried again: %s", error)
+                    timeout = backoff.next_delay()
+            if timeout == _GC_SECONDS:
+                backoff.reset()
+            await is_set_within(self._gc_due, timeout)
 
-    async def collect(self) -> None:
+    async def collect_uploads(self) -> None:
         ended_after = self._clock.now() - KEEP_FILES_SECONDS
-        await self.uploads.collect(lambda: self._registry.store.run_ids(ended_after))
+        await self.uploads.collect(lambda: self._jobs.run_ids(ended_after))
 
     async def _choose_private(self, task: TaskSpec, clouds: list[str]) -> StoreChoice:
-        """One bucket serves them all: that of the first cloud that can have one."""
+        """Choose one bucket for all the clouds: that of the first which can have one."""
         unserved = {}
         for cloud in clouds:
             try:
@@ -175,34 +197,22 @@ class JobFiles:
                     f"{cloud} needs a bucket; set `jobs.bucket` in the config. {error}"
                 )
             else:
-                news = f"the private bucket {address.url} will be created, for files and results"
-                return StoreChoice(address.url, [news] if is_new else [])
+                warning = f"the private bucket {address.url} will be created, for files and results"
+                return StoreChoice(address.url, [warning] if is_new else [])
         return StoreChoice(unserved={cloud: why.rstrip(".") for cloud, why in unserved.items()})
 
     async def _prepare(self, store: str | None) -> None:
-        """See that a bucket can be written to. Only the private one is ever created."""
+        """Check that a store can be written to. Only the private bucket is ever created."""
         if not store:
             return
-        explicit = next(self._turns)
+        requested = next(self._sequence)
         async with self._preparing:
-            if self._prepared.get(store, -1) > explicit:  # those who waited together share a try
+            if self._prepared.get(store, -1) > requested:  # checked since this call began
                 return
-            turn = next(self._turns)
+            started = next(self._sequence)
             if (address := Address.parse(store)).bucket == self._private_name:
                 await self.buckets.provide(address.whole)
             bucket = await self.buckets.open(store)
             await bucket.put(self._probe, b"")
             await bucket.delete(self._probe)
-            self._prepared[store] = turn
-
-    async def _keep_tidy(self) -> None:
-        while True:
-            self._untidy.clear()
-            patience = 3600
-            for chore in (self.storage_gc.tidy, self.bucket_mounts.tidy):
-                try:
-                    await chore()
-                except Exception as error:
-                    log.error("A clean-up failed, and will be tried again: %s", error)
-                    patience = _RETRY_SECONDS
-            await is_set_within(self._untidy, patience)
+            self._prepared[store] = started

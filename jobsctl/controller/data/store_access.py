@@ -1,4 +1,4 @@
-"""What one node may read and write in its job's store, and how it gets there."""
+"""A node's access to its job's store."""
 
 import json
 from collections.abc import AsyncIterator
@@ -12,31 +12,17 @@ from jobsctl.controller.data.job_files import JobFiles
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.lifecycle.model import Assignment, Job, Node
 from jobsctl.protocol import messages
-from jobsctl.protocol.messages import (
-    LAST_PART,
-    LOG_SEGMENTS,
-    RESULT,
-    CheckpointPart,
-    DesiredState,
-    Fetch,
-    Message,
-    Output,
-    ProtocolError,
-    Put,
-    Request,
-    Response,
-    Restorable,
-    Sign,
-    Stage,
-    StatusReport,
-)
+from jobsctl.protocol.messages import DesiredState, Message, ProtocolError, Stage
 from jobsctl.state.generations import Generation
 from jobsctl.storage.checkpoints.assemble import LEFT
 from jobsctl.storage.layout import is_in_node_folder
 
 
 class StoreAccess:
-    """A node is not trusted: it reads its own job's objects, and writes in its own folders."""
+    """What one node may do in the store during one attempt.
+
+    A node is not trusted: it reads only its job's objects, and writes only in its own folders.
+    """
 
     def __init__(self, files: JobFiles, job: Job, task: int, node: Node, attempt: int) -> None:
         self._files = files
@@ -54,20 +40,19 @@ class StoreAccess:
             and not self._spec.config.jobs.force_disable_cloud_bucket
         )
 
-    async def orders(self, assignment: Assignment, secrets: dict[str, str]) -> dict[str, Any]:
-        """The fields of `Orders` that are about files."""
+    async def spec_fields(self, assignment: Assignment, secrets: dict[str, str]) -> dict[str, Any]:
+        """The fields of the attempt spec that concern files, mounts and checkpoints."""
         files, spec, rollback = self._files, self._spec, self._rollback
         generations, mounts = [], []
         if assignment.desired is DesiredState.RUN and self._may_have_checkpoint:
             generations = await files.checkpoints.generations(self._task)
-        if (
-            assignment.stage is Stage.FILES and assignment.stop_by is None
-        ):  # a node keeps the first it is given
+        # A node keeps the first mounts and credentials that it is given.
+        if assignment.stage is Stage.FILES and assignment.stop_by is None:
             place = self._machine.cloud, self._machine.region
             if spec.file_mounts:
-                mounts = await files.bucket_mounts.orders(spec.with_secrets(secrets), *place)
+                mounts = await files.bucket_mounts.mount_specs(spec.with_secrets(secrets), *place)
             secrets = secrets | await files.bucket_mounts.credentials(spec, *place)
-        restorable = [g for g in generations if not (rollback and rollback.passes_over(g.number))]
+        restorable = [g for g in generations if not (rollback and rollback.skips(g.number))]
         if not restorable and rollback and rollback.to:
             restorable = generations
         suspect = generations[0] if restorable[:1] != generations[:1] else None
@@ -86,49 +71,57 @@ class StoreAccess:
             "store_directory": str(self._files.directory) if self._shares_directory else None,
         }
 
-    async def serve(self, request: Request) -> Response:
+    async def serve(self, request: messages.Request) -> messages.Response:
         try:
-            return Response(request.id, None, await self._answer(request))
+            return messages.Response(request.id, None, await self._handle(request))
         except JobsctlError as error:
-            return Response(request.id, str(error), b"")
+            return messages.Response(request.id, str(error), b"")
 
-    async def distrust_files(self) -> None:
-        """The node could not put them in place, so they may be damaged."""
+    async def mark_files_suspect(self) -> None:
+        """Mark the staged files as possibly damaged, since the node could not unpack them."""
         await self._files.uploads.distrust(self._task.run_id)
 
-    async def remains(self) -> AsyncIterator[Message]:
-        """What the node left in the store: output, its last part, and then its report."""
+    async def final_state(self) -> AsyncIterator[Message]:
+        """Yield what the node left in the store: output, its last part, and then its report."""
         if not (self._task.store or self._shares_directory):
             return
         await self._files.storage_gc.record(self._task)
         bucket = await self._files.buckets.open(self._task.store)
         logs = set(await bucket.keys(self._log_folder))
-        segments = (f"{self._log_folder}{number}" for number in range(LOG_SEGMENTS))
-        places: list[tuple[str, type]] = [(key, Output) for key in segments if key in logs]
-        places += [
-            (self._checkpoint_folder + LAST_PART, CheckpointPart),
-            (self._log_folder + RESULT, StatusReport),
+        segments = (f"{self._log_folder}{number}" for number in range(messages.LOG_SEGMENTS))
+        objects: list[tuple[str, type]] = [
+            (key, messages.Output) for key in segments if key in logs
         ]
-        for key, kind in places:
+        objects += [
+            (self._checkpoint_folder + messages.LAST_PART, messages.CheckpointPart),
+            (self._log_folder + messages.RESULT, messages.StatusReport),
+        ]
+        for key, kind in objects:
             if frame := await bucket.get(key):
                 with suppress(ProtocolError):
                     if isinstance(message := messages.decode_frame(frame), kind):
-                        yield _as_last(message) if self._spec.num_nodes > 1 else message
+                        yield self._as_last(message)
 
-    async def _answer(self, request: Request) -> bytes:
+    def _as_last(self, message: Message) -> Message:
+        """Mark a rank's part as its last, since its node is gone."""
+        if isinstance(message, messages.CheckpointPart) and self._spec.num_nodes > 1:
+            return replace(message, exit=message.exit or LEFT)
+        return message
+
+    async def _handle(self, request: messages.Request) -> bytes:
         bucket = await self._files.buckets.open(self._task.store)
         match request:
-            case Fetch():
+            case messages.Fetch():
                 await self._allow_reading(request.key)
                 return await bucket.read(request.key, request.start, request.length)
-            case Put():
+            case messages.Put():
                 await self._allow_writing([request.key])
                 await bucket.put(request.key, request.payload)
                 return b""
-            case Sign(method="PUT") if self._task.store:
+            case messages.Sign(method="PUT") if self._task.store:
                 await self._allow_writing(request.keys)
                 return json.dumps(await bucket.sign("PUT", request.keys)).encode()
-            case Sign(method="GET") if self._task.store:
+            case messages.Sign(method="GET") if self._task.store:
                 for key in request.keys:
                     await self._allow_reading(key)
                 return json.dumps(await bucket.sign("GET", request.keys)).encode()
@@ -143,34 +136,24 @@ class StoreAccess:
             raise InvalidInputError(f"{key} is not among the files of this job.")
 
     async def _allow_writing(self, keys: list[str]) -> None:
+        folders = self._checkpoint_folder, self._log_folder
         for key in keys:
-            if key != self._heartbeat and not any(
-                is_in_node_folder(key, f) for f in (self._checkpoint_folder, self._log_folder)
-            ):
+            if key != self._heartbeat and not any(is_in_node_folder(key, f) for f in folders):
                 raise InvalidInputError(f"{key} is not in a folder of this node.")
         await self._files.storage_gc.record(self._task)
 
 
-def _describe(generations: list[Generation]) -> list[Restorable]:
+def _describe(generations: list[Generation]) -> list[messages.Restorable]:
     return [
-        Restorable(each.number, _fallback(each, older), json.loads(each.patterns))
+        messages.Restorable(each.number, _fallback(each, older), json.loads(each.patterns))
         for each, older in zip_longest(generations, generations[1:])
     ]
 
 
 def _fallback(generation: Generation, older: Generation | None) -> int | None:
-    """There is no rolling back from one that `save()` took. Only the first has 0 before it."""
+    """The checkpoint to roll back to: none from an explicit one, and 0 only from the first."""
     if generation.explicit:
         return None
     if older and older.number:
         return older.number
     return 0 if generation.number == 1 else None
-
-
-def _as_last(message: Message) -> Message:
-    """Whatever part a node that is gone has left, it will have no later one."""
-    return (
-        replace(message, exit=message.exit or LEFT)
-        if isinstance(message, CheckpointPart)
-        else message
-    )

@@ -1,4 +1,4 @@
-"""Every attempt's output, as much of it as `jobs.max_log_size` lets a job keep."""
+"""The output of every attempt, trimmed to `jobs.max_log_size` for each job."""
 
 import asyncio
 import math
@@ -18,12 +18,16 @@ _PIECES = 128  # that make up the limit
 
 
 class Source(NamedTuple):
+    """The task, attempt and rank that a log comes from."""
+
     task: int
     attempt: int
     rank: int
 
 
 class Logs:
+    """The directory of jobs' logs, which agent sessions append to and users follow."""
+
     def __init__(self, root: Path, config: Callable[[], Config]) -> None:
         self._root = root
         self._config = config
@@ -33,7 +37,7 @@ class Logs:
         return LogFile(self._root / f"{job_id}/{source.task}-{source.attempt}-{source.rank}.log")
 
     def files(self, job_id: int, task: int | None = None) -> dict[Source, LogFile]:
-        """In order."""
+        """The logs of a job or of one task, in order of task, attempt and rank."""
         paths = (self._root / str(job_id)).glob("*.log")
         sources = sorted(Source(*map(int, path.stem.split("-"))) for path in paths)
         return {s: self.file(job_id, s) for s in sources if task in (None, s.task)}
@@ -48,7 +52,7 @@ class Logs:
         self._broadcaster.publish(job_id, source)
 
     async def flush(self, job_id: int, source: Source) -> None:
-        """Before its node lets go of the only other copy."""
+        """Sync a log to disk, before its node drops the only other copy."""
         if (file := self.file(job_id, source)).size:
             await asyncio.to_thread(file.sync)
 
@@ -66,7 +70,7 @@ class Logs:
         offsets: Mapping[Source, int],
         more_to_come: Callable[[], bool],
     ) -> AsyncIterator[LogChunk]:
-        """What lies beyond `offsets`, attempt by attempt, and then whatever is added."""
+        """Yield the output after `offsets`, attempt by attempt, and then whatever is added."""
         offsets = dict(offsets)
         with self._broadcaster.listen(job_id) as growth:
             sources = list(self.files(job_id, task))
@@ -93,7 +97,7 @@ class Logs:
     def _limit(self) -> float:
         try:
             return self._config().jobs.max_log_size * 2**30
-        except InvalidInputError:  # nothing is dropped on a guess
+        except InvalidInputError:  # drop nothing while the limit is unknown
             return math.inf
 
     def _trim(self, job_id: int, growing: Source, limit: float) -> None:

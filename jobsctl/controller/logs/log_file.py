@@ -11,13 +11,15 @@ _GAP = b"\n[jobsctl: %d bytes of output were dropped here, as there was too much
 
 
 class Piece(NamedTuple):
+    """One file of a log, and the range of the output that it holds."""
+
     start: int  # offsets count all that was printed, whether it is kept or not
     end: int
     path: Path
 
 
 class LogFile:
-    """The first piece is `NAME.log`, and any other is `NAME/START`."""
+    """A log on disk. Its first piece is `NAME.log`, and any other is `NAME/START`."""
 
     def __init__(self, path: Path) -> None:
         self._first = path
@@ -25,7 +27,7 @@ class LogFile:
 
     @property
     def size(self) -> int:
-        """Where a link resumes."""
+        """The length of all output so far, which is where a new connection resumes."""
         return self._piece(max(self._starts())).end
 
     def pieces(self) -> list[Piece]:
@@ -61,7 +63,7 @@ class LogFile:
                 os.fsync(file)
 
     def chunks(self, offset: int = 0) -> Iterator[tuple[int, bytes]]:
-        """Each with its end. They stop at the present size, lest a busy rank starve the others."""
+        """Yield output with its end offset, up to the present size, so that no rank is starved."""
         for piece in self.pieces():
             if piece.end <= offset:
                 continue
@@ -81,7 +83,7 @@ class LogFile:
             yield from whole
 
     def for_upload(self) -> Path | AsyncIterator[bytes]:
-        """A small file takes one request, where a stream takes three."""
+        """The log as a file if it is one piece, which takes fewer requests, or as a stream."""
 
         async def stream() -> AsyncIterator[bytes]:
             for _, data in self.chunks():
@@ -90,7 +92,7 @@ class LogFile:
         return stream() if self._folder.exists() else self._first
 
     def start_of_last_lines(self, lines: int) -> tuple[int, int]:
-        """The offset, and how many of the lines lie before this log."""
+        """The offset of the last lines, and how many of them lie in earlier logs."""
         size = self.size
         if not lines or not size:
             return size, lines

@@ -14,33 +14,19 @@ from jobsctl.events import Event, NodeAtRisk, NodeConnected, NodeReported, Preem
 from jobsctl.lifecycle.model import Job, Node
 from jobsctl.machines import Machine
 from jobsctl.protocol import messages
-from jobsctl.protocol.messages import (
-    Ack,
-    CheckpointPart,
-    EndReason,
-    Fetch,
-    Hello,
-    Message,
-    Output,
-    PreemptionNotice,
-    ProtocolError,
-    Put,
-    RebalanceHint,
-    Sign,
-    Stage,
-    StatusReport,
-    Welcome,
-)
+from jobsctl.protocol.messages import EndReason, Message, ProtocolError, Stage, StatusReport
 from jobsctl.providers.base import Provider, Stream, receive_message
 from jobsctl.providers.message_validation import checked
 
-_RECEIPT_BYTES = 16 * 2**20  # of output, which its node may then drop
+_ACK_BYTES = 16 * 2**20  # of output between acks, after which its node may drop it
 _AGENT_TOO_OLD = (
     "`job.checkpoint_dir` needs a newer agent than its pool's worker has; apply the pool again"
 )
 
 
 class AgentSession:
+    """The messages between the controller and one node's agent, across reconnections."""
+
     def __init__(self, components: Components, job_id: int, task: int, machine: Machine) -> None:
         self.task = task
         self.machine = machine
@@ -48,10 +34,11 @@ class AgentSession:
         self.connected_at = -math.inf  # on the event loop's clock
         self.has_reported = asyncio.Event()
         self._components = components
+        self._coordinator = components.files.checkpoint_coordinator
         self._job_id = job_id
         self._wants_acks = False
         self._capabilities: list[str] = []  # the agent's
-        self._silence: asyncio.Timeout | None = None
+        self._timeout: asyncio.Timeout | None = None
 
     @property
     def job(self) -> Job:
@@ -61,160 +48,154 @@ class AgentSession:
     def node(self) -> Node:
         return self.job.tasks[self.task].nodes[self.machine.name]
 
-    async def hold(self, provider: Provider) -> None:
-        """Dial, and serve the agent until the link breaks, which it raises."""
-        async with asyncio.timeout(provider.silence_seconds) as self._silence:
+    async def connect_and_serve(self, provider: Provider) -> None:
+        """Connect, and serve the agent until the connection breaks, which raises."""
+        async with asyncio.timeout(provider.silence_seconds) as self._timeout:
             async with provider.connect(self.machine) as stream:
-                welcome = await self._greet(stream)
-                self._silence.reschedule(None)
+                welcome = await self._handshake(stream, provider)
+                self._timeout.reschedule(None)
                 if welcome.incarnation != self.node.incarnation:
-                    await self.collect_remains()  # of the agent before a reboot
-                # Before any orders can go out: a new agent would run the old one's attempt again.
+                    await self.read_final_state()  # of the agent before a reboot
+                # Before any spec is sent, or a new agent would run the old one's attempt again.
                 name = self.machine.name
-                await self.tell(
-                    NodeConnected(self.task, name, welcome.address, welcome.incarnation)
-                )
+                connected = NodeConnected(self.task, name, welcome.address, welcome.incarnation)
+                await self.emit(connected)
                 self.stream = stream
                 self.connected_at = asyncio.get_running_loop().time()
                 self._wants_acks = welcome.wants_acks
                 self._capabilities = welcome.capabilities
-                self._components.files.surveys.join(name, self.send)
+                self._coordinator.join(name, self.send)
                 try:
-                    await self._send_orders()
-                    await self._listen(stream, provider.silence_seconds)
+                    await self._send_spec()
+                    await self._receive(stream, provider.silence_seconds)
                 finally:
                     self.stream = None
-                    self._components.files.surveys.leave(self.machine.name)
+                    self._coordinator.leave(name)
                     self.has_reported.clear()
 
-    async def send_new_orders(self) -> None:
+    async def sync_spec(self) -> None:
+        """Send the attempt spec again, as it has changed."""
         try:
-            await self._send_orders()
-        except Exception:  # hang up: the next dial tries again, and says what is wrong
-            if self.stream and self._silence and not self._silence.expired():
-                self._silence.reschedule(0)
+            await self._send_spec()
+        except Exception:  # disconnect: the next connection tries again, and reports the error
+            if self.stream and self._timeout and not self._timeout.expired():
+                self._timeout.reschedule(0)
 
-    async def _send_orders(self) -> None:
+    async def _send_spec(self) -> None:
         if not self.stream or not self.node.assignment:
             return
-        secrets = await self._components.providers.context.job_secrets(self._job_id, self.task)
-        assignment = self.node.assignment
-        if not assignment:
+        secrets = await self._components.job_secrets(self._job_id, self.task)
+        if not (assignment := self.node.assignment):
             return
-        spec = self.job.request.spec.tasks[self.task]
+        attempt, spec = assignment.attempt, self.job.request.spec.tasks[self.task]
         if spec.job.checkpoint_dir and messages.CHECKPOINT_DIR not in self._capabilities:
-            refusal = StatusReport(
-                assignment.attempt, Stage.FILES, EndReason.EXITED, 1, _AGENT_TOO_OLD
-            )
-            await self.tell(NodeReported(self.task, self.machine.name, refusal))
+            failure = StatusReport(attempt, Stage.FILES, EndReason.EXITED, 1, _AGENT_TOO_OLD)
+            await self.emit(NodeReported(self.task, self.machine.name, failure))
             return
-        about_files = await self._access(assignment.attempt).orders(assignment, secrets)
+        file_fields = await self._access(attempt).spec_fields(assignment, secrets)
         job, node = self.job, self.node
-        # Orders that have changed meanwhile are sent by the call that their change leads to.
-        if node.assignment and (node.assignment.attempt, node.assignment.desired) == (
-            assignment.attempt,
-            assignment.desired,
-        ):
-            orders = build_attempt_spec(
-                job,
-                job.tasks[self.task],
-                node,
-                assignment,
-                cloud_name=self._components.providers.kind(node.offer.cloud).display_name,
-                secrets=secrets,
-                output_offset=self._output_size(assignment.attempt),
-                now=self._components.clock.now(),
-            )
-            await self.send(replace(orders, **about_files))
+        current = node.assignment
+        if not current or (current.attempt, current.desired) != (attempt, assignment.desired):
+            return  # it changed meanwhile, and that change sends its own spec
+        attempt_spec = build_attempt_spec(
+            job,
+            job.tasks[self.task],
+            node,
+            assignment,
+            cloud_name=self._components.providers.kind(node.offer.cloud).display_name,
+            secrets=secrets,
+            output_offset=self._output_size(attempt),
+            now=self._components.clock.now(),
+        )
+        await self.send(replace(attempt_spec, **file_fields))
 
     async def send(self, message: Message) -> None:
         if self.stream:
-            with suppress(OSError, EOFError):  # the listener notices, and all is sent again
+            with suppress(OSError, EOFError):  # the receiver notices, and reconnects
                 await self.stream.send(messages.encode(message))
 
-    async def collect_remains(self, provider: Provider | None = None) -> None:
-        """What an agent that is gone left in the store, or failing that, with its provider."""
-        if not (assignment := self.node.assignment):
+    async def read_final_state(self, provider: Provider | None = None) -> None:
+        """Handle what a dead agent left in the store, or failing that, with its provider."""
+        if not self.node.assignment:
             return
-        report = await self._hear_all(self._access(assignment.attempt).remains())
-        if provider and not report:  # which may be dear: it may have to start the machine
-            offset = self._output_size(assignment.attempt)
-            report = await self._hear_all(
-                provider.remains(self.machine, assignment.attempt, offset)
-            )
+        attempt = self.node.assignment.attempt
+        report = await self._handle_final_state(self._access(attempt).final_state())
+        if provider and not report:  # this may be slow: it may have to start the machine
+            offset = self._output_size(attempt)
+            report = await self._handle_final_state(provider.remains(self.machine, attempt, offset))
         if report:  # last, as it lets the next attempt run
-            await self._hear(report)
+            await self._handle_message(report)
 
-    async def _hear_all(self, messages: AsyncIterator[Message]) -> StatusReport | None:
+    async def _handle_final_state(self, final_state: AsyncIterator[Message]) -> StatusReport | None:
+        """Handle all but the status report, and return that."""
         report = None
-        async for message in messages:
+        async for message in final_state:
             if isinstance(message, StatusReport):
                 with suppress(ProtocolError):
                     report = checked(message)
             else:
-                await self._hear(message)
+                await self._handle_message(message)
         return report
 
-    async def tell(self, event: Event) -> None:
+    async def emit(self, event: Event) -> None:
         await self._components.registry.report(self._job_id, event)
 
-    async def _greet(self, stream: Stream) -> Welcome:
-        token = self._components.providers.context.agent_token(self.machine.launch_key)
-        await stream.send(
-            messages.encode(Hello(messages.VERSION, token, capabilities=messages.CAPABILITIES))
-        )
+    async def _handshake(self, stream: Stream, provider: Provider) -> messages.Welcome:
+        token = provider.context.agent_token(self.machine.launch_key)
+        hello = messages.Hello(messages.VERSION, token, capabilities=messages.CAPABILITIES)
+        await stream.send(messages.encode(hello))
         welcome = await receive_message(stream)
-        if not isinstance(welcome, Welcome):
-            raise ProtocolError("what answers there is not an agent")
+        if not isinstance(welcome, messages.Welcome):
+            raise ProtocolError("the peer is not a jobsctl agent")
         if welcome.version != messages.VERSION:
             is_newer = welcome.version > messages.VERSION
             advice = "upgrade the controller" if is_newer else "cancel and retry the job"
             raise ProtocolError(f"its agent speaks protocol version {welcome.version}: {advice}")
         return welcome
 
-    async def _listen(self, stream: Stream, silence_seconds: float) -> None:
+    async def _receive(self, stream: Stream, silence_seconds: float) -> None:
         while True:
             async with asyncio.timeout(silence_seconds):
                 message = await receive_message(stream)
-            await self._hear(message)
+            await self._handle_message(message)
 
-    async def _hear(self, message: Message) -> None:
+    async def _handle_message(self, message: Message) -> None:
         name, assignment = self.machine.name, self.node.assignment
         match message:
-            case Output() if assignment and assignment.attempt == message.attempt:
-                await self._keep_output(message)
+            case messages.Output() if assignment and assignment.attempt == message.attempt:
+                await self._handle_output(message)
             case StatusReport():
-                await self._take_report(message)
-            case CheckpointPart() if assignment and assignment.attempt == message.attempt:
-                await self._components.files.surveys.hear(self.job, self.task, self.node, message)
-            case PreemptionNotice():
-                await self.tell(PreemptionNoticed(self.task, name, message.reason, message.seconds))
-            case RebalanceHint():
-                await self.tell(NodeAtRisk(self.task, name, self.node.offer, message.reason))
-            case Fetch() | Put() | Sign() if assignment:
+                await self._handle_report(message)
+            case messages.CheckpointPart() if assignment and assignment.attempt == message.attempt:
+                await self._coordinator.handle_part(self.job, self.task, self.node, message)
+            case messages.PreemptionNotice():
+                await self.emit(PreemptionNoticed(self.task, name, message.reason, message.seconds))
+            case messages.RebalanceHint():
+                await self.emit(NodeAtRisk(self.task, name, self.node.offer, message.reason))
+            case messages.Fetch() | messages.Put() | messages.Sign() if assignment:
                 await self.send(await self._access(assignment.attempt).serve(message))
 
-    async def _keep_output(self, output: Output) -> None:
+    async def _handle_output(self, output: messages.Output) -> None:
         logs, source = self._components.logs, self._source(output.attempt)
         logs.append(self._job_id, source, output.offset, output.payload)
         end = output.offset + len(output.payload)
-        if self._wants_acks and end // _RECEIPT_BYTES > output.offset // _RECEIPT_BYTES:
+        if self._wants_acks and end // _ACK_BYTES > output.offset // _ACK_BYTES:
             await logs.flush(self._job_id, source)
-            await self.send(Ack(output.attempt, end, with_result=False))
+            await self.send(messages.Ack(output.attempt, end, with_result=False))
 
-    async def _take_report(self, report: StatusReport) -> None:
+    async def _handle_report(self, report: StatusReport) -> None:
         if report.end_reason is EndReason.EXITED and report.stage is Stage.FILES:
-            await self._access(report.attempt).distrust_files()
+            await self._access(report.attempt).mark_files_suspect()
         if report.end_reason:
             await self._components.logs.flush(self._job_id, self._source(report.attempt))
         try:
-            await self.tell(NodeReported(self.task, self.machine.name, report))
+            await self.emit(NodeReported(self.task, self.machine.name, report))
             self.has_reported.set()
-        finally:  # a last report ends this very link, and its agent must still learn it was heard
-            if report.end_reason and self._wants_acks and not self._is_at_work(report.attempt):
-                await self.send(Ack(report.attempt, report.output_size, with_result=True))
+        finally:  # a final report may cancel this connection, and the agent must still get its ack
+            if report.end_reason and self._wants_acks and not self._is_assigned(report.attempt):
+                await self.send(messages.Ack(report.attempt, report.output_size, with_result=True))
 
-    def _is_at_work(self, attempt: int) -> bool:
+    def _is_assigned(self, attempt: int) -> bool:
         job = self._components.registry.active.get(self._job_id)
         node = job.tasks[self.task].nodes.get(self.machine.name) if job else None
         return bool(node and node.assignment and node.assignment.attempt == attempt)

@@ -1,4 +1,4 @@
-"""Writes a node's orders: its scripts, and the variables that SkyPilot's job files rely on."""
+"""Builds a node's attempt spec: its scripts, limits, and SkyPilot's environment variables."""
 
 import hashlib
 import json
@@ -28,6 +28,7 @@ def build_attempt_spec(
     output_offset: int,
     now: float,
 ) -> AttemptSpec:
+    """Build the spec, but for the fields that `StoreAccess.spec_fields` adds."""
     spec = job.spec_of(task)
     gpus = math.ceil(float((node.offer.accelerator or "0").rpartition(":")[2]))
     attempt = task.attempt_numbered(assignment.attempt)
@@ -37,9 +38,8 @@ def build_attempt_spec(
         "NODE_IPS": "\n".join(attempt.addresses if attempt else ()),
         "NUM_GPUS_PER_NODE": str(gpus),
     }
-    common = _job_variables(job, task, node, cloud_name) | {
-        "JOBSCTL_ATTEMPT": str(assignment.attempt)
-    }
+    common = _job_variables(job, task, node, cloud_name)
+    common["JOBSCTL_ATTEMPT"] = str(assignment.attempt)
     in_setup = {f"SKYPILOT_SETUP_{name}": value for name, value in of_node.items()}
     in_run = {f"SKYPILOT_{name}": value for name, value in of_node.items()}
     in_run["SKYPILOT_INTERNAL_JOB_ID"] = "1"
@@ -51,7 +51,7 @@ def build_attempt_spec(
         attempt=assignment.attempt,
         desired=assignment.desired,
         output_offset=output_offset,
-        # The least is for a job whose stop was ordered while the controller was away.
+        # At least a second, for a stop that was due while the controller was down.
         grace=SAVE_GRACE if assignment.stop_by is None else max(assignment.stop_by - now, 1),
         trees=list(job.request.plans[task.index].trees),
         setup=spec.setup,
@@ -70,7 +70,7 @@ def build_attempt_spec(
         idle_event="stop" if any(not each.down for each in _autostops(spec)) else "down",
         shells_are_activity=shells_are_activity(spec),
         hosts=list(groups.hosts(job)),
-        serves_pool=job.request.worker_of is not None,
+        serves_pool=job.request.placement.serves_slots,
         job_directory=hashlib.sha256(_task_id(job, task).encode()).hexdigest()[:10],
         ranks_before=attempt.addresses[: node.rank].count(node.address) if attempt else 0,
         checkpoint_dir=spec.job.checkpoint_dir,
@@ -87,7 +87,7 @@ def _autostops(spec: TaskSpec) -> list[Autostop]:
 
 
 def _idle_seconds(spec: TaskSpec) -> float | None:
-    """`autostop: false` still ends a machine that no controller comes back to, after a week."""
+    """How long a node may idle without a controller. Even `autostop: false` means a week."""
     given = [c.autostop for c in spec.candidates if c.autostop is not None]
     seconds = [60 * each.idle_minutes if each else 7 * 86400 for each in given]
     if kept := spec.job.keep_on_failure:

@@ -1,4 +1,4 @@
-"""The controller's end of a connection that an agent passes on."""
+"""The controller's end of a channel: a connection that an agent forwards to a local server."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -18,13 +18,13 @@ async def open_channel(
     providers: Providers, machine: Machine, channel: str, opening: dict[str, Any] | None = None
 ) -> AsyncIterator[Stream]:
     provider = await providers.get(machine.cloud)
-    token = providers.context.agent_token(machine.launch_key)
+    token = provider.context.agent_token(machine.launch_key)
     async with (
-        asyncio.timeout(provider.silence_seconds) as dial,
+        asyncio.timeout(provider.silence_seconds) as timeout,
         provider.connect(machine) as stream,
     ):
         await stream.send(messages.encode(Hello(messages.VERSION, token, channel, opening)))
-        dial.reschedule(None)
+        timeout.reschedule(None)
         yield stream
 
 

@@ -1,11 +1,10 @@
-"""The safety nets: machines that no job holds, and losses that nobody reported."""
+"""Garbage collection of machines, in both directions."""
 
 import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jobsctl.aio.tasks import every
 from jobsctl.controller.components import Components
 from jobsctl.controller.nodes.monitor import NodeMonitors
 from jobsctl.machines import Machine
@@ -18,32 +17,32 @@ GC_SECONDS = 60
 
 @dataclass
 class MachineGC:
+    """The comparison of the providers' lists of machines with the jobs' nodes.
+
+    It terminates machines that no job holds, and has nodes inspected that are not listed.
+    """
+
     components: Components
-    links: NodeMonitors
-    seconds: float
+    monitors: NodeMonitors
 
-    async def run(self) -> None:
-        await every(self.seconds, self.sweep_machines)
-
-    async def sweep_machines(self) -> None:
+    async def collect_machines(self) -> None:
         regions = await self.components.registry.store.regions()
-        await asyncio.gather(*(self._sweep_region(cloud, region) for cloud, region in regions))
+        await asyncio.gather(*(self._collect_region(cloud, region) for cloud, region in regions))
 
-    async def _sweep_region(self, cloud: str, region: str) -> None:
+    async def _collect_region(self, cloud: str, region: str) -> None:
+        place = f"{cloud}/{region}"
         try:
             async with asyncio.timeout(GC_SECONDS):
                 provider = await self.components.providers.get(cloud)
                 listed = await provider.machines(region)
                 # Claims are read after the list: a launch is stored before its machine exists.
                 orphans = self._unclaimed(listed)
-                self._doubt_the_unlisted(cloud, region, {machine.id for machine in listed})
+                self._inspect_unlisted(cloud, region, {machine.id for machine in listed})
                 for machine in orphans:
-                    log.warning(
-                        "Removing %s from %s/%s: no job holds it", machine.id, cloud, region
-                    )
+                    log.warning("Removing %s from %s: no job holds it", machine.id, place)
                 await asyncio.gather(*map(provider.terminate, orphans))
         except Exception as error:
-            log.warning("Cannot sweep %s/%s: %s", cloud, region, describe(error))
+            log.warning("Cannot collect orphaned machines in %s: %s", place, describe(error))
 
     def _unclaimed(self, machines: Sequence[Machine]) -> list[Machine]:
         tasks = [task for job in self.components.registry.active.values() for task in job.tasks]
@@ -51,8 +50,8 @@ class MachineGC:
         launching = {task.launch.key for task in tasks if task.launch}
         return [m for m in machines if m.id not in held and m.launch_key not in launching]
 
-    def _doubt_the_unlisted(self, cloud: str, region: str, listed: set[str]) -> None:
-        for name, link in self.links.by_name.items():
-            machine = link.session.machine
+    def _inspect_unlisted(self, cloud: str, region: str, listed: set[str]) -> None:
+        for name, monitor in self.monitors.by_name.items():
+            machine = monitor.session.machine
             if (machine.cloud, machine.region) == (cloud, region) and machine.id not in listed:
-                self.links.machine_changed(name)
+                self.monitors.machine_changed(name)

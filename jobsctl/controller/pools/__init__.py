@@ -1,5 +1,5 @@
-"""Pools, on the one state machine.
+"""Pools: worker sets (see `worker_sets`) whose workers run other jobs, in slots.
 
-A worker is a job whose `run` is a slot server, so it is launched, set up and recovered like any
-other. A job on a pool has a slot for its machine, which the provider here gives it.
+A worker's `run` is a slot server. A job on a pool has a slot in place of a machine, which
+`provider` gives it, so the state machine treats it like any other job.
 """

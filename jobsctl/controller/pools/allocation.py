@@ -1,4 +1,4 @@
-"""How a worker is divided among jobs."""
+"""The division of a worker's CPUs, memory and GPUs into slots."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,10 @@ from jobsctl.spec.job.accelerators import parse_accelerator
 
 @dataclass(frozen=True)
 class Slot:
-    """One node of a job. Its id says all of this, so the job's own state is its only record."""
+    """The part of a worker that serves as one node of a job.
+
+    Its id encodes every field, so the job's own state is its only record.
+    """
 
     name: str
     worker: int
@@ -24,26 +27,26 @@ class Slot:
 
     @property
     def id(self) -> str:
-        place = f"worker-{self.worker}.{self.attempt}/{self.name}"
+        path = f"worker-{self.worker}.{self.attempt}/{self.name}"
         if not self.share:
-            return place
+            return path
         gpus = {f"gpu{index}": fraction for index, fraction in self.share.gpus.items()}
-        return f"{place}?{urlencode({'cpus': self.share.cpus, 'memory': self.share.memory} | gpus)}"
+        return f"{path}?{urlencode({'cpus': self.share.cpus, 'memory': self.share.memory} | gpus)}"
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        place, _, query = text.removeprefix("worker-").partition("?")
-        host, name = place.split("/")
+        path, _, query = text.removeprefix("worker-").partition("?")
+        host, name = path.split("/")
         worker, attempt = map(int, host.split("."))
-        if not (asked := {key: float(value) for key, value in parse_qsl(query)}):
+        if not (amounts := {key: float(value) for key, value in parse_qsl(query)}):
             return cls(name, worker, attempt, None)
-        cpus, memory = asked.pop("cpus"), asked.pop("memory")
-        gpus = {int(key.removeprefix("gpu")): fraction for key, fraction in asked.items()}
+        cpus, memory = amounts.pop("cpus"), amounts.pop("memory")
+        gpus = {int(key.removeprefix("gpu")): fraction for key, fraction in amounts.items()}
         return cls(name, worker, attempt, Share(cpus, memory, gpus))
 
 
 def capacity_of(worker: TaskSpec, accelerator: str | None) -> Capacity:
-    """What the pool's file promises. What it leaves open is not counted."""
+    """A worker's resources, as the pool's file gives them. The rest count as unlimited."""
     cpus = [each.cpus.value if each.cpus else math.inf for each in worker.candidates]
     memory = [
         each.memory.value * (each.cpus.value if each.memory.per_cpu and each.cpus else 1)
@@ -64,8 +67,11 @@ def uncounted(capacity: Capacity, task: TaskSpec) -> list[str]:
     return [key for key in open_ended if any(getattr(each, key) for each in task.candidates)]
 
 
-def allot(capacity: Capacity, wanted: Candidate, taken: Sequence[Slot]) -> Share | None:
-    """A job that asks for nothing that is counted gets a whole worker. May raise CapacityError."""
+def allocate(capacity: Capacity, wanted: Candidate, taken: Sequence[Slot]) -> Share | None:
+    """Return the job's share, or None for the whole worker, or raise CapacityError.
+
+    A job that requests nothing that is counted gets a whole worker.
+    """
     shares = [slot.share for slot in taken if slot.share]
     (share,) = capacity.allot(wanted, 1, shares)
     is_whole = not _fraction(capacity, share)
@@ -76,7 +82,7 @@ def allot(capacity: Capacity, wanted: Candidate, taken: Sequence[Slot]) -> Share
 
 def load_of(capacity: Capacity, wanted: Candidate) -> float:
     """How much of a worker the job takes, among others like it."""
-    share = allot(capacity, wanted, ())
+    share = allocate(capacity, wanted, ())
     return 1 / max(1, math.floor(round(1 / _fraction(capacity, share), 6))) if share else 1
 
 

@@ -1,4 +1,4 @@
-"""The provider protocol, for slots on a pool's workers. A region is a pool."""
+"""Slots on a pool's workers, behind the provider interface."""
 
 import asyncio
 import base64
@@ -13,8 +13,9 @@ from jobsctl.controller.components import Components
 from jobsctl.controller.logs.job_logs import Source
 from jobsctl.controller.logs.log_file import LogFile
 from jobsctl.controller.nodes.channels import open_channel, receive_frame
-from jobsctl.controller.pools.allocation import Slot, allot, capacity_of
-from jobsctl.controller.pools.index import PoolIndex, reachable_node, trouble_of
+from jobsctl.controller.pools.allocation import Slot, allocate, capacity_of
+from jobsctl.controller.pools.index import PoolIndex, reachable_node
+from jobsctl.controller.worker_sets import failure_message
 from jobsctl.lifecycle.model import NodePhase
 from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.protocol import messages
@@ -32,13 +33,15 @@ from jobsctl.providers.errors import CapacityError, PermanentError, ProviderErro
 from jobsctl.providers.message_validation import checked
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.spec.job.pool_rules import POOL
-from jobsctl.state.pools import PoolRecord
 from jobsctl.views import Finding
 
-_ANSWER_SECONDS = 120
+_RESPONSE_TIMEOUT = 120
 
 
 class PoolProvider(Provider):
+    """A provider whose regions are pools, and whose machines are slots."""
+
+    cloud = POOL
     display_name = "Pool"
     dial_seconds = 0.1
 
@@ -46,20 +49,20 @@ class PoolProvider(Provider):
         self, context: Context, pool_index: PoolIndex, components: Callable[[], Components]
     ) -> None:
         super().__init__(context)
-        self._pool_index = pool_index
+        self._index = pool_index
         self._components = components
 
     async def check(self, config: Config) -> Sequence[Finding]:
         return [Finding(False, "a pool is not a cloud; see `jobsctl pool status`")]
 
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
-        if not (pool := self._pool_index.pools.get(candidate.region or "")):
+        if not (pool := self._index.pools.get(candidate.region or "")):
             raise PermanentError(f"there is no pool {candidate.region}")
         if task.num_nodes > max(pool.max_workers, 1):
             raise PermanentError(f"each node takes a worker, and it has at most {pool.max_workers}")
         for accelerator in pool.accelerators:
             try:
-                allot(capacity_of(pool.spec, accelerator), candidate, ())
+                allocate(capacity_of(pool.spec, accelerator), candidate, ())
             except CapacityError as error:
                 shortfall = f"the job {error}, which no worker of {pool.name} has"
             else:
@@ -68,110 +71,104 @@ class PoolProvider(Provider):
         raise PermanentError(shortfall)
 
     async def prepare(self, request: LaunchRequest) -> str:
-        if not (pool := self._pool_index.pools.get(request.offer.region)):
+        if not (pool := self._index.pools.get(request.offer.region)):
             raise CapacityError("the pool was taken down")
-        job = self._pool_index.members[pool.name].jobs[request.job_id]
-        of_peers = {
-            Slot.parse(n.machine.id).worker for n in job.tasks[request.task_index].active_nodes
-        }
-        workers = [w for w in self._pool_index.wanted_workers(pool) if w.id not in of_peers]
-        # The fullest first, so that others fall idle and can be let go.
-        workers.sort(key=lambda worker: -len(self._pool_index.slots_on(worker.id)))
+        task = self._index.jobs[pool.name][request.job_id].tasks[request.task_index]
+        of_peers = {Slot.parse(node.machine.id).worker for node in task.active_nodes}
+        workers = [w for w in self._index.workers.wanted(pool) if w.id not in of_peers]
+        # The fullest first, so that others become idle and can be retired.
+        workers.sort(key=lambda worker: -len(self._index.slots_on(worker.id)))
         found: list[Slot] = []
         for worker in workers:
             if len(found) < request.count and (node := reachable_node(worker)) and node.assignment:
                 capacity = capacity_of(pool.spec, node.offer.accelerator)
-                taken = [
-                    s for s in self._pool_index.slots_on(worker.id) if s.name not in request.names
-                ]
+                taken = [s for s in self._index.slots_on(worker.id) if s.name not in request.names]
                 with suppress(CapacityError):
-                    share = allot(capacity, request.candidate, taken)
+                    share = allocate(capacity, request.candidate, taken)
                     name = request.names[len(found)]
                     found.append(Slot(name, worker.id, node.assignment.attempt, share))
         if len(found) < request.count:
-            raise CapacityError(_shortage(pool))
+            reason = failure_message(pool) or "no worker is ready and has room"
+            raise CapacityError(f"pool {pool.name}: {reason}")
         for slot in found:
-            self._pool_index.reserve(request.job_id, slot)
+            self._index.reserve(request.job_id, slot)
         return " ".join(slot.id for slot in found)
 
     async def launch(self, launch: Launch) -> Sequence[Machine]:
-        """A slot whose worker has gone meanwhile is a machine that never came up."""
+        """Start the slots. One whose worker has gone is a machine that never came up."""
         token = fingerprint(self.context.agent_token(launch.key))
         planned = list(map(Slot.parse, launch.request.split()))
         for slot in planned:
             gpus = list(slot.share.gpus) if slot.share else None
-            await self._ask(slot, "start", fingerprint=token, gpus=gpus)
+            await self._call(slot, "start", fingerprint=token, gpus=gpus)
         return [_machine(slot, launch.offer.region) for slot in planned]
 
     async def inspect(self, machine: Machine) -> MachineState:
         slot = Slot.parse(machine.id)
         try:
-            if await self._ask(slot, "look"):
+            if await self._call(slot, "look"):
                 return MachineState(Condition.RUNNING)
         except (OSError, EOFError, ProviderError) as error:
-            if host := self._pool_index.host_of(slot):
-                condition = (
-                    Condition.RUNNING if host.phase is NodePhase.ACTIVE else Condition.UNHEALTHY
-                )
+            if host := self._index.host_of(slot):
+                is_active = host.phase is NodePhase.ACTIVE
+                condition = Condition.RUNNING if is_active else Condition.UNHEALTHY
                 return MachineState(condition, f"worker {slot.worker}: {describe(error)}")
-        what = "its slot on worker" if self._pool_index.host_of(slot) else "its worker"
+        what = "its slot on worker" if self._index.host_of(slot) else "its worker"
         return MachineState(Condition.GONE, f"{what} {slot.worker} is gone")
 
     async def machines(self, region: str) -> Sequence[Machine]:
-        """There is nothing to find: a slot that no controller dials ends itself."""
-        workers = (
-            self._pool_index.members[region].workers if region in self._pool_index.members else {}
-        )
-        return [_machine(slot, region) for id in workers for slot in self._pool_index.slots_on(id)]
+        """List the known slots. There are no orphans: a slot that nobody connects to exits."""
+        workers = self._index.workers.by_set.get(region, {})
+        return [_machine(slot, region) for id in workers for slot in self._index.slots_on(id)]
 
     @asynccontextmanager
     async def connect(self, machine: Machine) -> AsyncIterator[Stream]:
         slot = Slot.parse(machine.id)
-        if not (host := self._pool_index.host_of(slot)):
+        if not (host := self._index.host_of(slot)):
             raise ConnectionError("its worker is gone")
         providers = self._components().providers
         async with open_channel(providers, host.machine, channel_of_slot(slot.name)) as stream:
             yield stream
 
     async def terminate(self, machine: Machine) -> None:
-        await self._ask(Slot.parse(machine.id), "remove")
+        await self._call(Slot.parse(machine.id), "remove")
 
     async def preempt(self, machine: Machine) -> None:
-        await self._ask(Slot.parse(machine.id), "kill")
+        await self._call(Slot.parse(machine.id), "kill")
 
     async def remains(
         self, machine: Machine, attempt: int, offset: int
     ) -> AsyncIterator[Output | StatusReport]:
-        async for frame in self._left_by(Slot.parse(machine.id), attempt, offset):
+        async for frame in self._final_frames(Slot.parse(machine.id), attempt, offset):
             with suppress(ProtocolError):
                 if isinstance(message := messages.decode_frame(frame), Output | StatusReport):
                     yield checked(message)
 
-    async def _left_by(self, slot: Slot, attempt: int, offset: int) -> AsyncIterator[bytes]:
-        """From its worker's disk, or once that is gone, from its worker's log."""
-        if self._pool_index.host_of(slot):
+    async def _final_frames(self, slot: Slot, attempt: int, offset: int) -> AsyncIterator[bytes]:
+        """Read a slot's final state from its worker's disk, or else from the worker's log."""
+        if self._index.host_of(slot):
             async for kind, frame in self._request(slot, "remains", attempt=attempt, offset=offset):
                 if kind == Kind.OUTPUT:
                     yield frame
         elif log := self._components().logs.files(slot.worker, 0).get(Source(0, slot.attempt, 0)):
-            for frame in await asyncio.to_thread(_left_in, log, slot.name):
+            for frame in await asyncio.to_thread(_frames_in_log, log, slot.name):
                 yield frame
 
-    async def _ask(self, slot: Slot, verb: str, **arguments: object) -> Any:
-        """The slot server's answer, or None if the worker is gone."""
+    async def _call(self, slot: Slot, verb: str, **arguments: object) -> Any:
+        """Return the slot server's response, or None if the worker is gone."""
         frames = [frame async for frame in self._request(slot, verb, **arguments)]
         return json.loads(frames[-1][1]) if frames else None
 
     async def _request(
         self, slot: Slot, verb: str, **arguments: object
     ) -> AsyncIterator[tuple[int, bytes]]:
-        if not (host := self._pool_index.host_of(slot)):
+        if not (host := self._index.host_of(slot)):
             return
         opening = {"verb": verb, "slot": slot.name, **arguments}
         providers, kind = self._components().providers, 0
         async with open_channel(providers, host.machine, SLOT_SERVER_CHANNEL, opening) as stream:
             while kind != Kind.EXIT:
-                async with asyncio.timeout(_ANSWER_SECONDS):
+                async with asyncio.timeout(_RESPONSE_TIMEOUT):
                     kind, payload = await receive_frame(stream)
                 if kind == Kind.ERRORS:
                     raise ProviderError(payload.decode(errors="replace"))
@@ -182,11 +179,7 @@ def _machine(slot: Slot, pool: str) -> Machine:
     return Machine(slot.name, slot.id, POOL, pool)
 
 
-def _shortage(pool: PoolRecord) -> str:
-    return f"pool {pool.name}: {trouble_of(pool) or 'no worker is ready and has room'}"
-
-
-def _left_in(log: LogFile, name: str) -> list[bytes]:
+def _frames_in_log(log: LogFile, name: str) -> list[bytes]:
     prefix, frames = slots.log_prefix(name), []
     for line in log.lines():
         if line.startswith(prefix):

@@ -1,4 +1,4 @@
-"""How many workers a pool should have, and which it can do without."""
+"""Autoscaling of a pool by its queue of jobs."""
 
 import math
 from collections import Counter
@@ -19,7 +19,7 @@ _DOWNSCALE_SECONDS = 300
 
 @dataclass
 class Scaler:
-    """Its delays start afresh with the controller."""
+    """The autoscaler of one pool. Its delays start again when the controller does."""
 
     _short_since: float | None = None
     _idle_since: dict[int, float] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Scaler:
         busy: Collection[int],
         now: float,
     ) -> tuple[int, list[int]]:
-        """How many workers to add, and which to let go."""
+        """Return how many workers to add, and which to retire."""
         if pool.min_workers == pool.max_workers:
             return pool.max_workers - len(workers), []
         section = pool.spec.pool or PoolSpec()
@@ -43,14 +43,13 @@ class Scaler:
         wanted = min(wanted, pool.max_workers)
 
         self._idle_since = {w: self._idle_since.get(w, now) for w in workers if w not in busy}
-        patience = _or(section.downscale_delay_seconds, _DOWNSCALE_SECONDS)
-        idle = [w for w in reversed(workers) if now - self._idle_since.get(w, math.inf) >= patience]
+        timeout = _or(section.downscale_delay_seconds, _DOWNSCALE_SECONDS)
+        idle = [w for w in reversed(workers) if now - self._idle_since.get(w, math.inf) >= timeout]
         surplus = idle[: max(0, len(workers) - wanted)]
 
-        # Without a worker at work, no queue would ever get shorter.
-        is_short = wanted > len(workers) and waiting >= (
-            _or(section.queue_length_threshold, 1) if in_use else 1
-        )
+        # With no busy worker, a queue below the threshold would never get shorter.
+        threshold = _or(section.queue_length_threshold, 1) if in_use else 1
+        is_short = wanted > len(workers) and waiting >= threshold
         self._short_since = _or(self._short_since, now) if is_short else None
         delay = _or(section.upscale_delay_seconds, _UPSCALE_SECONDS) if workers else 0
         if self._short_since is not None and now - self._short_since >= delay:
@@ -58,21 +57,21 @@ class Scaler:
         return pool.min_workers - len(workers), surplus
 
     def _demand(self, pool: PoolRecord, jobs: Iterable[Job]) -> tuple[float, int]:
-        """In workers, what the jobs that run or could run would take; and how many wait."""
+        """How many workers the runnable jobs would fill, and how many of the jobs wait."""
         known, self._loads = self._loads, {}
-        load, waiting, turns = 0.0, 0, Counter[int]()
+        load, waiting, seen = 0.0, 0, Counter[int]()
         for job in jobs:
             task = current_task(job)
             if not task or job.awaits_jobs:
                 continue
-            turns[job.request.id] += 1
-            if job.awaits_turn and turns[job.request.id] > (job.request.max_parallel or math.inf):
+            seen[job.request.id] += 1
+            if job.is_throttled and seen[job.request.id] > (job.request.max_parallel or math.inf):
                 continue
             key = job.request.id, task.index
             if key not in self._loads:
                 self._loads[key] = known[key] if key in known else _load(pool, job, task)
             load += self._loads[key]
-            waiting += bool(self._loads[key] and (job.awaits_turn or job.missing_nodes(task)))
+            waiting += bool(self._loads[key] and (job.is_throttled or job.missing_nodes(task)))
         return load, waiting
 
 
@@ -81,7 +80,7 @@ def current_task(job: Job) -> Task | None:
 
 
 def _load(pool: PoolRecord, job: Job, task: Task) -> float:
-    """Nothing, if no worker would do for it."""
+    """How many workers the task fills, or 0 if it fits on none."""
     spec = job.spec_of(task)
     for candidate, accelerator in product(spec.candidates, pool.accelerators):
         with suppress(CapacityError):

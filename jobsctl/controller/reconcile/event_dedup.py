@@ -1,67 +1,60 @@
-"""Keeps a long wait out of a job's history: each try changes its state, but few are news."""
+"""Keeps repeated launch failures out of a job's history, though each changes its state."""
 
 import math
 import re
 from collections.abc import Hashable
 from dataclasses import replace
 
-from jobsctl.events import (
-    AttemptStarted,
-    LaunchDelayed,
-    Launched,
-    LaunchPlanned,
-    LaunchRefused,
-    NodeConnected,
-    NodeLost,
-    NodeNotReady,
-    NodeRemoved,
-    Unschedulable,
-)
+from jobsctl import events
 from jobsctl.lifecycle.model import Task
 from jobsctl.lifecycle.step import Step
 
 # Names of machines, request ids and counts differ from one try to the next.
 _WORD_WITH_A_DIGIT = re.compile(r"(?<!\S)[^\s\d]*\d\S*")
-_FORGOTTEN_SECONDS = 3600
+_EXPIRY_SECONDS = 3600
 
 
 class EventDeduplicator:
-    """It lives in memory, so after a restart each reason is told once more."""
+    """The recent events of each waiting job. After a restart each is stored once more."""
 
     def __init__(self) -> None:
         self._last_seen: dict[int, dict[Hashable, float]] = {}  # by job, since an attempt began
 
-    def left_out_of(self, step: Step) -> Step:
+    def without_repeats(self, step: Step) -> Step:
         seen = self._last_seen.get(step.job.id)
-        is_repeat = seen and step.now - seen.get(_gist(step), -math.inf) < _FORGOTTEN_SECONDS
+        is_repeat = seen and step.now - seen.get(_dedup_key(step), -math.inf) < _EXPIRY_SECONDS
         return replace(step, events=[]) if is_repeat else step
 
-    def note(self, step: Step) -> None:
-        """Once the step is stored."""
-        if step.job.is_settled or any(isinstance(e, AttemptStarted) for e in step.events):
+    def remember(self, step: Step) -> None:
+        """Remember a step that has been stored."""
+        if step.job.is_settled or any(isinstance(e, events.AttemptStarted) for e in step.events):
             self._last_seen.pop(step.job.id, None)
-        elif gist := _gist(step):
-            self._last_seen.setdefault(step.job.id, {})[gist] = step.now
+        elif dedup_key := _dedup_key(step):
+            self._last_seen.setdefault(step.job.id, {})[dedup_key] = step.now
 
 
-def _gist(step: Step) -> Hashable:
-    """What the step has in common with its repeats, or None if it is always news."""
+def _dedup_key(step: Step) -> Hashable:
+    """The key that a step shares with its repeats, or None if it is always stored."""
     event, *consequences = step.events
     if consequences:
         return None
     subject: Hashable = None
     match event:
-        case Unschedulable() | LaunchDelayed():
+        case events.Unschedulable() | events.LaunchDelayed():
             pass
-        case LaunchPlanned():
+        case events.LaunchPlanned():
             subject = event.launch.offer.capacity_pool
-        case LaunchRefused():
+        case events.LaunchRefused():
             subject = event.refusal.offer.capacity_pool
-        case Launched() | NodeConnected() | NodeNotReady() | NodeLost() | NodeRemoved() if (
-            _is_being_refused(step.job.tasks[event.task])
-        ):
-            pass  # some refusals take a machine to find out, as with a pod that fits nowhere
-        case NodeConnected() | NodeNotReady():
+        case (
+            events.Launched()
+            | events.NodeConnected()
+            | events.NodeNotReady()
+            | events.NodeLost()
+            | events.NodeRemoved()
+        ) if _is_being_refused(step.job.tasks[event.task]):
+            pass  # some refusals come only after a launch, as with a pod that fits nowhere
+        case events.NodeConnected() | events.NodeNotReady():
             subject = event.node
         case _:
             return None

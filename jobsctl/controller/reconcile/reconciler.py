@@ -1,29 +1,37 @@
-"""Keeps one asyncio task for each pending effect, and none for any other."""
+"""Starts and cancels effects as jobs change."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
+from jobsctl.aio.tasks import Supervisor
 from jobsctl.controller.reconcile.registry import JobRegistry
 from jobsctl.events import Event
 from jobsctl.lifecycle.effects import Effect, pending
 from jobsctl.lifecycle.model import Job
 
-log = logging.getLogger(__name__)
-_RETRY_SECONDS = 5
+
+class JobEffect(NamedTuple):
+    """The name of an effect in the log. It is formatted only if the effect fails."""
+
+    job: int
+    effect: Effect
 
 
 class Reconciler:
+    """The owner of one asyncio task for each pending effect. An effect that raises is retried."""
+
     def __init__(
-        self, registry: JobRegistry, perform: Callable[[int, Effect], Awaitable[Event | None]]
+        self, registry: JobRegistry, execute: Callable[[int, Effect], Awaitable[Event | None]]
     ) -> None:
         self._registry = registry
-        self._perform = perform
-        self._started: dict[int, dict[Effect, asyncio.Task[None]]] = {}
-        self._unfinished: set[asyncio.Task[None]] = set()
+        self._execute = execute
+        self._started: dict[int, dict[Effect, asyncio.Task[None]]] = {}  # by job
+        self._tasks = Supervisor()
         self._closed = False
 
     def reconcile(self, job: Job) -> None:
+        """Start the job's new effects, and cancel those that are no longer pending."""
         if self._closed:
             return
         before = self._started.pop(job.id, {})
@@ -35,22 +43,11 @@ class Reconciler:
 
     async def close(self) -> None:
         self._closed = True
-        for task in self._unfinished:
-            task.cancel()
-        await asyncio.gather(*self._unfinished, return_exceptions=True)
+        await self._tasks.close()
 
     def _start(self, job_id: int, effect: Effect) -> asyncio.Task[None]:
-        task = asyncio.create_task(self._run(job_id, effect))
-        self._unfinished.add(task)
-        task.add_done_callback(self._unfinished.discard)
-        return task
+        async def run() -> None:
+            if event := await self._execute(job_id, effect):
+                await self._registry.report(job_id, event)
 
-    async def _run(self, job_id: int, effect: Effect) -> None:
-        while True:
-            try:
-                if event := await self._perform(job_id, effect):
-                    await self._registry.report(job_id, event)
-                return
-            except Exception:
-                log.exception("Job %d: %s failed, and will be tried again", job_id, effect)
-                await asyncio.sleep(_RETRY_SECONDS)
+        return self._tasks.supervise(JobEffect(job_id, effect), run)

@@ -1,10 +1,12 @@
-"""Applies events to jobs, in the order that they came. What can be seen here is already on disk."""
+"""Applies events to jobs in order of arrival, stores the result, and then publishes it."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
+from jobsctl.aio.backoff import delay
 from jobsctl.aio.pubsub import Broadcaster
 from jobsctl.clock import Clock
 from jobsctl.controller.reconcile.event_dedup import EventDeduplicator
@@ -18,29 +20,36 @@ from jobsctl.views import EventInfo
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-# In a storm of losses, this keeps each turn of the event loop short enough for users to get in.
-_REPORTS_AT_ONCE = 64
-_ENDINGS = "endings"
+# When many nodes are lost at once, this keeps the event loop responsive to users' requests.
+_MAX_CONCURRENT_REPORTS = 64
+_ENDED_TOPIC = "ended"
 
 
 class _Entry(NamedTuple):
+    """An event that is waiting to be applied."""
+
     job_ids: list[int]
     event: Event
     done: asyncio.Future[None]
 
 
 class JobRegistry:
-    def __init__(self, store: JobRepository, clock: Clock) -> None:
-        self.store = store
-        self.active: dict[int, Job] = {}  # every job that is not settled
+    """The state of every active job, and the only way to change it.
+
+    Whatever can be read here is already on disk.
+    """
+
+    def __init__(self, repository: JobRepository, clock: Clock) -> None:
+        self.store = repository
+        self.active: dict[int, Job] = {}  # every job that is not finalized
         self.observers: list[Callable[[Step], None]] = []
         self._clock = clock
         self._last_id = 0
         self._queued: list[_Entry] = []
         self._recorder: asyncio.Task[None] | None = None
         self._writes: set[asyncio.Task[Any]] = set()
-        self._reporting = asyncio.Semaphore(_REPORTS_AT_ONCE)
-        self._repeats = EventDeduplicator()
+        self._reporting = asyncio.Semaphore(_MAX_CONCURRENT_REPORTS)
+        self._deduplicator = EventDeduplicator()
         self._broadcaster = Broadcaster[int]()
 
     async def load(self) -> None:
@@ -50,9 +59,9 @@ class JobRegistry:
     async def close(self) -> None:
         await asyncio.gather(*self._writes, return_exceptions=True)
 
-    def next_ids(self, count: int) -> range:
-        self._last_id += count
-        return range(self._last_id - count + 1, self._last_id + 1)
+    def next_ids(self, size: int) -> range:
+        self._last_id += size
+        return range(self._last_id - size + 1, self._last_id + 1)
 
     async def add(self, steps: list[Step], key: str | None, sealed_secrets: bytes | None) -> range:
         """Store the jobs of one request. Return their ids, or those that the key already has."""
@@ -61,30 +70,30 @@ class JobRegistry:
     async def record(self, job_ids: int | Iterable[int], event: Event) -> None:
         """Return once the event has been stored for each job, or found to change nothing."""
         done = asyncio.get_running_loop().create_future()
-        self._queued.append(
-            _Entry([job_ids] if isinstance(job_ids, int) else [*job_ids], event, done)
-        )
+        ids = [job_ids] if isinstance(job_ids, int) else list(job_ids)
+        self._queued.append(_Entry(ids, event, done))
         if not self._recorder or self._recorder.done():
             self._recorder = self._start(self._record_queued())
         await done
 
     async def report(self, job_ids: int | Sequence[int], event: Event) -> None:
-        """Like `record`, for news that must not be dropped: it waits out a full disk."""
-        while True:
+        """Record an event that must not be dropped, and retry while the disk is full."""
+        for failures in count(1):
             try:
                 async with self._reporting:
-                    return await self.record(job_ids, event)
+                    await self.record(job_ids, event)
+                return
             except JobsctlError as error:
                 log.error("%s", error)
-                await asyncio.sleep(1)
+                await asyncio.sleep(delay(failures, first=0.5, most=1))
 
     async def get(self, job_id: int) -> Job:
         return self.active.get(job_id) or (await self.get_all([job_id]))[0]
 
     async def get_all(self, job_ids: Sequence[int]) -> list[Job]:
         found = {job_id: job for job_id in job_ids if (job := self.active.get(job_id))}
-        if settled := [i for i in job_ids if i not in found and 0 < i <= self._last_id]:
-            found |= {job.id: job for job in await self.store.some(settled)}
+        if finalized := [i for i in job_ids if i not in found and 0 < i <= self._last_id]:
+            found |= {job.id: job for job in await self.store.some(finalized)}
         for job_id in job_ids:
             if job_id not in found:
                 raise NoSuchJobError(
@@ -93,7 +102,7 @@ class JobRegistry:
         return [found[job_id] for job_id in dict.fromkeys(job_ids)]
 
     async def watch(self, job_id: int) -> AsyncIterator[Job]:
-        """The job now, and after changes, until it is final."""
+        """Yield the job now and after each change, until its status is final."""
         with self._broadcaster.listen(job_id) as changes:
             while True:
                 yield (job := await self.get(job_id))
@@ -101,10 +110,10 @@ class JobRegistry:
                     return
                 await changes.wait()
 
-    async def endings(self, job_ids: Sequence[int]) -> AsyncIterator[Job]:
-        """Each of the jobs, as soon as it is final."""
+    async def as_completed(self, job_ids: Sequence[int]) -> AsyncIterator[Job]:
+        """Yield each of the jobs as soon as its status is final."""
         waiting = set(job_ids)
-        with self._broadcaster.listen(_ENDINGS) as endings:
+        with self._broadcaster.listen(_ENDED_TOPIC) as subscription:
             ended = set(waiting)
             while True:
                 for job in await self.get_all(sorted(ended & waiting)):
@@ -113,9 +122,9 @@ class JobRegistry:
                         yield job
                 if not waiting:
                     return
-                ended = await endings.wait()
+                ended = await subscription.wait()
 
-    async def until_settled(self, job_ids: Iterable[int], seconds: float) -> None:
+    async def wait_finalized(self, job_ids: Iterable[int], seconds: float) -> None:
         try:
             async with asyncio.timeout(seconds):
                 for job_id in job_ids:
@@ -128,7 +137,7 @@ class JobRegistry:
     async def events(
         self, job_id: int | None, after: int, follow: bool
     ) -> AsyncIterator[list[EventInfo]]:
-        """One job's or all, in pages. Following one job ends when it is settled."""
+        """Yield pages of one job's events, or of all. Following a job ends once it is finalized."""
         with self._broadcaster.listen(job_id) as changes:
             while True:
                 more_to_come = follow and (job_id is None or job_id in self.active)
@@ -152,10 +161,10 @@ class JobRegistry:
             await self._record(entries)
 
     async def _record(self, entries: list[_Entry]) -> None:
-        """All in one write. If that fails, each goes alone, and only those at fault fail."""
+        """Store the entries in one write. If that fails, store each alone, to isolate the error."""
         try:
             if steps := self._advance(entries):
-                await self.store.save(list(map(self._repeats.left_out_of, steps)))
+                await self.store.save(list(map(self._deduplicator.without_repeats, steps)))
         except Exception as error:
             if len(entries) > 1:
                 for entry in entries:
@@ -180,7 +189,7 @@ class JobRegistry:
         return steps
 
     def _start(self, write: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Apart from its caller, who may be cancelled: memory must not fall behind the disk."""
+        """Run a write in its own task, so that a cancelled caller cannot leave memory stale."""
         task = asyncio.create_task(write)
         self._writes.add(task)
         task.add_done_callback(self._writes.discard)
@@ -191,13 +200,13 @@ class JobRegistry:
         self.active[job.id] = job
         if job.is_settled:
             del self.active[job.id]
-        self._repeats.note(step)
+        self._deduplicator.remember(step)
         for observer in self.observers:
             try:
                 observer(step)
-            except Exception:  # the others must still hear of it, and of the steps after it
+            except Exception:  # the other observers, and later steps, must still run
                 log.exception("Job %d: an observer failed", job.id)
         self._broadcaster.publish(job.id, job.id)
         self._broadcaster.publish(None, 0)
         if job.ended_at is not None:
-            self._broadcaster.publish(_ENDINGS, job.id)
+            self._broadcaster.publish(_ENDED_TOPIC, job.id)

@@ -1,4 +1,4 @@
-"""Tells the placer what each change to a job means for all the others."""
+"""Updates what all jobs share, the unavailable zones and the usage, as each job changes."""
 
 from dataclasses import replace
 
@@ -6,47 +6,39 @@ from jobsctl.controller.components import Components
 from jobsctl.controller.scheduling.unavailable_zones import UnavailableZones
 from jobsctl.controller.scheduling.usage import Usage
 from jobsctl.events import AttemptEnded, Launched, LaunchRefused, NodeAtRisk, NodeLost
-from jobsctl.lifecycle.groups import assembling
-from jobsctl.lifecycle.model import Job, Task
+from jobsctl.lifecycle.model import Task
 from jobsctl.lifecycle.step import Step
 from jobsctl.machines import Cause, Refusal, RefusalKind
 
 _OWN_QUOTA_SECONDS = 15
 
 
-def learn(components: Components, step: Step) -> None:
-    memory, tasks = components.memory, step.job.tasks
+def update_zones_and_usage(components: Components, step: Step) -> None:
+    job, zones = step.job, components.unavailable_zones
+    if not job.request.placement.owns_machines:
+        return
     for event in step.events:
         match event:
             case Launched():
-                memory.launched(tasks[event.task].nodes[event.machines[0].name].offer)
+                zones.mark_available(job.tasks[event.task].nodes[event.machines[0].name].offer)
             case LaunchRefused():
-                _learn_refusal(memory, tasks[event.task], event.refusal)
+                _mark_refused(zones, job.tasks[event.task], event.refusal)
             case NodeLost() if event.refusal:
-                memory.refused(event.refusal)
+                zones.mark_unavailable(event.refusal)
             case NodeAtRisk():
-                memory.preempted(event.offer)
-            case AttemptEnded(cause=Cause.LOST) if setback := tasks[event.task].setback:
-                memory.preempted(setback.offer)
-    components.holdings.update(step.job.id, holdings_of(step.job))
+                zones.record_preemption(event.offer)
+            case AttemptEnded(cause=Cause.LOST) if setback := job.tasks[event.task].setback:
+                zones.record_preemption(setback.offer)
+    usage = [Usage.of(job, node.offer, 1) for task in job.tasks for node in task.nodes.values()]
+    launches = (task.launch for task in job.tasks if task.launch)
+    usage += [Usage.of(job, launch.offer, launch.count, launching=True) for launch in launches]
+    components.usage.update(job.id, usage)
 
 
-def holdings_of(job: Job) -> list[Usage]:
-    if job.request.pool:  # its machines are the workers'
-        return []
-    tasks = job.tasks
-    held = [(node.offer, 1, False) for task in tasks for node in task.nodes.values()]
-    held += [(task.launch.offer, task.launch.count, True) for task in tasks if task.launch]
-    return [
-        Usage(offer, count, job.request.group, launching, assembling(job))
-        for offer, count, launching in held
-    ]
-
-
-def _learn_refusal(memory: UnavailableZones, task: Task, refusal: Refusal) -> None:
+def _mark_refused(zones: UnavailableZones, task: Task, refusal: Refusal) -> None:
     overlaps = any(node.offer.shares_region(refusal.offer) for node in task.nodes.values())
     if refusal.kind is RefusalKind.QUOTA and overlaps:
         # The machine that is being replaced holds the quota, and is about to give it back.
-        memory.refused(replace(refusal, kind=RefusalKind.CAPACITY), _OWN_QUOTA_SECONDS)
+        zones.mark_unavailable(replace(refusal, kind=RefusalKind.CAPACITY), _OWN_QUOTA_SECONDS)
     else:
-        memory.refused(refusal)
+        zones.mark_unavailable(refusal)

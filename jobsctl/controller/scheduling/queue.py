@@ -1,4 +1,4 @@
-"""Tasks that want the same machines stand in one line, and only its first asks for them."""
+"""The capacity queue: of the tasks that want the same machines, only the first tries to launch."""
 
 import asyncio
 import bisect
@@ -15,86 +15,96 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class NoCapacity:
+    """The result of a try that found no machines."""
+
     reason: str
     refusals: tuple[Refusal, ...]
     next_try: float
 
 
 @dataclass(eq=False)
-class _Ticket:
-    order: tuple[int, ...]
-    broadcaster: asyncio.Event = field(default_factory=asyncio.Event)
+class _Waiter:
+    """One task in a queue."""
 
-    def __lt__(self, other: "_Ticket") -> bool:
+    order: tuple[int, ...]
+    wakeup: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def __lt__(self, other: "_Waiter") -> bool:
         return self.order < other.order
 
 
 @dataclass
-class _Line:
-    tickets: list[_Ticket] = field(default_factory=list)
-    uninformed: dict[_Ticket, None] = field(default_factory=dict)
-    shortage: NoCapacity | None = None
+class _Queue:
+    """The tasks that want the same machines, in order of priority."""
+
+    waiters: list[_Waiter] = field(default_factory=list)
+    unnotified: dict[_Waiter, None] = field(default_factory=dict)  # of `no_capacity`
+    no_capacity: NoCapacity | None = None
     next_try: float = 0
-    hopeful: bool = False  # capacity was freed since the last try began
+    has_freed: bool = False  # capacity was freed since the last try began
 
 
 class CapacityQueue:
+    """A queue of waiting tasks for each distinct demand."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._lines: dict[Hashable, _Line] = {}
+        self._queues: dict[Hashable, _Queue] = {}
 
     def capacity_freed(self) -> None:
-        for line in sorted(self._lines.values(), key=lambda line: line.tickets[0]):
-            line.hopeful = True
-            line.tickets[0].broadcaster.set()
+        """Let the first task of each queue try again at once."""
+        for queue in sorted(self._queues.values(), key=lambda queue: queue.waiters[0]):
+            queue.has_freed = True
+            queue.waiters[0].wakeup.set()
 
-    async def take_turn(
+    async def wait_for_capacity(
         self,
-        want: Hashable,
+        demand: Hashable,
         order: tuple[int, ...],
-        attempt: Callable[[], Awaitable[T | NoCapacity]],
-        inform: Callable[[NoCapacity, bool], Awaitable[None]],
+        try_offers: Callable[[], Awaitable[T | NoCapacity]],
+        notify: Callable[[NoCapacity, bool], Awaitable[None]],
     ) -> T:
-        """Try whenever first in line. `inform` hears of a shortage, and whether it is first."""
-        line = self._lines.setdefault(want, _Line())
-        ticket = _Ticket(order)
-        bisect.insort(line.tickets, ticket)
-        line.uninformed[ticket] = None
+        """Call `try_offers` whenever first in the queue, until it finds capacity.
+
+        `notify` is given the reason for the wait, and whether this task is the first.
+        """
+        queue = self._queues.setdefault(demand, _Queue())
+        waiter = _Waiter(order)
+        bisect.insort(queue.waiters, waiter)
+        queue.unnotified[waiter] = None
         try:
             while True:
-                ticket.broadcaster.clear()
-                first = line.tickets[0] is ticket
-                if first and (line.hopeful or self._clock.now() >= line.next_try):
-                    result = await self._try(line, ticket, attempt)
-                    if not isinstance(result, NoCapacity):
+                waiter.wakeup.clear()
+                is_first = queue.waiters[0] is waiter
+                if is_first and (queue.has_freed or self._clock.now() >= queue.next_try):
+                    queue.has_freed = False
+                    queue.next_try = 0
+                    if not isinstance(result := await try_offers(), NoCapacity):
+                        queue.no_capacity = None
                         return result
-                if line.shortage and ticket in line.uninformed:
-                    del line.uninformed[ticket]
-                    await inform(line.shortage, first)
-                pause = max(line.next_try - self._clock.now(), 0.001) if first else None
-                await is_set_within(ticket.broadcaster, pause)
+                    _record_no_capacity(queue, waiter, result)
+                if queue.no_capacity and waiter in queue.unnotified:
+                    del queue.unnotified[waiter]
+                    await notify(queue.no_capacity, is_first)
+                timeout = max(queue.next_try - self._clock.now(), 0.001) if is_first else None
+                await is_set_within(waiter.wakeup, timeout)
         finally:
-            self._leave(want, line, ticket)
+            self._leave(demand, queue, waiter)
 
-    async def _try(
-        self, line: _Line, ticket: _Ticket, attempt: Callable[[], Awaitable[T | NoCapacity]]
-    ) -> T | NoCapacity:
-        line.hopeful, line.next_try = False, 0
-        result = await attempt()
-        line.shortage = result if isinstance(result, NoCapacity) else None
-        if line.shortage:
-            line.next_try = line.shortage.next_try
-            for other in line.uninformed:
-                if other is not ticket:
-                    other.broadcaster.set()
-            line.uninformed[ticket] = None
-        return result
-
-    def _leave(self, want: Hashable, line: _Line, ticket: _Ticket) -> None:
-        index = line.tickets.index(ticket, bisect.bisect_left(line.tickets, ticket))
-        del line.tickets[index]
-        line.uninformed.pop(ticket, None)
-        if not line.tickets:
-            del self._lines[want]
+    def _leave(self, demand: Hashable, queue: _Queue, waiter: _Waiter) -> None:
+        index = queue.waiters.index(waiter, bisect.bisect_left(queue.waiters, waiter))
+        del queue.waiters[index]
+        queue.unnotified.pop(waiter, None)
+        if not queue.waiters:
+            del self._queues[demand]
         elif index == 0:
-            line.tickets[0].broadcaster.set()
+            queue.waiters[0].wakeup.set()
+
+
+def _record_no_capacity(queue: _Queue, first: _Waiter, result: NoCapacity) -> None:
+    queue.no_capacity = result
+    queue.next_try = result.next_try
+    for other in queue.unnotified:
+        if other is not first:
+            other.wakeup.set()
+    queue.unnotified[first] = None

@@ -11,13 +11,15 @@ from jobsctl.recovery.registry import strategy_of
 from jobsctl.spec import Candidate, TaskSpec
 
 Choice = tuple[int, str]  # a candidate's index, and a cloud
-_OFFERS_SECONDS = 60
-# A pool with the full handicap ranks as if it were this much dearer.
-_ABOUT_THE_SAME_PRICE = 0.1
+_OFFERS_TIMEOUT = 60
+# A capacity pool with the full penalty ranks as if its price were higher by this fraction.
+_FULL_PENALTY = 0.1
 
 
 @dataclass
 class Ranking:
+    """A task's offers in order, and the choices that gave none."""
+
     offers: list[Offer]  # best first
     unserved: dict[Choice, str]  # with the reason
     _sources: list[tuple[Candidate, Sequence[Offer]]]
@@ -30,16 +32,19 @@ async def rank(
     providers: Providers,
     task: TaskSpec,
     choices: Sequence[Choice],
-    handicaps: Mapping[Hashable, float] | None = None,
+    penalties: Mapping[Hashable, float] | None = None,
 ) -> Ranking:
-    """Cheapest first, within the candidates' order if they have one. Handicaps are by pool."""
-    asked = [(choice, each) for choice in choices for each in _markets(task, choice[0])]
-    calls = [_offers(providers, task, candidate, cloud) for (_, cloud), candidate in asked]
-    # Most jobs have one choice, and a task for it would hold up their line for two turns.
+    """Rank offers by price, within the candidates' order if they have one.
+
+    `penalties` are by capacity pool, where 1 is the full penalty.
+    """
+    queries = [(choice, each) for choice in choices for each in _markets(task, choice[0])]
+    calls = [_offers(providers, task, candidate, cloud) for (_, cloud), candidate in queries]
+    # Most jobs have one choice, and `gather` would delay their queue by two loop iterations.
     answers = [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
     tiers: dict[int, list[Offer]] = {}
     served, reasons, sources = set(), {}, []
-    for (choice, candidate), answer in zip(asked, answers, strict=True):
+    for (choice, candidate), answer in zip(queries, answers, strict=True):
         if isinstance(answer, str):
             reasons[choice] = answer
         else:
@@ -49,11 +54,11 @@ async def rank(
 
     def cost(offer: Offer) -> float:
         price = offer.worst_price
-        penalty = handicaps.get(offer.capacity_pool) if handicaps else None
+        penalty = penalties.get(offer.capacity_pool) if penalties else None
         if not penalty:
             return price
         # The last term tells apart places that cost nothing.
-        return price * (1 + _ABOUT_THE_SAME_PRICE * penalty) + 1e-9 * penalty
+        return price * (1 + _FULL_PENALTY * penalty) + 1e-9 * penalty
 
     offers = [offer for _, tier in sorted(tiers.items()) for offer in sorted(tier, key=cost)]
     return Ranking(offers, {c: why for c, why in reasons.items() if c not in served}, sources)
@@ -71,7 +76,7 @@ async def _offers(
     providers: Providers, task: TaskSpec, candidate: Candidate, cloud: str
 ) -> Sequence[Offer] | str:
     try:
-        async with asyncio.timeout(_OFFERS_SECONDS):
+        async with asyncio.timeout(_OFFERS_TIMEOUT):
             offers = await (await providers.get(cloud)).offers(task, candidate)
         if limit := candidate.max_hourly_cost:
             offers = [offer for offer in offers if offer.worst_price <= limit]
@@ -81,6 +86,6 @@ async def _offers(
             offers = [offer for offer in offers if offer.price is not None]
             if not offers:
                 raise PermanentError("no price is known, so job.budget could not be kept")
-    except Exception as error:  # one provider's trouble leaves the others usable
+    except Exception as error:  # one provider's failure leaves the others usable
         return f"{cloud}: {describe(error)}"
     return offers or f"{cloud}: nothing matches"

@@ -1,22 +1,15 @@
-"""Finds the next place to ask for machines, and waits while there is none."""
+"""Chooses the next offer to launch for a task, and waits while there is none."""
 
 import asyncio
 import math
 from collections.abc import Hashable
 
+from jobsctl import events
 from jobsctl.controller.components import Components
 from jobsctl.controller.scheduling.queue import NoCapacity
 from jobsctl.controller.scheduling.ranking import rank
 from jobsctl.controller.scheduling.strategy_runner import StrategyRunner
 from jobsctl.controller.scheduling.usage import Usage
-from jobsctl.events import (
-    Event,
-    LaunchPlanned,
-    PlaceRuledOut,
-    ReplacementTimedOut,
-    TaskAbandoned,
-    Unschedulable,
-)
 from jobsctl.lifecycle.effects import Schedule
 from jobsctl.lifecycle.groups import assembling
 from jobsctl.lifecycle.model import Job
@@ -35,6 +28,8 @@ _REPLACEMENT_SECONDS = 10
 
 
 class Scheduler:
+    """The execution of one `Schedule` effect."""
+
     def __init__(self, components: Components, job: Job, effect: Schedule) -> None:
         self._components = components
         self._job = job
@@ -44,122 +39,118 @@ class Scheduler:
         self._choices = job.request.plans[effect.task].choices
 
     async def run(self) -> None:
-        """What is planned counts as held from that moment, though it is not yet stored."""
+        """Plan a launch. It counts against the caps from then on, even before it is stored."""
         await self._components.clock.sleep_until(self._effect.not_before)
         try:
             if event := await self._find():
                 await self._components.registry.report(self._job.id, event)
         finally:
-            self._components.holdings.update(self, [])
+            self._components.usage.update(self, [])
 
-    async def _find(self) -> Event | None:
+    async def _find(self) -> events.Event | None:
         if self._effect.is_move:
-            return await self._find_better()
+            return await self._find_move()
         try:
             async with asyncio.timeout(_REPLACEMENT_SECONDS if self._effect.beside else None):
-                return await self._wait_in_line()
+                return await self._wait_in_queue()
         except TimeoutError:
-            return ReplacementTimedOut(self._effect.task)
+            return events.ReplacementTimedOut(self._effect.task)
 
-    async def _find_better(self) -> Event | None:
-        while await self._consult().review_after() is not None:
-            if isinstance(answer := await self._try_all(), LaunchPlanned | PlaceRuledOut):
+    async def _find_move(self) -> events.Event | None:
+        while await self._strategy().review_after() is not None:
+            if isinstance(
+                answer := await self._try_offers(), events.LaunchPlanned | events.PlaceRuledOut
+            ):
                 return answer
-            await asyncio.sleep(await self._consult().review_after() or 0)
+            await asyncio.sleep(await self._strategy().review_after() or 0)
         return None
 
-    async def _wait_in_line(self) -> Event:
+    async def _wait_in_queue(self) -> events.Event:
         setback, spec, effect = self._task.setback, self._spec, self._effect
-        want = (
+        placement = self._job.request.placement
+        demand = (
             (spec.demand, self._choices, assembling(self._job)),
-            (effect.count, effect.beside, effect.ruled_out, self._job.request.pool),
-            # What the strategy goes by, lest one job's pickiness hold up the jobs behind it.
+            (effect.count, effect.beside, effect.ruled_out),
+            None if placement.owns_machines else placement,
+            # The strategy's inputs, so that a job which declines offers does not block others.
             (strategy_name(spec), setback and setback.offer, spec.job.deadline and self._job.id),
         )
         priority = max(candidate.priority or 0 for candidate in spec.candidates)
         order = (-priority, self._job.id, effect.task)
-        return await self._components.capacity_queue.take_turn(
-            want, order, self._try_all, self._inform
-        )
+        queue = self._components.capacity_queue
+        return await queue.wait_for_capacity(demand, order, self._try_offers, self._report_wait)
 
-    async def _inform(self, shortage: NoCapacity, first: bool) -> None:
-        reason = shortage.reason if first else f"queued behind other jobs: {shortage.reason}"
-        next_try = shortage.next_try if first else None
-        event = Unschedulable(self._effect.task, reason, shortage.refusals, next_try)
+    async def _report_wait(self, result: NoCapacity, is_first: bool) -> None:
+        reason = result.reason if is_first else f"queued behind other jobs: {result.reason}"
+        next_try = result.next_try if is_first else None
+        event = events.Unschedulable(self._effect.task, reason, result.refusals, next_try)
         await self._components.registry.report(self._job.id, event)
 
-    async def _try_all(self) -> Event | NoCapacity:
+    async def _try_offers(self) -> events.Event | NoCapacity:
         effect, components = self._effect, self._components
-        ranking = await rank(components.providers, self._spec, self._choices, self._handicaps())
+        ranking = await rank(components.providers, self._spec, self._choices, self._penalties())
         ruled_out = {refusal.offer.family for refusal in effect.ruled_out}
         offers = [offer for offer in ranking.offers if offer.family not in ruled_out]
-        strategy = self._consult()
+        strategy = self._strategy()
         if effect.beside:
-            offers = [
-                offer for offer in offers if offer.capacity_pool == effect.beside.capacity_pool
-            ]
+            offers = [o for o in offers if o.capacity_pool == effect.beside.capacity_pool]
         elif ranking.offers and not offers:
-            return self._out_of_places()
+            return self._all_ruled_out()
         else:
-            # Each gets its turn: the first refusals expire before a long list is through.
-            asked = set(self._task.asked)
-            offers = sorted(
-                await strategy.choose(offers), key=lambda offer: offer.capacity_pool in asked
-            )
+            # Untried offers go first, as the first refusals expire before a long list is through.
+            tried = set(self._task.tried)
+            offers = await strategy.choose(offers)
+            offers.sort(key=lambda offer: offer.capacity_pool in tried)
 
         refusals: dict[str, Refusal] = {}
-        next_try = components.clock.now() + min(
-            _RETRY_SECONDS, await strategy.review_after() or math.inf
-        )
+        next_try = components.clock.now()
+        next_try += min(_RETRY_SECONDS, await strategy.review_after() or math.inf)
         for offer in offers:
             if known := await self._known_refusal(offer):
                 if effect.beside:
-                    return ReplacementTimedOut(effect.task)
+                    return events.ReplacementTimedOut(effect.task)
                 refusal, next_try = known[0], min(next_try, known[1])
             else:
                 answer = await self._prepare(offer, ranking.candidate_of(offer))
                 if isinstance(answer, Launch):
-                    return LaunchPlanned(effect.task, answer)
+                    return events.LaunchPlanned(effect.task, answer)
                 if (refusal := answer).kind is RefusalKind.PERMANENT:
-                    return PlaceRuledOut(effect.task, refusal)
+                    return events.PlaceRuledOut(effect.task, refusal)
             refusals.setdefault(refusal.offer.place, refusal)
         reasons = [*(refusal.reason for refusal in refusals.values()), *ranking.unserved.values()]
         reason = reasons[0] if reasons else "the strategy accepts none of the offers"
-        return NoCapacity(
-            f"no capacity: {reason}", tuple(refusals.values())[:REFUSALS_SHOWN], next_try
-        )
+        shown = tuple(refusals.values())[:REFUSALS_SHOWN]
+        return NoCapacity(f"no capacity: {reason}", shown, next_try)
 
-    def _consult(self) -> StrategyRunner:
+    def _strategy(self) -> StrategyRunner:
         job = self._components.registry.active.get(self._job.id, self._job)
         return StrategyRunner(job, job.tasks[self._effect.task], self._components.clock.now())
 
-    def _handicaps(self) -> dict[Hashable, float]:
-        """Against pools that have just taken machines, or hold much of the job's sweep."""
-        handicaps = self._components.memory.risks()
-        request = self._job.request
-        if request.size > 1 or request.worker_of:
-            for pool, share in self._components.holdings.shares_of(request.group).items():
-                handicaps[pool] = handicaps.get(pool, 0) + share
-        return handicaps
+    def _penalties(self) -> dict[Hashable, float]:
+        """Penalize capacity pools with recent preemptions, or with much of the job's sweep."""
+        penalties = self._components.unavailable_zones.preemption_risks()
+        if spread_key := self._job.request.spread_key:
+            for capacity_pool, share in self._components.usage.shares_of(spread_key).items():
+                penalties[capacity_pool] = penalties.get(capacity_pool, 0) + share
+        return penalties
 
     async def _known_refusal(self, offer: Offer) -> tuple[Refusal, float] | None:
-        """One job at a time probes a pool that may be empty. The others wait for what it finds."""
-        memory = self._components.memory
-        await self._components.holdings.await_launches(
-            offer, lambda: memory.is_proven(offer) or memory.refusal_of(offer) is not None
+        """One job at a time tries a capacity pool that may be empty. The others use its result."""
+        zones = self._components.unavailable_zones
+        await self._components.usage.await_launches(
+            offer, lambda: zones.is_known_available(offer) or zones.refusal_of(offer) is not None
         )
-        return memory.refusal_of(offer)
+        return zones.refusal_of(offer)
 
     async def _prepare(self, offer: Offer, candidate: Candidate) -> Launch | Refusal:
         job, effect, components = self._job, self._effect, self._components
-        if not job.request.pool:
-            wanted = Usage(offer, effect.count, job.request.group, True, assembling(job))
-            if cap := components.holdings.cap_in_the_way(wanted):
+        if job.request.placement.owns_machines:
+            wanted = Usage.of(job, offer, effect.count, launching=True)
+            if cap := components.usage.blocking_cap(wanted):
                 return Refusal(offer, RefusalKind.QUOTA, cap)
-            components.holdings.update(self, [wanted])
-        installation = components.providers.context.installation
+            components.usage.update(self, [wanted])
         request = LaunchRequest(
-            key=f"jobsctl-{installation}-{job.id}-{effect.task}-{effect.launch_number}",
+            key=f"jobsctl-{components.installation}-{job.id}-{effect.task}-{effect.launch_number}",
             offer=offer,
             count=effect.count,
             job_id=job.id,
@@ -177,13 +168,13 @@ class Scheduler:
                 return Launch(request.key, offer, effect.count, await provider.prepare(request))
         except RefusedError as error:
             refusal = Refusal(offer, error.kind, str(error))
-        except Exception as error:  # dear to find out, so spare the region's other offers
+        except Exception as error:  # slow to find out, so skip the region's other offers too
             refusal = Refusal(offer, RefusalKind.UNAVAILABLE, describe(error))
-            components.memory.refused(refusal)
-        components.holdings.update(self, [], wake=False)
+            components.unavailable_zones.mark_unavailable(refusal)
+        components.usage.update(self, [], wake=False)
         return refusal
 
-    def _out_of_places(self) -> TaskAbandoned:
+    def _all_ruled_out(self) -> events.TaskAbandoned:
         status = Status.FAILED_NO_RESOURCE if self._task.attempts else Status.FAILED_PRECHECKS
         reasons = "; ".join(f"{r.offer.place}: {r.reason}" for r in self._effect.ruled_out)
-        return TaskAbandoned(self._effect.task, status, reasons)
+        return events.TaskAbandoned(self._effect.task, status, reasons)

@@ -1,4 +1,4 @@
-"""Consults a task's strategy. One that raises or hangs ends its own job, and no other."""
+"""Calls a task's strategy. One that raises or hangs fails its own job, and no other."""
 
 import asyncio
 import math
@@ -14,14 +14,16 @@ from jobsctl.recovery import Situation, Strategy
 from jobsctl.recovery.registry import strategy_name, strategy_of
 
 T = TypeVar("T")
-_ANSWER_SECONDS = 10
+_TIMEOUT = 10
 
 
 class StrategyError(Exception):
-    pass
+    """A strategy raised, timed out, or returned an invalid value."""
 
 
 class StrategyRunner:
+    """A task's strategy together with the task's situation at one moment."""
+
     def __init__(self, job: Job, task: Task, now: float) -> None:
         self._spec = job.spec_of(task)
         expected, progress = self._spec.job.expected_duration, task.progress
@@ -40,51 +42,51 @@ class StrategyRunner:
         )
 
     async def delay(self) -> float:
-        return await self._ask(lambda strategy: _seconds(strategy.delay(self._situation), least=0))
+        return await self._call(lambda strategy: _seconds(strategy.delay(self._situation), least=0))
 
     async def review_after(self) -> float | None:
-        def ask(strategy: Strategy) -> float | None:
+        def call(strategy: Strategy) -> float | None:
             seconds = strategy.review_after(self._situation)
             return None if seconds is None else _seconds(seconds, least=1)
 
-        return await self._ask(ask)
+        return await self._call(call)
 
     async def choose(self, offers: Sequence[Offer]) -> list[Offer]:
-        """Where to launch, or while the task runs, where to move."""
+        """Return the offers to launch, or while the task runs, those to move to."""
 
-        def ask(strategy: Strategy) -> list[Offer]:
+        def call(strategy: Strategy) -> list[Offer]:
             method = strategy.moves if self._situation.current else strategy.rank
             chosen, given = list(method(offers, self._situation)), set(map(id, offers))
             if not given.issuperset(map(id, chosen)):
                 raise ValueError("it returned an offer that it was not given")
             return chosen
 
-        return await self._ask(ask)
+        return await self._call(call)
 
-    async def _ask(self, question: Callable[[Strategy], T]) -> T:
+    async def _call(self, function: Callable[[Strategy], T]) -> T:
         name = strategy_name(self._spec)
         try:
             strategy = strategy_of(self._spec)
             if type(strategy).__module__.startswith("jobsctl."):
-                return question(strategy)
-            answer = asyncio.get_running_loop().run_in_executor(_OwnThread(), question, strategy)
-            return await asyncio.wait_for(answer, _ANSWER_SECONDS)
+                return function(strategy)
+            answer = asyncio.get_running_loop().run_in_executor(
+                _ThreadPerCall(), function, strategy
+            )
+            return await asyncio.wait_for(answer, _TIMEOUT)
         except TimeoutError:
-            raise StrategyError(
-                f"the strategy {name} gave no answer in {_ANSWER_SECONDS} s"
-            ) from None
+            raise StrategyError(f"the strategy {name} timed out after {_TIMEOUT} s") from None
         except Exception as error:
             raise StrategyError(f"the strategy {name} raised {error!r}") from error
 
 
 def _seconds(answer: float, least: float) -> float:
     if not math.isfinite(answer):
-        raise ValueError(f"it answered {answer} seconds")
+        raise ValueError(f"it returned {answer} seconds")
     return max(least, float(answer))
 
 
-class _OwnThread(Executor):
-    """Unlike a pool's, a thread that never returns holds up neither other calls nor our exit."""
+class _ThreadPerCall(Executor):
+    """An executor with a daemon thread per call, so that a hung call blocks nothing else."""
 
     def submit(self, call: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
         future = Future[T]()

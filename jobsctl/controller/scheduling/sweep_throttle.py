@@ -1,4 +1,4 @@
-"""Lets the jobs of a sweep in a few at a time, and never more than its `max_parallel`."""
+"""Starts the jobs of a sweep a few at a time, and never more than its `max_parallel`."""
 
 import asyncio
 import math
@@ -10,19 +10,23 @@ from jobsctl.events import Admitted
 from jobsctl.lifecycle.model import Job
 from jobsctl.status import Status
 
-# Jobs that wait for their turn cost nothing, unlike those that look for machines.
-_LOOKING_AT_ONCE = 32
+# A throttled job costs nothing, unlike a pending one that is being scheduled.
+_MAX_PENDING = 32
 
 
 @dataclass
 class _Sweep:
+    """The ids of one sweep's unfinished jobs, by their state."""
+
     max_parallel: float
-    waiting: dict[int, None] = field(default_factory=dict)
+    throttled: dict[int, None] = field(default_factory=dict)
     admitted: set[int] = field(default_factory=set)  # and not yet ended
-    looking: set[int] = field(default_factory=set)
+    pending: set[int] = field(default_factory=set)
 
 
 class SweepThrottle:
+    """The background task that reports `Admitted` to the jobs of sweeps."""
+
     def __init__(self, registry: JobRegistry) -> None:
         self._registry = registry
         self._sweeps: dict[int, _Sweep] = {}
@@ -36,12 +40,12 @@ class SweepThrottle:
         if request.id not in self._sweeps:
             self._sweeps[request.id] = _Sweep(request.max_parallel or math.inf)
         sweep = self._sweeps[request.id]
-        if job.awaits_turn and not job.outcome:
-            sweep.waiting[job.id] = None
+        if job.is_throttled and not job.outcome:
+            sweep.throttled[job.id] = None
         else:
-            sweep.waiting.pop(job.id, None)
+            sweep.throttled.pop(job.id, None)
             _include(sweep.admitted, job.id, not job.status.is_final)
-            _include(sweep.looking, job.id, job.status is Status.PENDING)
+            _include(sweep.pending, job.id, job.status is Status.PENDING)
         self._changed[request.id] = None
         self._wake.set()
 
@@ -50,15 +54,15 @@ class SweepThrottle:
             await self._wake.wait()
             self._wake.clear()
             changed, self._changed = self._changed, {}
-            next_in = [job_id for sweep_id in changed for job_id in self._next_in(sweep_id)]
-            await self._registry.report(next_in, Admitted())
+            to_admit = [job_id for sweep_id in changed for job_id in self._to_admit(sweep_id)]
+            await self._registry.report(to_admit, Admitted())
 
-    def _next_in(self, sweep_id: int) -> list[int]:
+    def _to_admit(self, sweep_id: int) -> list[int]:
         sweep = self._sweeps[sweep_id]
-        if not sweep.waiting and not sweep.admitted:
+        if not sweep.throttled and not sweep.admitted:
             del self._sweeps[sweep_id]
-        room = min(sweep.max_parallel - len(sweep.admitted), _LOOKING_AT_ONCE - len(sweep.looking))
-        return list(islice(sweep.waiting, max(0, int(room))))
+        capacity = min(sweep.max_parallel - len(sweep.admitted), _MAX_PENDING - len(sweep.pending))
+        return list(islice(sweep.throttled, max(0, int(capacity))))
 
 
 def _include(members: set[int], job_id: int, belongs: bool) -> None:

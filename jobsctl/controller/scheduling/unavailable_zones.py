@@ -1,57 +1,66 @@
-"""What all jobs have learnt about places, so that a thousand of them do not each find it out."""
+"""Where launches were refused lately, so that a thousand jobs do not each try there."""
 
 from collections.abc import Hashable
 
 from jobsctl.clock import Clock
 from jobsctl.machines import Offer, Refusal, RefusalKind
 
-_REFUSED_SECONDS = {RefusalKind.CAPACITY: 15, RefusalKind.QUOTA: 180, RefusalKind.UNAVAILABLE: 30}
-_PROVEN_SECONDS = 60
+_UNAVAILABLE_SECONDS = {
+    RefusalKind.CAPACITY: 15,
+    RefusalKind.QUOTA: 180,
+    RefusalKind.UNAVAILABLE: 30,
+}
+_AVAILABLE_SECONDS = 60
 _PREEMPTION_HALF_LIFE = 1800
-_FORGOTTEN = 0.05
+_NEGLIGIBLE_RISK = 0.05
 
 
 class UnavailableZones:
+    """A cache of recent refusals, launches and preemptions, which all jobs share."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._refused: dict[Hashable, tuple[Refusal, float]] = {}
+        self._unavailable: dict[Hashable, tuple[Refusal, float]] = {}
         self._launched_at: dict[Hashable, float] = {}
         self._preempted_at: dict[Hashable, float] = {}
 
-    def refused(self, refusal: Refusal, seconds: float | None = None) -> None:
-        """A permanent refusal is left to its own job, as it may be that job's fault."""
+    def mark_unavailable(self, refusal: Refusal, seconds: float | None = None) -> None:
+        """Mark a zone unavailable for a while, or its region if the refusal is that wide.
+
+        A permanent refusal is not shared, as the job that got it may be at fault.
+        """
         if refusal.kind is not RefusalKind.PERMANENT:
-            until = self._clock.now() + (seconds or _REFUSED_SECONDS[refusal.kind])
-            self._refused[_scopes(refusal.offer)[refusal.kind]] = (refusal, until)
+            until = self._clock.now() + (seconds or _UNAVAILABLE_SECONDS[refusal.kind])
+            self._unavailable[_scopes(refusal.offer)[refusal.kind]] = (refusal, until)
             self._launched_at.pop(refusal.offer.capacity_pool, None)
 
-    def launched(self, offer: Offer) -> None:
+    def mark_available(self, offer: Offer) -> None:
         self._launched_at[offer.capacity_pool] = self._clock.now()
 
-    def preempted(self, offer: Offer) -> None:
+    def record_preemption(self, offer: Offer) -> None:
         self._preempted_at[offer.capacity_pool] = self._clock.now()
 
     def refusal_of(self, offer: Offer) -> tuple[Refusal, float] | None:
         """The refusal that still covers an offer, and until when."""
         for scope in _scopes(offer).values():
-            if (known := self._refused.get(scope)) and known[1] > self._clock.now():
+            if (known := self._unavailable.get(scope)) and known[1] > self._clock.now():
                 return known
         return None
 
-    def is_proven(self, offer: Offer) -> bool:
-        """Whether it has just given a machine, so that many may ask at once."""
+    def is_known_available(self, offer: Offer) -> bool:
+        """Whether a launch has just succeeded there, so that many jobs may launch at once."""
         at = self._launched_at.get(offer.capacity_pool)
-        return at is not None and self._clock.now() - at < _PROVEN_SECONDS
+        return at is not None and self._clock.now() - at < _AVAILABLE_SECONDS
 
-    def risks(self) -> dict[Hashable, float]:
-        """By pool: 1 just after a preemption, fading to nothing."""
+    def preemption_risks(self) -> dict[Hashable, float]:
+        """By capacity pool: 1 just after a preemption, and decaying to 0."""
         now = self._clock.now()
         risks = {
-            pool: 0.5 ** (max(0, now - at) / _PREEMPTION_HALF_LIFE)
-            for pool, at in self._preempted_at.items()
+            key: 0.5 ** (max(0, now - at) / _PREEMPTION_HALF_LIFE)
+            for key, at in self._preempted_at.items()
         }
-        for pool in [pool for pool, risk in risks.items() if risk < _FORGOTTEN]:
-            del risks[pool], self._preempted_at[pool]
+        for key in [key for key, risk in risks.items() if risk < _NEGLIGIBLE_RISK]:
+            del risks[key], self._preempted_at[key]
         return risks
 
 

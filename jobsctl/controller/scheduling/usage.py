@@ -1,4 +1,4 @@
-"""What the installation holds or has asked for, in all: for its caps, and to spread its sweeps."""
+"""The machines that the installation holds or is launching: for its caps, and for spreading."""
 
 import asyncio
 import math
@@ -6,8 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Self
 
 from jobsctl.errors import InvalidInputError
+from jobsctl.lifecycle.groups import assembling
+from jobsctl.lifecycle.model import Job
 from jobsctl.machines import Offer
 from jobsctl.spec import Config
 
@@ -17,91 +20,96 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """Some machines of one offer that a job holds or is launching."""
+
     offer: Offer
     count: int
-    group: Hashable  # its sweep or pool
+    spread_key: Hashable
     launching: bool
-    assembling: int | None  # the job group that waits with it for more
+    assembling: int | None  # the job's id, if it is a job group that waits for more machines
+
+    @classmethod
+    def of(cls, job: Job, offer: Offer, count: int, *, launching: bool = False) -> Self:
+        return cls(offer, count, job.request.spread_key, launching, assembling(job))
 
 
 class UsageTracker:
+    """The running totals of every job's usage."""
+
     def __init__(self, config: Callable[[], Config], on_release: Callable[[], None]) -> None:
         self._config = config
         self._on_release = on_release
         self._by_holder: dict[Hashable, list[Usage]] = {}
         self._machines = 0
         self._dollars = 0.0
-        self._by_group: dict[Hashable, Counter[Hashable]] = {}
+        self._by_spread_key: dict[Hashable, Counter[Hashable]] = {}
         self._launching: Counter[Hashable] = Counter()
         self._assembling: Counter[Hashable] = Counter()
         self._launch_ended = asyncio.Event()
-        self._held_back = False
+        self._has_blocked = False
 
-    def update(self, holder: Hashable, holdings: list[Usage], *, wake: bool = True) -> None:
+    def update(self, holder: Hashable, usages: list[Usage], *, wake: bool = True) -> None:
+        """Replace a holder's usage. With `wake`, let jobs that a cap blocked try again."""
         before = self._by_holder.pop(holder, [])
-        if holdings:
-            self._by_holder[holder] = holdings
-        if holdings == before:
+        if usages:
+            self._by_holder[holder] = usages
+        if usages == before:
             return
         machines, groups = self._machines, len(self._assembling)
-        for holding in holdings:
-            self._count(holding, 1)
-        for holding in before:
-            self._count(holding, -1)
+        for usage in usages:
+            self._count(usage, 1)
+        for usage in before:
+            self._count(usage, -1)
         has_freed = self._machines < machines or len(self._assembling) < groups
-        if wake and self._held_back and has_freed:
-            self._held_back = False
+        if wake and self._has_blocked and has_freed:
+            self._has_blocked = False
             self._on_release()
 
-    def cap_in_the_way(self, wanted: Usage) -> str | None:
-        """The cap that more machines would break."""
+    def blocking_cap(self, wanted: Usage) -> str | None:
+        """Describe the cap that these machines would exceed, if there is one."""
         dollars = self._dollars + wanted.count * wanted.offer.worst_price
         try:
             config = self._config()
         except InvalidInputError as error:
             return f"the caps cannot be read: {error}"
-        cap = broken_cap(config, self._machines + wanted.count, dollars)
-        # Two groups that each held a part of the cap would wait for one another, and pay, for ever.
-        is_second = (
-            wanted.assembling and self._assembling and not self._assembling[wanted.assembling]
-        )
-        if is_second and (config.jobs.max_machines or config.jobs.max_hourly_cost):
+        cap = exceeded_cap(config, self._machines + wanted.count, dollars)
+        # Two job groups that each held a part of the cap would deadlock, and pay meanwhile.
+        is_behind_another = self._assembling and wanted.assembling not in self._assembling
+        has_cap = config.jobs.max_machines or config.jobs.max_hourly_cost
+        if wanted.assembling and is_behind_another and has_cap:
             cap = cap or "under a cap, one job group at a time gathers its machines"
-        self._held_back |= cap is not None
+        self._has_blocked |= cap is not None
         return cap
 
-    def shares_of(self, group: Hashable) -> dict[Hashable, float]:
-        """By pool, the fraction of the group's machines that are in it."""
-        counts = self._by_group.get(group, Counter())
-        return {pool: count / counts.total() for pool, count in counts.items()}
-
-    def is_launching(self, offer: Offer) -> bool:
-        return offer.capacity_pool in self._launching
+    def shares_of(self, spread_key: Hashable) -> dict[Hashable, float]:
+        """By capacity pool, the fraction of a sweep's or a worker set's machines in it."""
+        counts = self._by_spread_key.get(spread_key, Counter())
+        return {capacity_pool: count / counts.total() for capacity_pool, count in counts.items()}
 
     async def await_launches(self, offer: Offer, is_answered: Callable[[], bool]) -> None:
-        """Wait a little for the answer to a launch in the same pool."""
+        """Wait briefly for the result of a launch in the same capacity pool."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_PROBE_SECONDS):
-                while self.is_launching(offer) and not is_answered():
+                while offer.capacity_pool in self._launching and not is_answered():
                     self._launch_ended.clear()
                     await self._launch_ended.wait()
 
-    def _count(self, holding: Usage, sign: int) -> None:
-        pool, count = holding.offer.capacity_pool, sign * holding.count
+    def _count(self, usage: Usage, sign: int) -> None:
+        capacity_pool, count = usage.offer.capacity_pool, sign * usage.count
         self._machines += count
-        self._dollars += count * (holding.offer.price or 0)
-        group = self._by_group.setdefault(holding.group, Counter())
-        _add(group, pool, count)
-        if not group:
-            del self._by_group[holding.group]
-        if holding.assembling:
-            _add(self._assembling, holding.assembling, sign)
-        if holding.launching:
-            _add(self._launching, pool, sign)
+        self._dollars += count * (usage.offer.price or 0)
+        counts = self._by_spread_key.setdefault(usage.spread_key, Counter())
+        _add(counts, capacity_pool, count)
+        if not counts:
+            del self._by_spread_key[usage.spread_key]
+        if usage.assembling:
+            _add(self._assembling, usage.assembling, sign)
+        if usage.launching:
+            _add(self._launching, capacity_pool, sign)
             self._launch_ended.set()
 
 
-def broken_cap(config: Config, machines: int, dollars_per_hour: float) -> str | None:
+def exceeded_cap(config: Config, machines: int, dollars_per_hour: float) -> str | None:
     caps = config.jobs
     if caps.max_machines and machines > caps.max_machines:
         return f"the cap jobs.max_machines is {caps.max_machines}"

@@ -1,4 +1,4 @@
-"""Reads a job's attempts out of its events."""
+"""Reconstructs a job's attempts from its events."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _HOUR = 3600
 def attempts_in(events: Sequence[EventInfo], now: float) -> list[AttemptInfo]:
     attempts: dict[tuple[int, int], AttemptInfo] = {}
     rates: dict[tuple[int, int], float | None] = {}
-    work: dict[int, _Work] = defaultdict(_Work)  # by task
+    work: dict[int, _SavedWork] = defaultdict(_SavedWork)  # by task
     for event in events:
         data = event.data
         key = (data["task"], data["attempt"])
@@ -25,13 +25,13 @@ def attempts_in(events: Sequence[EventInfo], now: float) -> list[AttemptInfo]:
                 rates[key] = offer.price and offer.price * data["num_nodes"]
             case AttemptRunning.kind:
                 attempts[key] = replace(attempts[key], running_at=event.at)
-                work[data["task"]].note_running(data["attempt"], data.get("restored"), event.at)
+                work[data["task"]].on_running(data["attempt"], data.get("restored"), event.at)
             case CheckpointSaved.kind:
                 at = data.get("at") or event.at
-                work[data["task"]].note_saved(data["attempt"], data["generation"], at)
+                work[data["task"]].on_saved(data["attempt"], data["generation"], at)
             case AttemptEnded.kind:
-                ending = {"ended_at": event.at, "cause": data["cause"], "reason": data["reason"]}
-                attempts[key] = replace(attempts[key], **ending)
+                fields = {"ended_at": event.at, "cause": data["cause"], "reason": data["reason"]}
+                attempts[key] = replace(attempts[key], **fields)
 
     for key, attempt in attempts.items():
         rate, end = rates[key], attempt.ended_at or now
@@ -42,8 +42,8 @@ def attempts_in(events: Sequence[EventInfo], now: float) -> list[AttemptInfo]:
     return list(attempts.values())
 
 
-class _Work:
-    """Follows how many seconds of a task's `run` each of its checkpoints holds."""
+class _SavedWork:
+    """A record of how many seconds of a task's `run` each of its checkpoints holds."""
 
     def __init__(self) -> None:
         self.lost: dict[int, float] = {}  # by attempt, once a later one has begun `run`
@@ -52,12 +52,12 @@ class _Work:
         self._attempt = 0
         self._origin = 0.0  # when `run` would have begun, had it never been cut short
 
-    def note_running(self, attempt: int, restored: int | None, at: float) -> None:
+    def on_running(self, attempt: int, restored: int | None, at: float) -> None:
         origin = at - (self._latest if restored is None else self._held.get(restored, self._latest))
         if self._attempt:
             self.lost[self._attempt] = max(0, origin - self._origin)
         self._attempt, self._origin = attempt, origin
 
-    def note_saved(self, attempt: int, number: int, at: float) -> None:
+    def on_saved(self, attempt: int, number: int, at: float) -> None:
         if attempt == self._attempt:
             self._held[number] = self._latest = max(0, at - self._origin)

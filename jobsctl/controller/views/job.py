@@ -18,8 +18,8 @@ def job_info(
     statuses: dict[str, int] | None = None,
     last_checkpoint_at: float | None = None,
 ) -> JobInfo:
-    bills = [cost_at(task, now) for task in job.tasks]
-    priced = all(bill.complete for bill in bills)
+    costs = [cost_at(task, now) for task in job.tasks]
+    priced = all(cost.complete for cost in costs)
     request, identity = job.request, job.identity
     sweep = SweepInfo(request.id, request.size, identity.rank, identity.variables, statuses)
     places = [task.place for task in job.tasks if task.place]
@@ -35,8 +35,8 @@ def job_info(
         submitted_at=job.request.submitted_at,
         started_at=job.started_at,
         ended_at=job.ended_at,
-        cost=sum(bill.dollars for bill in bills) if priced else None,
-        on_demand_cost=sum(bill.on_demand for bill in bills) if priced else None,
+        cost=sum(cost.dollars for cost in costs) if priced else None,
+        on_demand_cost=sum(cost.on_demand for cost in costs) if priced else None,
         sweep=sweep if identity.of > 1 else None,
         tasks=[_task_info(job, task) for task in job.tasks],
         attempts=attempts_in(attempt_events, now),
@@ -84,6 +84,5 @@ def _node_info(node: Node) -> NodeInfo:
         state = node.assignment.stage.value
     else:
         state = "idle" if node.address else "booting"
-    return NodeInfo(
-        node.machine.id.partition("?")[0], node.rank, node.offer.place, node.address, state
-    )
+    machine_id = node.machine.id.partition("?")[0]  # a slot's id ends in its resources
+    return NodeInfo(machine_id, node.rank, node.offer.place, node.address, state)

@@ -1,4 +1,4 @@
-"""What is under way now."""
+"""Totals for the dashboard and the metrics."""
 
 import asyncio
 from collections import Counter
@@ -10,10 +10,12 @@ from jobsctl.lifecycle.step import Step
 from jobsctl.machines import Offer
 from jobsctl.views import Totals
 
-_BEAT_SECONDS = 0.3
+_TICK_SECONDS = 0.3
 
 
 class Stats:
+    """The counts of active jobs and of machines, and their hourly cost."""
+
     def __init__(self, registry: JobRegistry) -> None:
         self._registry = registry
         self._broadcaster = Broadcaster[None]()
@@ -24,8 +26,8 @@ class Stats:
         self._broadcaster.publish(None, None)
 
     def machines(self) -> Iterator[Offer]:
-        """One for each that is being paid for. A job on a pool has none of its own."""
-        jobs = (job for job in self._registry.active.values() if not job.request.pool)
+        """The offer of each machine that is being paid for."""
+        jobs = (j for j in self._registry.active.values() if j.request.placement.owns_machines)
         nodes = (node for job in jobs for task in job.tasks for node in task.nodes.values())
         return (node.offer for node in nodes if node.billed_since is not None)
 
@@ -34,18 +36,17 @@ class Stats:
         return self._totals
 
     async def follow(self) -> AsyncGenerator[Totals, None]:
-        """Now, and after any job has changed."""
+        """Yield the totals now, and again after any job has changed."""
         with self._broadcaster.listen(None) as changes:
             while True:
                 yield self.totals()
                 await changes.wait()
-                # All who follow wake on the same beat, so one count of the jobs serves them all.
-                await asyncio.sleep(-asyncio.get_running_loop().time() % _BEAT_SECONDS)
+                # All followers wake on the same tick, so that they share one count of the jobs.
+                await asyncio.sleep(-asyncio.get_running_loop().time() % _TICK_SECONDS)
 
     def _count(self) -> Totals:
-        statuses = Counter(
-            j.status for j in self._registry.active.values() if not j.request.worker_of
-        )
+        jobs = self._registry.active.values()
+        statuses = Counter(job.status for job in jobs if not job.request.placement.is_worker)
         machines = list(self.machines())
         return Totals(
             statuses={status.value: n for status, n in statuses.items() if not status.is_final},

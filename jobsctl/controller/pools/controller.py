@@ -1,0 +1,100 @@
+"""The controller of pools: what a pool adds to a worker set."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from jobsctl.controller.components import Components
+from jobsctl.controller.nodes.exec import ExecSessions
+from jobsctl.controller.pools.index import PoolIndex
+from jobsctl.controller.pools.scaling import Scaler, current_task
+from jobsctl.controller.views.job import job_info
+from jobsctl.controller.worker_sets import WorkerSetController, failure_message, ready_node
+from jobsctl.events import AttemptRunning, TaskAbandoned
+from jobsctl.lifecycle.model import Job
+from jobsctl.lifecycle.step import Step
+from jobsctl.pool_views import PoolInfo, WorkerInfo
+from jobsctl.state.pools import PoolRecord
+from jobsctl.status import Status
+
+
+class Pools(WorkerSetController):
+    """The worker sets that run jobs in slots, and scale with their queues of jobs."""
+
+    def __init__(
+        self, components: Components, pool_index: PoolIndex, exec_sessions: ExecSessions
+    ) -> None:
+        super().__init__(components, pool_index.pools, pool_index.workers)
+        self.pool_index = pool_index
+        self._exec_sessions = exec_sessions
+        self._scalers: defaultdict[str, Scaler] = defaultdict(Scaler)
+
+    def observe(self, step: Step) -> None:
+        placement = step.job.request.placement
+        if not placement.worker_set:
+            return
+        self._wake(placement.worker_set)
+        if placement.is_worker:
+            self.pool_index.observe_worker(step.job)
+            self._count_failure(step)
+            return
+        self.pool_index.observe_job(step.job)
+        pool = self._sets.get(placement.worker_set)
+        if pool and pool.failures and any(isinstance(e, AttemptRunning) for e in step.events):
+            self._update(replace(pool, failures=()))
+
+    async def describe(self, pool: PoolRecord) -> PoolInfo:
+        jobs = self.pool_index.jobs[pool.name].values()
+        tasks = [task for job in jobs if (task := current_task(job))]
+        running = sum(bool(task.attempt) for task in tasks)
+        wanted = {worker.id for worker in self._workers.wanted(pool)}
+        failed = await self._components.registry.store.some(pool.failures)
+        workers = {job.id: job for job in failed} | self._workers.by_set[pool.name]
+        return PoolInfo(
+            name=pool.name,
+            user=pool.request.user,
+            min_workers=pool.min_workers,
+            max_workers=pool.max_workers,
+            waiting=len(tasks) - running,
+            running=running,
+            trouble=failure_message(pool),
+            workers=[self._worker_info(workers[id], id in wanted) for id in sorted(workers)],
+        )
+
+    def get(self, name: str) -> PoolRecord:
+        return self.pool_index.get(name)
+
+    def _reset_scaling(self, name: str) -> None:
+        self._scalers.pop(name, None)
+
+    def _is_busy(self, worker_id: int) -> bool:
+        has_slots = bool(self.pool_index.slots_on(worker_id))
+        return has_slots or self._exec_sessions.is_in_use(worker_id, 0)
+
+    def _scale(self, pool: PoolRecord, workers: list[int], busy: set[int]) -> tuple[int, list[int]]:
+        jobs = self.pool_index.jobs[pool.name].values()
+        now = self._components.clock.now()
+        return self._scalers[pool.name].plan(pool, jobs, workers, busy, now)
+
+    async def _shut_down(self, name: str) -> bool:
+        jobs, reason = self.pool_index.jobs[name], f"the pool {name} was taken down"
+        waiting = defaultdict(list)
+        for job in jobs.values():
+            if (task := current_task(job)) and not task.attempt:
+                waiting[task.index].append(job.id)
+        for index, job_ids in waiting.items():
+            abandoned = TaskAbandoned(index, Status.FAILED_NO_RESOURCE, reason)
+            await self._components.registry.record(job_ids, abandoned)
+        if not jobs:
+            del self.pool_index.jobs[name]
+        return not jobs
+
+    def _worker_info(self, worker: Job, is_wanted: bool) -> WorkerInfo:
+        if worker.outcome:
+            state = "failed" if worker.outcome.status.is_failure else "stopping"
+        else:
+            state = "draining" if not is_wanted else "ready" if ready_node(worker) else "starting"
+        info = job_info(worker, self._components.clock.now())
+        jobs = self.pool_index.jobs_on(worker.id)
+        return WorkerInfo(
+            worker.id, state, info.place, jobs, info.recoveries, info.cost, info.reason
+        )

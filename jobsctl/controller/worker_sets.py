@@ -1,0 +1,209 @@
+"""Worker sets: named sets of long-lived workers, each kept at a desired size.
+
+A worker is a job, so it is launched, set up and recovered like any other. This module does not
+know what runs on the workers. A subclass of `WorkerSetController` adds that, as `pools` does.
+"""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from jobsctl.controller.components import Components
+from jobsctl.errors import JobsctlError
+from jobsctl.events import CancelRequested, StatusChanged
+from jobsctl.lifecycle import job as lifecycle
+from jobsctl.lifecycle.model import Job, JobIdentity, Node
+from jobsctl.lifecycle.step import Step
+from jobsctl.protocol.messages import DesiredState, Stage
+from jobsctl.state.pools import PoolRecord, PoolRepository
+
+log = logging.getLogger(__name__)
+
+_RECONCILE_SECONDS = 0.5
+_MAX_FAILURES = 3
+
+
+class WorkerIndex:
+    """The workers of each set, until they are finalized. They may briefly outlast their set."""
+
+    def __init__(self) -> None:
+        self.by_set: defaultdict[str, dict[int, Job]] = defaultdict(dict)
+        self.by_id: dict[int, Job] = {}
+        self.retiring: set[int] = set()  # workers whose cancel may not be stored yet
+
+    def observe(self, worker: Job) -> None:
+        workers = self.by_set[worker.request.placement.worker_set]
+        workers[worker.id] = self.by_id[worker.id] = worker
+        if worker.is_settled:
+            del workers[worker.id], self.by_id[worker.id]
+            self.retiring.discard(worker.id)
+
+    def live(self, name: str) -> list[Job]:
+        return [worker for worker in self.by_set[name].values() if not worker.outcome]
+
+    def wanted(self, worker_set: PoolRecord) -> list[Job]:
+        """The workers of the set's current spec, up to its size. Any others are draining."""
+        current = [
+            worker
+            for worker in self.live(worker_set.name)
+            if worker.id not in self.retiring and worker.request.plans == worker_set.request.plans
+        ]
+        return sorted(current, key=lambda w: (not ready_node(w), w.id))[: worker_set.max_workers]
+
+
+class WorkerSetController(ABC):
+    """The reconciler that starts, replaces and retires workers to keep each set at its size."""
+
+    def __init__(
+        self, components: Components, sets: dict[str, PoolRecord], workers: WorkerIndex
+    ) -> None:
+        self._components = components
+        self._sets = sets
+        self._workers = workers
+        self._repository = PoolRepository(components.database)
+        self._to_reconcile = set(sets)  # and any deleted set, until nothing of it is left
+        self._unsaved: set[str] = set()
+        self._lock = asyncio.Lock()
+        self._wakeup = asyncio.Event()
+
+    @abstractmethod
+    def get(self, name: str) -> PoolRecord:
+        """Return the set, or raise an error that tells the user how to make one."""
+
+    @abstractmethod
+    def _reset_scaling(self, name: str) -> None:
+        """Forget what `_scale` has observed of a set, which the user has just changed."""
+
+    @abstractmethod
+    def _is_busy(self, worker_id: int) -> bool:
+        """Whether something runs on the worker, so that it must not be retired yet."""
+
+    @abstractmethod
+    def _scale(
+        self, worker_set: PoolRecord, workers: list[int], busy: set[int]
+    ) -> tuple[int, list[int]]:
+        """Return how many workers to add to these, and which of them to retire."""
+
+    @abstractmethod
+    async def _shut_down(self, name: str) -> bool:
+        """End what waits for a set that was deleted. Return whether nothing of it is left."""
+
+    async def apply(self, worker_set: PoolRecord) -> None:
+        """Create or update a set. Workers of an earlier spec are drained, and replaced."""
+        await asyncio.shield(self._change(worker_set.name, lambda: worker_set))
+
+    async def resize(self, name: str, workers: int) -> None:
+        def resized() -> PoolRecord:
+            return replace(self.get(name), min_workers=workers, max_workers=workers, failures=())
+
+        await asyncio.shield(self._change(name, resized))
+
+    async def down(self, name: str) -> None:
+        """Delete a set. Return once that is stored, and its workers are cancelled."""
+        await asyncio.shield(self._change(self.get(name).name, lambda: None))
+
+    def _wake(self, name: str) -> None:
+        self._to_reconcile.add(name)
+        self._wakeup.set()
+
+    def _count_failure(self, step: Step) -> None:
+        worker = step.job
+        worker_set = self._sets.get(worker.request.placement.worker_set)
+        has_failed = worker.status.is_failure and StatusChanged(worker.status) in step.events
+        if not (worker_set and worker.outcome and has_failed):
+            return
+        if worker.request.plans == worker_set.request.plans:
+            failures = (*worker_set.failures, worker.id)
+            self._update(replace(worker_set, failures=failures, last_failure=worker.outcome.reason))
+            self._components.capacity_queue.capacity_freed()  # so that waiting jobs show the reason
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self._wakeup.clear()
+                for name in sorted(self._to_reconcile):
+                    try:
+                        async with self._lock:
+                            await self._reconcile(name)
+                    except Exception:
+                        log.exception("The workers of %s could not be reconciled", name)
+                if not self._to_reconcile:
+                    await self._wakeup.wait()
+                await asyncio.sleep(_RECONCILE_SECONDS)
+        finally:
+            for name in sorted(self._unsaved & self._sets.keys()):
+                with suppress(JobsctlError):  # it costs one more failed worker at most
+                    await self._repository.save(self._sets[name])
+
+    async def _change(self, name: str, changed: Callable[[], PoolRecord | None]) -> None:
+        """Store the set that `changed` returns, or delete it for None, and reconcile it."""
+        async with self._lock:
+            if worker_set := changed():
+                await self._repository.save(worker_set)
+                self._sets[name] = worker_set
+            else:
+                await self._repository.delete(name)
+                self._sets.pop(name, None)
+            self._reset_scaling(name)
+            self._wake(name)
+            self._components.capacity_queue.capacity_freed()
+            await self._reconcile(name)
+
+    def _update(self, worker_set: PoolRecord) -> None:
+        """Change a set in memory now, and on disk when it is next reconciled."""
+        self._sets[worker_set.name] = worker_set
+        self._unsaved.add(worker_set.name)
+
+    async def _reconcile(self, name: str) -> None:
+        if name in self._unsaved and name in self._sets:
+            self._unsaved.remove(name)
+            await self._repository.save(self._sets[name])
+        live = [worker.id for worker in self._workers.live(name)]
+        if not (worker_set := self._sets.get(name)):
+            await self._retire(live, f"the pool {name} was taken down")
+            if await self._shut_down(name) and not self._workers.by_set[name]:
+                del self._workers.by_set[name]
+                self._to_reconcile.discard(name)
+            return
+        busy = set(filter(self._is_busy, live))
+        wanted = [worker.id for worker in self._workers.wanted(worker_set)]
+        missing, surplus = self._scale(worker_set, wanted, busy)
+        drained = sorted(set(live) - busy - set(wanted))
+        await self._retire(drained + surplus, "its pool no longer needs it")
+        if not failure_message(worker_set):
+            count = min(missing, worker_set.max_workers - (len(live) - len(drained)))
+            await asyncio.gather(*(self._start_worker(worker_set) for _ in range(count)))
+
+    async def _start_worker(self, worker_set: PoolRecord) -> None:
+        registry, now = self._components.registry, self._components.clock.now()
+        (job_id,) = registry.next_ids(1)
+        request = replace(worker_set.request, id=job_id, submitted_at=now)
+        step = lifecycle.submit(job_id, request, JobIdentity(job_id, now))
+        await registry.add([step], None, worker_set.sealed_secrets)
+
+    async def _retire(self, worker_ids: list[int], reason: str) -> None:
+        self._workers.retiring.update(worker_ids)
+        await self._components.registry.record(worker_ids, CancelRequested(reason))
+
+
+def ready_node(worker: Job) -> Node | None:
+    """The worker's node, if it has done `setup` and is not being stopped."""
+    for node in worker.tasks[0].active_nodes:
+        assignment = node.assignment
+        if assignment and assignment.desired is DesiredState.RUN and assignment.stage is Stage.RUN:
+            return node
+    return None
+
+
+def failure_message(worker_set: PoolRecord) -> str | None:
+    """The reason why the set starts no more workers, if too many have failed."""
+    if len(worker_set.failures) < _MAX_FAILURES:
+        return None
+    return (
+        f"its workers keep failing ({worker_set.last_failure}), so it starts no more until it is"
+        f" applied again; see `jobsctl pool logs {worker_set.name}`"
+    )

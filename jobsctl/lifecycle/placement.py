@@ -1,0 +1,29 @@
+"""How a job gets its nodes: machines of its own, as a worker of a set, or slots on a pool.
+
+This is the only code that interprets the stored fields `pool` and `worker_of`. Everything else
+asks the `Placement` for the property that it depends on.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The way in which a job gets its nodes. The defaults describe an ordinary job."""
+
+    worker_set: str = ""  # the set that it is a worker of, or on whose workers it runs
+    # Its nodes are billed, count against the caps, and show whether a zone has capacity.
+    owns_machines: bool = True
+    is_worker: bool = False  # its set starts and replaces it, and users do not
+    serves_slots: bool = False  # its `run` is a slot server
+
+
+@lru_cache(1024)
+def placement_of(pool: str | None, worker_of: str | None) -> Placement:
+    """The placement of a request or a submission with these two fields."""
+    if worker_of:
+        return Placement(worker_of, is_worker=True, serves_slots=True)
+    if pool:
+        return Placement(pool, owns_machines=False)
+    return Placement()
