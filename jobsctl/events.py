@@ -13,14 +13,18 @@ class Event:
     """Something that happened to a job. Each subclass is a frozen dataclass.
 
     Its `kind` is its name in the database and in the API, and never changes. Its `str` is the
-    message that users see.
+    message that users see, which is its `template` filled in with its fields.
     """
 
     kind: ClassVar[str]
+    template: ClassVar[str]
 
     def __init_subclass__(cls, kind: str = "") -> None:
         cls.kind = kind
         dataclass(frozen=True)(cls)
+
+    def __str__(self) -> str:
+        return self.template.format_map(vars(self))
 
 
 class TaskEvent(Event):
@@ -41,19 +45,15 @@ class NodeEvent(TaskEvent):
 class JobSubmitted(Event, kind="JobSubmitted"):
     """A user submitted the job."""
 
+    template = "Submitted by {user}"
     user: str
-
-    def __str__(self) -> str:
-        return f"Submitted by {self.user}"
 
 
 class CancelRequested(Event, kind="CancelRequested"):
     """A user or the controller cancelled the job."""
 
+    template = "Cancelling: {reason}"
     reason: str = "cancelled on request"
-
-    def __str__(self) -> str:
-        return f"Cancelling: {self.reason}"
 
 
 # From other jobs
@@ -62,15 +62,13 @@ class CancelRequested(Event, kind="CancelRequested"):
 class Admitted(Event, kind="TurnCame"):
     """The sweep throttle let the job start."""
 
-    def __str__(self) -> str:
-        return "Leaving the sweep's queue"
+    template = "Leaving the sweep's queue"
 
 
 class DependenciesMet(Event, kind="DependenciesMet"):
     """Every job that this one depends on has succeeded."""
 
-    def __str__(self) -> str:
-        return "The jobs that it depends on have succeeded"
+    template = "The jobs that it depends on have succeeded"
 
 
 # From the clock
@@ -83,38 +81,32 @@ class TimerEvent(TaskEvent):
 class SchedulingTimedOut(TimerEvent, kind="SchedulingTimedOut"):
     """The first attempt got no machines within `job.wait_for_scheduling_timeout`."""
 
-    def __str__(self) -> str:
-        return "No machines were found within job.wait_for_scheduling_timeout"
+    template = "No machines were found within job.wait_for_scheduling_timeout"
 
 
 class LimitReached(TimerEvent, kind="LimitReached"):
     """The task reached a limit, such as its budget, between attempts."""
 
+    template = "Reached the limit {limit}"
     limit: str
-
-    def __str__(self) -> str:
-        return f"Reached the limit {self.limit}"
 
 
 class DeadlineMissed(TimerEvent, kind="DeadlineMissed"):
     """The task's deadline passed before it ended."""
 
-    def __str__(self) -> str:
-        return "The deadline has passed"
+    template = "The deadline has passed"
 
 
 class TerminationDelayEnded(TimerEvent, kind="TerminationDelayEnded"):
     """The time is up for the other tasks of a job group whose primary tasks have ended."""
 
-    def __str__(self) -> str:
-        return "The primary tasks are done"
+    template = "The primary tasks are done"
 
 
 class DebugHoldExpired(TimerEvent, kind="KeepingEnded"):
     """The time for which `job.keep_on_failure` keeps a failed task's nodes is up."""
 
-    def __str__(self) -> str:
-        return "job.keep_on_failure expired; terminating the nodes"
+    template = "job.keep_on_failure expired; terminating the nodes"
 
 
 # From the scheduler and from launches
@@ -132,47 +124,38 @@ class RestartScheduled(TaskEvent, kind="RestartScheduled"):
 class Unschedulable(TaskEvent, kind="CapacityAwaited"):
     """No offer can be launched now."""
 
+    template = "Waiting: {reason}"
     reason: str
     refusals: tuple[Refusal, ...]
     next_try: float | None
-
-    def __str__(self) -> str:
-        return f"Waiting: {self.reason}"
 
 
 class PlaceRuledOut(TaskEvent, kind="PlaceRuledOut"):
     """A provider refused an offer permanently, before any launch."""
 
+    template = "{refusal.offer.place} is ruled out: {refusal.reason}"
     refusal: Refusal
-
-    def __str__(self) -> str:
-        return f"{self.refusal.offer.place} is ruled out: {self.refusal.reason}"
 
 
 class ReplacementTimedOut(TaskEvent, kind="ZoneGivenUp"):
     """A lost node could not be replaced in the zone of the remaining nodes."""
 
-    def __str__(self) -> str:
-        return "No capacity in this zone; relaunching all nodes elsewhere"
+    template = "No capacity in this zone; relaunching all nodes elsewhere"
 
 
 class LaunchPlanned(TaskEvent, kind="LaunchPlanned"):
     """The scheduler chose an offer, and its launch is ready to be sent."""
 
+    template = "Requesting {launch.count} node(s) from {launch.offer.place}"
     launch: Launch
-
-    def __str__(self) -> str:
-        return f"Requesting {self.launch.count} node(s) from {self.launch.offer.place}"
 
 
 class LaunchDelayed(TaskEvent, kind="LaunchDelayed"):
     """A launch failed with an unknown outcome, and will be repeated."""
 
+    template = "The launch will be retried: {reason}"
     reason: str
     next_try: float
-
-    def __str__(self) -> str:
-        return f"The launch will be retried: {self.reason}"
 
 
 class Launched(TaskEvent, kind="Launched"):
@@ -188,21 +171,17 @@ class Launched(TaskEvent, kind="Launched"):
 class LaunchRefused(TaskEvent, kind="LaunchRefused"):
     """The provider refused a launch, and created nothing."""
 
+    template = "Refused by {refusal.offer.place}: {refusal.reason}"
     key: str
     refusal: Refusal
-
-    def __str__(self) -> str:
-        return f"Refused by {self.refusal.offer.place}: {self.refusal.reason}"
 
 
 class TaskAbandoned(TaskEvent, kind="TaskAbandoned"):
     """The controller cannot run the task, and ends it."""
 
+    template = "Giving up: {reason}"
     status: Status
     reason: str
-
-    def __str__(self) -> str:
-        return f"Giving up: {self.reason}"
 
 
 # From nodes and their providers
@@ -211,20 +190,16 @@ class TaskAbandoned(TaskEvent, kind="TaskAbandoned"):
 class NodeConnected(NodeEvent, kind="NodeConnected"):
     """The controller connected to the node's agent."""
 
+    template = "{node} is connected"
     address: str
     incarnation: str
-
-    def __str__(self) -> str:
-        return f"{self.node} is connected"
 
 
 class NodeNotReady(NodeEvent, kind="NodeDelayed"):
     """The node is booting or unreachable, or its termination is failing."""
 
+    template = "{node} {reason}"
     reason: str
-
-    def __str__(self) -> str:
-        return f"{self.node} {self.reason}"
 
 
 class NodeReported(NodeEvent, kind="NodeReported"):
@@ -244,58 +219,48 @@ class NodeReported(NodeEvent, kind="NodeReported"):
 class PreemptionNoticed(NodeEvent, kind="NodeNoticed"):
     """The node got a preemption notice: its machine will be taken in `seconds`."""
 
+    template = "{node} will be preempted in {seconds:g} s: {reason}"
     reason: str
     seconds: float
-
-    def __str__(self) -> str:
-        return f"{self.node} will be preempted in {self.seconds:g} s: {self.reason}"
 
 
 class NodeAtRisk(NodeEvent, kind="NodeAtRisk"):
     """The node's provider hinted that a preemption is likely."""
 
+    template = "{node} is at risk of preemption: {reason}"
     offer: Offer
     reason: str
-
-    def __str__(self) -> str:
-        return f"{self.node} is at risk of preemption: {self.reason}"
 
 
 class CheckpointSaved(TaskEvent, kind="CheckpointSaved"):
     """A checkpoint was committed to the store."""
 
+    template = "Checkpoint {generation} is saved"
     attempt: int
     generation: int
     at: float | None = None  # when it was taken, if that was not just now
-
-    def __str__(self) -> str:
-        return f"Checkpoint {self.generation} is saved"
 
 
 class NodeLost(NodeEvent, kind="NodeLost"):
     """The node is gone, or has been unreachable for too long."""
 
+    template = "{node} is lost: {reason}"
     reason: str
     stopped: bool = True  # false if it was given up while its processes may be alive
     jobs_fault: bool = False  # as when it ran out of memory
     refusal: Refusal | None = None  # if it never came up
 
-    def __str__(self) -> str:
-        return f"{self.node} is lost: {self.reason}"
-
 
 class GracePeriodExceeded(NodeEvent, kind="NodeOverdue"):
     """The node did not stop its attempt within the grace period."""
 
-    def __str__(self) -> str:
-        return f"{self.node} did not stop within its grace period"
+    template = "{node} did not stop within its grace period"
 
 
 class NodeRemoved(NodeEvent, kind="NodeRemoved"):
     """The provider confirmed that the node's machine is terminated."""
 
-    def __str__(self) -> str:
-        return f"{self.node} is removed"
+    template = "{node} is removed"
 
 
 # From the state machine itself
@@ -304,12 +269,10 @@ class NodeRemoved(NodeEvent, kind="NodeRemoved"):
 class AttemptStarted(TaskEvent, kind="AttemptStarted"):
     """All of an attempt's nodes are connected, and begin to fetch files and run `setup`."""
 
+    template = "Attempt {attempt} started on {offer.place}"
     attempt: int
     offer: Offer
     num_nodes: int
-
-    def __str__(self) -> str:
-        return f"Attempt {self.attempt} started on {self.offer.place}"
 
 
 class AttemptRunning(TaskEvent, kind="AttemptRunning"):
@@ -326,21 +289,17 @@ class AttemptRunning(TaskEvent, kind="AttemptRunning"):
 class AttemptEnded(TaskEvent, kind="AttemptEnded"):
     """An attempt ended, though its processes may still be stopping."""
 
+    template = "Attempt {attempt} ended: {reason}"
     attempt: int
     cause: Cause
     reason: str
-
-    def __str__(self) -> str:
-        return f"Attempt {self.attempt} ended: {self.reason}"
 
 
 class StatusChanged(Event, kind="StatusChanged"):
     """The job's status changed."""
 
+    template = "The job is {status}"
     status: Status
-
-    def __str__(self) -> str:
-        return f"The job is {self.status}"
 
 
 def describe_end(report: StatusReport) -> str:

@@ -86,10 +86,8 @@ async def open_controller(
             capacity_freed=capacity_queue.capacity_freed,
         )
         pool_index = PoolIndex(context, await PoolRepository(database).all())
-        pool_provider = PoolProvider(context, pool_index, lambda: components)
-        providers = Providers(
-            context, {pool_provider.cloud: lambda _: pool_provider, **(extra_providers or {})}
-        )
+        slots = PoolProvider(context, pool_index, lambda: components)
+        providers = Providers(context, {slots.cloud: lambda _: slots, **(extra_providers or {})})
         stack.push_async_callback(providers.close)
 
         buckets = buckets or Buckets(home.bucket, installation)

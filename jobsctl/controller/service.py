@@ -53,19 +53,18 @@ class Controller:
     async def endings(self, job_ids: Sequence[int]) -> AsyncGenerator[JobInfo, None]:
         """Yield each of the jobs as soon as it has ended."""
         async for job in self.components.registry.as_completed(job_ids):
-            saved_at = await self._last_checkpoint_at(job)
-            yield job_info(job, self.components.clock.now(), last_checkpoint_at=saved_at)
+            yield await self._info(job, with_attempts=False)
 
     async def checkpoints(self, job_id: int) -> list[CheckpointInfo]:
         job = await self.components.registry.get(job_id)
         return await self.components.files.list_checkpoints(job)
 
     async def show(self, job_id: int) -> JobInfo:
-        return await self._detailed_info(await self.components.registry.get(job_id))
+        return await self._info(await self.components.registry.get(job_id))
 
     async def watch(self, job_id: int) -> AsyncGenerator[JobInfo, None]:
         async for job in self.components.registry.watch(job_id):
-            yield await self._detailed_info(job)
+            yield await self._info(job)
 
     async def events(
         self, job_id: int | None, after: int = 0, follow: bool = False
@@ -157,13 +156,11 @@ class Controller:
                     if all(n.machine != machine for task in job.tasks for n in task.active_nodes):
                         return
 
-    async def _detailed_info(self, job: Job) -> JobInfo:
-        events = await self.components.registry.store.attempt_events(job.id)
-        saved_at = await self._last_checkpoint_at(job)
-        return job_info(job, self.components.clock.now(), events, last_checkpoint_at=saved_at)
-
-    async def _last_checkpoint_at(self, job: Job) -> float | None:
-        return (await self.components.files.checkpoints.latest_times([job.id])).get(job.id)
+    async def _info(self, job: Job, *, with_attempts: bool = True) -> JobInfo:
+        components = self.components
+        events = await components.registry.store.attempt_events(job.id) if with_attempts else ()
+        saved_at = await components.files.checkpoints.latest_times([job.id])
+        return job_info(job, components.clock.now(), events, None, saved_at.get(job.id))
 
 
 def _is_in_use(job: Job) -> bool:

@@ -30,7 +30,7 @@ async def test_a_pipeline_goes_on_through_a_preemption_and_a_restart(site):
     assert site.cli("logs", job.id, "chain-2").stdout == "--- chain-2, attempt 1 ---\nthree\n"
 
 
-async def test_a_job_follows_the_fate_of_those_it_depends_on(site):
+async def test_a_job_starts_or_is_cancelled_as_its_dependencies_end(site):
     good, bad = await site.submit(f"echo up; {AWAIT_GO}"), await site.submit(f"{AWAIT_GO}; false")
     runs, never = (site.cli_submit("--depends-on", ids, "--", "true") for ids in ("1", "1,2"))
     assert (await runs.info()).reason == f"waiting for job {good.id} to succeed"
@@ -68,7 +68,7 @@ async def test_a_sweep_is_submitted_listed_awaited_and_retried_as_one(site):
     assert [(await site.lines(job))[0] for job in site.client.several([7, 8])] == first[1::3]
 
 
-async def test_c15_a_thousand_queued_jobs_are_cancelled_without_a_launch(site):
+async def test_a_thousand_queued_jobs_are_cancelled_without_a_launch(site):
     site.configure({"jobs": {"max_machines": 1}})
     holder = await site.submit("echo up; sleep 600")
     await site.until_logged(holder, "up")
@@ -129,7 +129,7 @@ async def test_a_limit_holds_with_the_controller_away_and_lets_the_job_save(site
     assert f"job.{limit}" in result.reason
 
 
-async def test_c16_a_wait_is_explained_and_ends_at_its_limit(shared):
+async def test_a_wait_is_explained_and_ends_at_its_limit(shared):
     small = {"local": {"cpus": 1}}
     holder = await shared.submit("echo up; sleep 600", resources={"cpus": 1}, config=small)
     await shared.until_logged(holder, "up")

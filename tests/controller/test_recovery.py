@@ -21,13 +21,13 @@ async def places_after_preemption(site, **resources):
     return [attempt.place for attempt in result.attempts]
 
 
-async def test_c10_the_default_strategy_leaves_the_region_that_preempted(shared):
+async def test_the_default_strategy_leaves_the_region_that_preempted(shared):
     preferred = [{"infra": "local/west"}, {"infra": "local/east"}]
     places = await places_after_preemption(shared, ordered=preferred)
     assert [place.split("/")[1] for place in places] == ["west", "east"]
 
 
-async def test_c10_a_lone_region_is_used_again(shared):
+async def test_a_lone_region_is_used_again(shared):
     places = await places_after_preemption(shared, infra="local/east")
     assert sorted(places) == ["local/east/east-a", "local/east/east-b"]
 
@@ -59,7 +59,7 @@ sys.exit(1)
 
 
 @pytest.mark.parametrize(("rank", "mode"), [(2, "sleep"), (0, "sleep"), (2, "watch"), (0, "watch")])
-async def test_c11_losing_one_of_four_nodes_is_one_recovery(shared, rank, mode):
+async def test_losing_one_of_four_nodes_is_one_recovery(shared, rank, mode):
     job = await shared.submit(f'python3 -c "$RANK" {mode}', num_nodes=4, envs={"RANK": RANK})
     await shared.until_logged(job, "up", times=4)
     await job.preempt(node=rank)
@@ -71,7 +71,7 @@ async def test_c11_losing_one_of_four_nodes_is_one_recovery(shared, rank, mode):
     assert launches == [4, 1]
 
 
-async def test_c8_an_old_attempts_exit_0_does_not_end_the_job(shared):
+async def test_an_old_attempts_exit_0_does_not_end_the_job(shared):
     script = f"""
         if [ "$JOBSCTL_ATTEMPT" = 2 ]; then echo second; sleep 600; fi
         trap '{AWAIT_GO}; exit 0' TERM
@@ -88,7 +88,7 @@ async def test_c8_an_old_attempts_exit_0_does_not_end_the_job(shared):
     assert (await job.info()).status is Status.RUNNING
 
 
-async def test_c17_both_attempts_can_be_read_with_no_repeats(shared):
+async def test_both_attempts_can_be_read_with_no_repeats(shared):
     job = await shared.submit(
         "seq $((JOBSCTL_ATTEMPT * 1000 - 999)) ${JOBSCTL_ATTEMPT}000; sleep 600"
     )

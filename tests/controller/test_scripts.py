@@ -119,7 +119,7 @@ async def test_an_absolute_mount_leaves_this_machine_as_it_was(shared):
     assert not os.path.exists(os.path.dirname(new))
 
 
-async def test_c18_ignored_files_stay_and_tracked_ones_go(shared):
+async def test_ignored_files_stay_and_tracked_ones_go(shared):
     repository = shared.path / "repository"
     (repository / "ignored").mkdir(parents=True)
     (repository / ".gitignore").write_text("ignored/\n*.bin\n")
@@ -137,7 +137,7 @@ async def test_c18_ignored_files_stay_and_tracked_ones_go(shared):
     assert (repository / "ignored").stat().st_atime == 0  # listing it would have set that
 
 
-async def test_c19_links_and_modes_are_kept_and_an_outward_link_is_reported(shared):
+async def test_links_and_modes_are_kept_and_an_outward_link_is_reported(shared):
     files = shared.path / "files"
     (files / "empty").mkdir(parents=True)
     (files / "tool").write_text("#!/bin/sh\necho ran\n")
@@ -150,7 +150,7 @@ async def test_c19_links_and_modes_are_kept_and_an_outward_link_is_reported(shar
     assert "outward" in done.stderr
 
 
-async def test_c22_a_secret_reaches_the_job_and_nothing_else(site):
+async def test_a_secret_reaches_the_job_and_nothing_else(site):
     secret = f"marker-{uuid.uuid4().hex}"
     script = 'echo "leaked $TOKEN"; echo ${#TOKEN}; sleep 600'
     done = site.cli(

@@ -1,4 +1,4 @@
-"""Plays the outside world to the pure state machine."""
+"""A test driver for the pure state machine."""
 
 from jobsctl import events
 from jobsctl.lifecycle import job as lifecycle
@@ -13,6 +13,8 @@ THERE = Offer("cloud", "west", "west-a", "small", spot=True, price=2.0)
 
 
 class Driver:
+    """One job, and methods that send it the events which a controller would."""
+
     def __init__(self, **fields):
         spec = JobSpec(**fields) if "tasks" in fields else JobSpec(run="work", **fields)
         plans = tuple(TaskPlan(((0, "cloud"),)) for _ in spec.tasks)
@@ -34,11 +36,11 @@ class Driver:
         return [effect for effect in pending(self.job) if isinstance(effect, kind)]
 
     def launch(self, offer=HERE, task=0, connect=True):
-        """Answer the strategy's question and the search, and return the new nodes' names."""
+        """Complete the pending backoff and launch, and return the new nodes' names."""
         for ask in self.pending(AskStrategy):
             self.send(events.RestartScheduled(ask.task, 0))
-        (place,) = [effect for effect in self.pending(Schedule) if effect.task == task]
-        launch = Launch(f"t{task}-{place.launch_number}", offer, place.count, "")
+        (schedule,) = [effect for effect in self.pending(Schedule) if effect.task == task]
+        launch = Launch(f"t{task}-{schedule.launch_number}", offer, schedule.count, "")
         assert self.send(events.LaunchPlanned(task, launch))
         machines = tuple(Machine(name, name, "cloud", offer.region) for name in launch.names)
         self.send(events.Launched(task, launch.key, machines))
@@ -55,23 +57,23 @@ class Driver:
                 self.report(name, stage)
         return names
 
-    def report(self, name, stage=Stage.RUN, ending=None, code=None, attempt=None, **more):
+    def report(self, name, stage=Stage.RUN, end_reason=None, code=None, attempt=None, **more):
         task = next(task for task in self.job.tasks if name in task.nodes)
         report = StatusReport(
-            attempt or task.nodes[name].assignment.attempt, stage, ending, code, **more
+            attempt or task.nodes[name].assignment.attempt, stage, end_reason, code, **more
         )
         return self.send(events.NodeReported(task.index, name, report))
 
     def exit(self, name, code, **more):
-        return self.report(name, ending=EndReason.EXITED, code=code, **more)
+        return self.report(name, end_reason=EndReason.EXITED, code=code, **more)
 
-    def stopped(self, name, ending=EndReason.STOPPED):
-        return self.report(name, ending=ending, code=143)
+    def stopped(self, name, end_reason=EndReason.STOPPED):
+        return self.report(name, end_reason=end_reason, code=143)
 
     def lose(self, name, task=0, **more):
         self.send(events.NodeLost(task, name, "gone", **more))
 
-    def remove_leavers(self):
+    def finish_terminations(self):
         for effect in self.pending(Terminate):
             self.send(events.NodeRemoved(effect.task, effect.machine.name))
 
@@ -82,8 +84,5 @@ class Driver:
                 self.send(timer.event)
 
     def desired_of(self, name):
-        return (
-            next(task for task in self.job.tasks if name in task.nodes)
-            .nodes[name]
-            .assignment.desired
-        )
+        task = next(task for task in self.job.tasks if name in task.nodes)
+        return task.nodes[name].assignment.desired

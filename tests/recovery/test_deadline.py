@@ -39,7 +39,7 @@ def situation(spare, **facts):
         (-HOUR, [ON_DEMAND, CHEAP, TWIN, DEAR]),
     ],
 )
-def test_it_grows_less_picky_as_time_runs_out(spare, expected):
+def test_it_accepts_more_offers_as_time_runs_out(spare, expected):
     assert strategy.rank(OFFERS, situation(spare)) == expected
 
 
@@ -50,7 +50,7 @@ def test_it_asks_to_be_woken_when_the_waiting_must_end():
     assert ON_DEMAND in strategy.rank(OFFERS, replace(waiting, now=seconds + 1))
 
 
-def test_the_pool_that_took_the_last_machine_comes_last():
+def test_the_capacity_pool_that_preempted_last_comes_last():
     after_loss = situation(5 * HOUR, setback=Setback(Cause.LOST, CHEAP, 0, 0))
     assert strategy.rank(OFFERS, after_loss) == [TWIN, CHEAP]
 
@@ -83,7 +83,7 @@ def test_it_moves_only_when_that_is_safe_and_pays(known, expected):
     assert list(strategy.moves(OFFERS, known)) == expected
 
 
-def test_it_makes_do_with_one_market_or_unknown_prices():
+def test_it_works_with_one_market_or_unknown_prices():
     unpriced = [replace(CHEAP, price=None), replace(ON_DEMAND, price=None)]
     assert strategy.rank([ON_DEMAND], situation(5 * HOUR)) == [ON_DEMAND]
     assert strategy.rank([CHEAP], situation(0)) == [CHEAP]

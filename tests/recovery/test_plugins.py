@@ -24,9 +24,9 @@ def test_only_repeated_quick_failures_back_off():
 
 async def test_a_strategy_that_would_wait_for_ever_is_at_fault(monkeypatch):
     monkeypatch.setattr(Strategy, "delay", lambda self, situation: math.inf)
-    world = Driver()
+    driver = Driver()
     with pytest.raises(StrategyError, match="inf seconds"):
-        await StrategyRunner(world.job, world.task, world.now).delay()
+        await StrategyRunner(driver.job, driver.task, driver.now).delay()
 
 
 async def test_a_users_strategy_is_found_by_its_entry_point(site, monkeypatch):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from jobsctl.agent.storage.mount_table import REMOTE
@@ -25,24 +26,17 @@ from jobsctl.storage.urls import Address
 _IN_FLIGHT_SECONDS = 3600  # a submission that is not stored by then has failed
 
 
+@dataclass
 class BucketMounts:
     """The access checks, creation, filling and deletion of mounted buckets."""
 
-    def __init__(
-        self,
-        buckets: Buckets,
-        database: Database,
-        registry: JobRegistry,
-        clock: Clock,
-        wake: Callable[[], None],
-    ) -> None:
-        self._buckets = buckets
-        self._database = database
-        self._registry = registry
-        self._clock = clock
-        self._wake = wake
-        self._lock = asyncio.Lock()  # to make or delete a bucket
-        self._in_flight: list[tuple[str, float]] = []  # a bucket, and when it was provided
+    _buckets: Buckets
+    _database: Database
+    _registry: JobRegistry
+    _clock: Clock
+    _wake: Callable[[], None]
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # to create or delete a bucket
+    _in_flight: list[tuple[str, float]] = field(default_factory=list)  # bucket, and when provided
 
     async def check(
         self, task: TaskSpec, providers: Mapping[str, Provider]

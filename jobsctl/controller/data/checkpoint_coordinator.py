@@ -7,7 +7,7 @@ as one generation, and sends each rank the result. A lone rank's proposal is its
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
@@ -45,18 +45,16 @@ class _Round:
         self.prepared = {}
 
 
+@dataclass
 class CheckpointCoordinator:
     """The controller's side of the checkpoint protocol, for all jobs."""
 
-    def __init__(
-        self, checkpoints: Checkpoints, storage_gc: StorageGC, registry: JobRegistry
-    ) -> None:
-        self._checkpoints = checkpoints
-        self._storage_gc = storage_gc
-        self._registry = registry
-        self._connected: dict[str, Send] = {}
-        self._rounds: WeakValueDictionary[tuple[TaskFolders, int], _Round] = WeakValueDictionary()
-        self._round_of: dict[str, _Round] = {}  # keeps it for as long as one of its nodes is here
+    _checkpoints: Checkpoints
+    _storage_gc: StorageGC
+    _registry: JobRegistry
+    _connected: dict[str, Send] = field(default_factory=dict)
+    _rounds: WeakValueDictionary[Hashable, _Round] = field(default_factory=WeakValueDictionary)
+    _round_of: dict[str, _Round] = field(default_factory=dict)  # a connected node keeps its round
 
     def join(self, name: str, send: Send) -> None:
         self._connected[name] = send

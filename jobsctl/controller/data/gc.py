@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from jobsctl.aio.parallel import for_each
 from jobsctl.controller.logs.job_logs import Logs
@@ -19,26 +20,18 @@ def folders_of(job: Job, task: int) -> TaskFolders:
     return TaskFolders(plan.store, plan.run_id or "none", job.id, task)
 
 
+@dataclass
 class StorageGC:
     """The collector of tasks' folders. Its backlog is in the database, and survives a crash."""
 
-    def __init__(
-        self,
-        open_bucket: OpenBucket,
-        database: Database,
-        registry: JobRegistry,
-        logs: Logs,
-        pinned: Callable[[], set[str]],
-        wake: Callable[[], None],
-    ) -> None:
-        self._open = open_bucket
-        self._database = database
-        self._registry = registry
-        self._logs = logs
-        self._pinned = pinned
-        self._wake = wake
-        self._recorded: set[TaskFolders] = set()  # of jobs that are not finalized
-        self._early: set[int] = set()
+    _open: OpenBucket
+    _database: Database
+    _registry: JobRegistry
+    _logs: Logs
+    _pinned: Callable[[], set[str]]
+    _wake: Callable[[], None]
+    _recorded: set[TaskFolders] = field(default_factory=set)  # of jobs that are not finalized
+    _early: set[int] = field(default_factory=set)  # the jobs to collect while they still run
 
     async def record(self, task: TaskFolders) -> None:
         """Register a task's folders for collection, before anything is written to them."""

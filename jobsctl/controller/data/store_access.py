@@ -60,7 +60,10 @@ class StoreAccess:
             "secrets": secrets,
             "mounts": mounts,
             "checkpoints": [generation.manifest for generation in restorable],
-            "restorable": _describe(restorable),
+            "restorable": [
+                messages.Restorable(each.number, _fallback(each, older), json.loads(each.patterns))
+                for each, older in zip_longest(restorable, restorable[1:])
+            ],
             "rolled_back_from": suspect and suspect.number,
             "rolled_back_patterns": json.loads(suspect.patterns) if suspect else [],
             "heartbeat_key": self._heartbeat if spec.num_nodes > 1 else "",
@@ -141,13 +144,6 @@ class StoreAccess:
             if key != self._heartbeat and not any(is_in_node_folder(key, f) for f in folders):
                 raise InvalidInputError(f"{key} is not in a folder of this node.")
         await self._files.storage_gc.record(self._task)
-
-
-def _describe(generations: list[Generation]) -> list[messages.Restorable]:
-    return [
-        messages.Restorable(each.number, _fallback(each, older), json.loads(each.patterns))
-        for each, older in zip_longest(generations, generations[1:])
-    ]
 
 
 def _fallback(generation: Generation, older: Generation | None) -> int | None:

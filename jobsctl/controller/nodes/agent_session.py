@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
 
+from jobsctl.aio.tasks import monotonic
 from jobsctl.controller.components import Components
 from jobsctl.controller.data.store_access import StoreAccess
 from jobsctl.controller.logs.job_logs import Source
@@ -61,7 +62,7 @@ class AgentSession:
                 connected = NodeConnected(self.task, name, welcome.address, welcome.incarnation)
                 await self.emit(connected)
                 self.stream = stream
-                self.connected_at = asyncio.get_running_loop().time()
+                self.connected_at = monotonic()
                 self._wants_acks = welcome.wants_acks
                 self._capabilities = welcome.capabilities
                 self._coordinator.join(name, self.send)

@@ -44,8 +44,12 @@ class SweepThrottle:
             sweep.throttled[job.id] = None
         else:
             sweep.throttled.pop(job.id, None)
-            _include(sweep.admitted, job.id, not job.status.is_final)
-            _include(sweep.pending, job.id, job.status is Status.PENDING)
+            sweep.admitted.add(job.id)
+            sweep.pending.add(job.id)
+            if job.status is not Status.PENDING:
+                sweep.pending.remove(job.id)
+            if job.status.is_final:
+                sweep.admitted.remove(job.id)
         self._changed[request.id] = None
         self._wake.set()
 
@@ -63,10 +67,3 @@ class SweepThrottle:
             del self._sweeps[sweep_id]
         capacity = min(sweep.max_parallel - len(sweep.admitted), _MAX_PENDING - len(sweep.pending))
         return list(islice(sweep.throttled, max(0, int(capacity))))
-
-
-def _include(members: set[int], job_id: int, belongs: bool) -> None:
-    if belongs:
-        members.add(job_id)
-    else:
-        members.discard(job_id)

@@ -55,12 +55,11 @@ class UnavailableZones:
     def preemption_risks(self) -> dict[Hashable, float]:
         """By capacity pool: 1 just after a preemption, and decaying to 0."""
         now = self._clock.now()
-        risks = {
-            key: 0.5 ** (max(0, now - at) / _PREEMPTION_HALF_LIFE)
-            for key, at in self._preempted_at.items()
-        }
-        for key in [key for key, risk in risks.items() if risk < _NEGLIGIBLE_RISK]:
-            del risks[key], self._preempted_at[key]
+        risks = {}
+        for key, at in list(self._preempted_at.items()):
+            risks[key] = 0.5 ** (max(0, now - at) / _PREEMPTION_HALF_LIFE)
+            if risks[key] < _NEGLIGIBLE_RISK:
+                del risks[key], self._preempted_at[key]
         return risks
 
 

@@ -181,7 +181,7 @@ async def test_cancel_and_down_end_a_pools_jobs_and_leave_nothing(site):
 
 
 @slow
-async def test_c6_a_job_ends_and_then_its_idle_worker_with_the_controller_away(site):
+async def test_a_job_ends_and_then_its_idle_worker_with_the_controller_away(site):
     await apply(site, resources={"autostop": 0})
     job = await submit(site, f"{NOTE_PID}; echo up; {AWAIT_GO}; echo done")
     await site.until_logged(job, "up")
@@ -195,7 +195,7 @@ async def test_c6_a_job_ends_and_then_its_idle_worker_with_the_controller_away(s
 
 
 @slow
-async def test_processes_that_get_loose_end_with_their_worker(site):
+async def test_processes_that_escape_their_slot_end_with_their_worker(site):
     await apply(site)
     job = await submit(site, f"{NOTE_PID}; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600")
     (pid,) = await until(site.pids)
@@ -222,7 +222,7 @@ async def test_a_pools_files_stay_while_it_has_no_workers(site):
 
 
 @slow
-async def test_what_a_pool_cannot_do_is_refused_or_remarked_on(site):
+async def test_what_a_pool_cannot_do_is_refused_or_warned_of(site):
     file = site.write("pool.yaml", {"pool": {"workers": 0}, "resources": {"cpus": 1}})
     assert "pass -y" in site.cli("pool", "apply", "-p", "warm", file, check=2).stderr
     site.cli("pool", "apply", "-y", "-p", "warm", file)

@@ -27,7 +27,8 @@ class Priced(LocalProvider):
 @pytest.fixture
 def priced(site, monkeypatch):
     write_distribution(
-        site.path, {"jobsctl.providers": {"priced": "tests.controller.test_money:Priced"}}
+        site.path,
+        {"jobsctl.providers": {"priced": "tests.controller.test_budgets_and_deadlines:Priced"}},
     )
     monkeypatch.setenv("PYTHONPATH", f"{site.path}:{REPOSITORY}")
     return site
@@ -47,7 +48,7 @@ async def test_a_budget_holds_through_a_preemption_and_a_restart(priced):
 
 
 @pytest.mark.parametrize(("deadline", "spot"), [("30h", True), ("10h5m", False)])
-async def test_a_deadline_rides_spot_only_with_slack(priced, deadline, spot):
+async def test_a_deadline_uses_spot_only_with_slack(priced, deadline, spot):
     limits = {"deadline": deadline, "expected_duration": "10h"}
     file = priced.write(
         "job.yaml", {"run": "sleep 1", "resources": {"infra": "priced"}, "job": limits}

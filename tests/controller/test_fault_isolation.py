@@ -1,4 +1,4 @@
-"""Bad surroundings hurt only what they must."""
+"""A full disk, a faulty plug-in or a stuck client affects only what depends on it."""
 
 import resource
 import socket
@@ -132,7 +132,7 @@ async def test_a_plug_in_that_raises_or_hangs_hurts_only_its_own_jobs(site, monk
     assert "a bug" in (await crashes.info()).reason
     assert not (await stalls.info()).status.is_final
     site.stop_controller()
-    site.home.database.unlink()  # nothing can settle those two launches
+    site.home.database.unlink()  # nothing can resolve those two launches
 
 
 async def test_a_client_that_stops_reading_holds_up_nothing_and_costs_no_memory(site):
@@ -161,7 +161,7 @@ async def test_a_job_that_prints_without_end_runs_on_and_keeps_its_start_and_its
         await site.submit("true", config={"jobs": {"max_log_size": "1TB"}})
 
 
-async def test_c22_a_registry_password_under_envs_is_kept_as_a_secret(site):
+async def test_a_registry_password_under_envs_is_kept_as_a_secret(site):
     login = {"USERNAME": "someone", "SERVER": "registry.invalid", "PASSWORD": "marker-password"}
     job = await site.submit("sleep 600", envs={f"SKYPILOT_DOCKER_{k}": v for k, v in login.items()})
     await site.until_job(job, lambda info: any(each.running_at for each in info.attempts))
@@ -169,7 +169,7 @@ async def test_c22_a_registry_password_under_envs_is_kept_as_a_secret(site):
     assert not [file for file in files if b"marker-password" in file.read_bytes()]
 
 
-async def test_a_slip_in_the_config_does_not_stop_recovery(site):
+async def test_an_invalid_config_edit_does_not_stop_recovery(site):
     job = await site.submit("echo up; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600")
     await site.until_logged(job, "up")
     site.home.config.write_text("jobs: [oops")

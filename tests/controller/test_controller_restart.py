@@ -4,7 +4,7 @@ from jobsctl import Status
 from tests.harness import AWAIT_GO, REPOSITORY, is_alive, until
 
 
-async def test_c7_killing_the_controller_in_each_status(site):
+async def test_killing_the_controller_in_each_status(site):
     site.configure({"local": {"cpus": 1}})
     final = {}
     for script in ("true", "false", "sleep 600"):
@@ -48,7 +48,7 @@ async def test_c7_killing_the_controller_in_each_status(site):
     assert {job: (await job.info()).status for job in final} == final
 
 
-async def test_c6_a_job_that_ends_and_shuts_down_meanwhile_is_not_run_again(site):
+async def test_a_job_that_ends_and_shuts_down_meanwhile_is_not_run_again(site):
     script = f"echo $PPID >> $SCRATCH/pids; {AWAIT_GO}; seq 50000"
     hooks = {"hooks": [{"run": "touch $SCRATCH/down", "events": ["down"]}]}
     autostop = {"autostop": {"idle_minutes": 0, "down": True}}

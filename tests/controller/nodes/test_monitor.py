@@ -12,10 +12,10 @@ from jobsctl.home import Home
 from jobsctl.providers.local.provider import LocalProvider
 from tests.harness import until
 
-PATIENCE = 2
+TIMEOUT = 2
 
 
-class Distant(LocalProvider):
+class PartitionedProvider(LocalProvider):
     """Reaches the nodes of a job only while that job's id is not in `cut`."""
 
     cut: set
@@ -41,15 +41,17 @@ class Distant(LocalProvider):
 
 @pytest.mark.slow
 async def test_a_node_is_given_up_only_once_a_peer_has_long_been_reachable(tmp_path):
-    async with open_controller(Home(tmp_path), extra_providers={"local": Distant}) as controller:
-        spec = JobSpec(run="sleep 600", config={"jobs": {"unreachable_timeout": PATIENCE}})
+    async with open_controller(
+        Home(tmp_path), extra_providers={"local": PartitionedProvider}
+    ) as controller:
+        spec = JobSpec(run="sleep 600", config={"jobs": {"unreachable_timeout": TIMEOUT}})
         ids = await controller.submitter.submit(Submission(spec=spec, variants=[{}, {}]))
         jobs = controller.components.registry.active
         try:
             await until(lambda: all(jobs[job_id].tasks[0].progress.attempt for job_id in ids))
             provider = await controller.components.providers.get("local")
             provider.cut_off(1, 2)  # as when a VPN drops
-            await asyncio.sleep(2 * PATIENCE)
+            await asyncio.sleep(2 * TIMEOUT)
             assert "unreachable" in (await controller.show(1)).reason
             assert [jobs[job_id].tasks[0].recoveries for job_id in ids] == [0, 0]
 
@@ -58,7 +60,7 @@ async def test_a_node_is_given_up_only_once_a_peer_has_long_been_reachable(tmp_p
             events = [event async for event in controller.events(None)]
             back = [e.at for e in events if (e.job, e.kind) == (1, "NodeConnected")][-1]
             lost = next(event.at for event in events if event.kind == "NodeLost")
-            assert lost - back >= PATIENCE - 0.1
+            assert lost - back >= TIMEOUT - 0.1
             assert jobs[1].status is Status.RUNNING
         finally:
             await controller.cancel(ids)
