@@ -114,9 +114,8 @@ class WorkerSetController(ABC):
         worker = step.job
         worker_set = self._sets.get(worker.request.placement.worker_set)
         has_failed = worker.status.is_failure and StatusChanged(worker.status) in step.events
-        if not (worker_set and worker.outcome and has_failed):
-            return
-        if worker.request.plans == worker_set.request.plans:
+        is_current = worker_set and worker.request.plans == worker_set.request.plans
+        if worker_set and worker.outcome and has_failed and is_current:
             failures = (*worker_set.failures, worker.id)
             self._update(replace(worker_set, failures=failures, last_failure=worker.outcome.reason))
             self._components.capacity_queue.capacity_freed()  # so that waiting jobs show the reason

@@ -51,7 +51,7 @@ def never_coming_up(cloud, name, request):
 
 
 @pytest.mark.parametrize(
-    ("trouble", "nodes"),
+    ("fault", "nodes"),
     [
         (raising("launch", CapacityError), 1),
         (raising("prepare", CapacityError), 1),
