@@ -28,8 +28,8 @@ def market(*uptimes_by_zone, nodes=1):
 
 
 def write_market(folder, counts):
-    terms = {"nodes": 2, "on_demand_price": 3, "spot_prices": {"r1a": 1}}
-    (folder / "market.json").write_text(json.dumps(terms))
+    prices = {"nodes": 2, "on_demand_price": 3, "spot_prices": {"r1a": 1}}
+    (folder / "market.json").write_text(json.dumps(prices))
     (folder / "r1a.json").write_text(json.dumps({"metadata": {"gap_seconds": 10}, "data": counts}))
 
 
@@ -55,7 +55,7 @@ def test_a_folder_that_is_no_market_is_refused(tmp_path):
 
 @pytest.mark.parametrize("nodes", [1, 2])
 @pytest.mark.parametrize(
-    ("world", "lost"),
+    ("config", "lost"),
     [
         (ONE_JOB, COLD_START - 90),
         (replace(ONE_JOB, uses_lead=False), COLD_START),
@@ -63,8 +63,8 @@ def test_a_folder_that_is_no_market_is_refused(tmp_path):
     ],
     ids=["working through the notice", "saving at once", "without a notice"],
 )
-def test_the_time_that_a_preemption_costs(world, lost, nodes):
-    (result,) = replay(market([(0, 0.25)], [(0, 9)], nodes=nodes), world)
+def test_the_time_that_a_preemption_costs(config, lost, nodes):
+    (result,) = replay(market([(0, 0.25)], [(0, 9)], nodes=nodes), config)
     assert result.seconds - result.work == pytest.approx(COLD_START + lost, abs=6)
 
 
@@ -93,9 +93,9 @@ def test_a_job_that_has_never_saved_is_not_moved():
 @pytest.mark.parametrize("lost_notices", [0, 1])
 def test_deadlines_are_met_for_less_than_uniform_progress_pays(lost_notices):
     volatile = generate_market(3, DAY, median_uptime=1800, zones=2)
-    world = World(Terms(lost_notices=lost_notices), period=300, works=(6 * HOUR,), starts=2)
-    ours = summarise(volatile, replay(volatile, world, deadline=1.3), 1.3)
-    theirs = summarise(volatile, baselines.uniform_progress(volatile, world, 1.3), 1.3)
+    config = World(Terms(lost_notices=lost_notices), period=300, works=(6 * HOUR,), starts=2)
+    ours = summarise(volatile, replay(volatile, config, deadline=1.3), 1.3)
+    theirs = summarise(volatile, baselines.uniform_progress(volatile, config, 1.3), 1.3)
     assert ours.missed == 0
     assert ours.cost_over_on_demand < theirs.cost_over_on_demand
 

@@ -29,10 +29,10 @@ class FaultInjector:
 
     def has(self, fault: Fault) -> bool:
         """Decide whether this fault happens now, and count it if so."""
-        happens = self.random.random() < self._probabilities.get(fault, 0)
-        if happens:
+        is_injected = self.random.random() < self._probabilities.get(fault, 0)
+        if is_injected:
             self.tally[fault.name.lower()] += 1
-        return happens
+        return is_injected
 
     def stop(self) -> None:
         self._probabilities = {}

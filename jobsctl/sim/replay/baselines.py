@@ -17,40 +17,40 @@ _RUNTIME_SETUP = 60
 _BACKOFF = (60, 96, 154, 246, 300)
 
 
-def on_demand(market: Market, world: World) -> list[Result]:
+def on_demand(market: Market, config: World) -> list[Result]:
     """Model jobs that run on demand."""
-    took = [(work, world.cold_start + work) for _, work in world.jobs(market)]
+    took = [(work, config.cold_start + work) for _, work in config.jobs(market)]
     return [Result(work, s, market.on_demand_price * s / HOUR) for work, s in took]
 
 
-def skypilot(market: Market, world: World, job_saves: bool) -> list[Result]:
+def skypilot(market: Market, config: World, job_saves: bool) -> list[Result]:
     """Model SkyPilot on spot alone. It reads no notice, but the job may watch for one itself."""
-    return [_Job(market, world, *job, job_saves).on_spot() for job in world.jobs(market)]
+    return [_Job(market, config, *job, job_saves).on_spot() for job in config.jobs(market)]
 
 
-def uniform_progress(market: Market, world: World, deadline: float) -> list[Result]:
+def uniform_progress(market: Market, config: World, deadline: float) -> list[Result]:
     """The policy of Wu et al., "Can't Be Late" (NSDI 2024), on SkyPilot, with a job that saves."""
-    return [_Job(market, world, *job, True).uniformly(deadline) for job in world.jobs(market)]
+    return [_Job(market, config, *job, True).uniformly(deadline) for job in config.jobs(market)]
 
 
-def optimum(market: Market, world: World) -> list[Result]:
+def optimum(market: Market, config: World) -> list[Result]:
     """Find the soonest end on spot alone, given the future. Its cost is not computed."""
-    return [Result(w, _least_delay(market, world, s, w) + w, 0) for s, w in world.jobs(market)]
+    return [Result(w, _least_delay(market, config, s, w) + w, 0) for s, w in config.jobs(market)]
 
 
-def _least_delay(market: Market, world: World, start: float, work: float) -> float:
-    handover, extra = world.save + world.restore, max(0, world.terms.notice - world.save)
+def _least_delay(market: Market, config: World, start: float, work: float) -> float:
+    handover, extra = config.save + config.restore, max(0, config.terms.notice - config.save)
     for horizon in (work * 2**doublings for doublings in range(1, 8)):
         uptimes = (s for zone in market.zones for s in market.uptimes(zone, start, start + horizon))
         runs: list[tuple[float, float]] = []  # when each must stop, and the least delay by then
         best = math.inf
         for stop, ready in sorted(
-            (end + extra, begin + world.cold_start) for begin, end in uptimes
+            (end + extra, begin + config.cold_start) for begin, end in uptimes
         ):
             if ready < stop:
                 earlier = (d + max(handover, ready - s) for s, d in runs if s + handover < stop)
                 delay = min(ready - start, min(earlier, default=math.inf))
-                if start + delay + work <= stop + world.save:
+                if start + delay + work <= stop + config.save:
                     best = min(best, delay)
                 else:
                     runs.append((stop, delay))
@@ -64,14 +64,14 @@ class _Job:
     """One modelled job on SkyPilot."""
 
     market: Market
-    world: World
+    config: World
     start: float
     work: float
     saves: bool
 
     def __post_init__(self) -> None:
         self.now, self.done, self.dollars = self.start, 0.0, 0.0
-        self.cold_start = self.world.cold_start + _RUNTIME_SETUP
+        self.cold_start = self.config.cold_start + _RUNTIME_SETUP
         self.random = Random(self.start)
         self.zones = sorted(self.market.zones, key=lambda z: (z.price, self.random.random()))
 
@@ -86,7 +86,7 @@ class _Job:
 
     def uniformly(self, deadline: float) -> Result:
         """Run on demand whenever behind an even pace, and for good once there is no slack."""
-        risk = self.cold_start + self.world.terms.notice + _POLL + _PER_SEARCH + _BACKOFF[0]
+        risk = self.cold_start + self.config.terms.notice + _POLL + _PER_SEARCH + _BACKOFF[0]
         while self.done < self.work:
             elapsed = self.now - self.start
             slack = deadline * self.work - elapsed - self.cold_start - (self.work - self.done)
@@ -115,7 +115,7 @@ class _Job:
         return False
 
     def _run_until_preempted(self, zone: Zone, until: float) -> None:
-        terms, save = self.world.terms, self.world.save
+        terms, save = self.config.terms, self.config.save
         saves = self.saves and save <= terms.notice and self.random.random() >= terms.lost_notices
         self._run(zone.price, until + terms.notice - (save if saves else 0), saves)
         self.now += _POLL if self.done < self.work else 0
@@ -125,8 +125,8 @@ class _Job:
         if gained >= self.work - self.done:
             end, self.done = self.now + self.cold_start + self.work - self.done, self.work
         else:
-            end = stop + (self.world.save if saves else 0)
-            self.done += gained if saves else gained - gained % self.world.period
+            end = stop + (self.config.save if saves else 0)
+            self.done += gained if saves else gained - gained % self.config.period
         self.dollars += price * (end - self.now) / HOUR
         self.now = end
 

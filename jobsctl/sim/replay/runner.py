@@ -88,14 +88,14 @@ def summarise(market: Market, results: Sequence[Result], deadline: float | None)
 
 
 def replay(
-    market: Market, world: World, deadline: float | None = None, strategy: str | None = None
+    market: Market, config: World, deadline: float | None = None, strategy: str | None = None
 ) -> list[Result]:
     """Replay a market, and return each job's result.
 
     A deadline is a multiple of the work. With no strategy named, a job gets the default.
     """
     with tempfile.TemporaryDirectory(prefix="jobsctl-replay-") as directory:
-        return Kernel().run(_Replay(market, world, deadline, strategy).run(Home(directory)))
+        return Kernel().run(_Replay(market, config, deadline, strategy).run(Home(directory)))
 
 
 class _UnsuspendedClock(Clock):
@@ -111,19 +111,19 @@ class _Replay:
     """One replay in progress."""
 
     market: Market
-    world: World
+    config: World
     deadline: float | None
     strategy: str | None
 
     @property
     def nodes(self) -> int:
-        return min(self.market.nodes, self.world.most_nodes)
+        return min(self.market.nodes, self.config.most_nodes)
 
     async def run(self, home: Home) -> list[Result]:
-        cloud = Cloud(self.market, replace(self.world.terms, heartbeat=None), Random(0))
+        cloud = Cloud(self.market, replace(self.config.terms, heartbeat=None), Random(0))
         clock = _UnsuspendedClock(cloud.loop.time)
         async with simulated_controller(home, Network(cloud), clock, math.inf) as controller:
-            jobs = self.world.jobs(self.market)
+            jobs = self.config.jobs(self.market)
             return await asyncio.gather(*(self._follow(controller, cloud, *job) for job in jobs))
 
     async def _follow(
@@ -143,12 +143,12 @@ class _Replay:
         return Result(work, now - start, dollars / self.nodes)
 
     def _spec(self, work: float) -> JobSpec:
-        world = self.world
+        config = self.config
         resources: dict[str, Any] = {"infra": CLOUD, "use_spot": True}
-        limits = {"preemption_lead": world.save + _SPARE_SECONDS} if world.uses_lead else {}
+        limits = {"preemption_lead": config.save + _SPARE_SECONDS} if config.uses_lead else {}
         if self.deadline:
             limits |= {"deadline": self.deadline * work, "expected_duration": work}
         if self.strategy:
             resources["job_recovery"] = self.strategy
-        program = Program(work, world.setup, world.restore, world.period, world.save)
+        program = Program(work, config.setup, config.restore, config.period, config.save)
         return JobSpec(run=str(program), num_nodes=self.nodes, resources=resources, job=limits)
