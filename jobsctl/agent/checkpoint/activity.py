@@ -126,8 +126,8 @@ class FileHistory:
         return only_grows and (self._tail.endswith(b"}\n") or not self.path.endswith(_DOCUMENTS))
 
     def _is_like_database(self, now: float) -> bool:
-        is_random_access = self._flags & os.O_ACCMODE == os.O_RDWR
-        return self.kind is Kind.DATABASE or (is_random_access and not self._is_written_whole(now))
+        is_read_write = self._flags & os.O_ACCMODE == os.O_RDWR
+        return self.kind is Kind.DATABASE or (is_read_write and not self._is_written_whole(now))
 
     def _is_written_whole(self, now: float) -> bool:
         """Whether it looks like a checkpoint's file, in whichever way it was opened."""

@@ -101,7 +101,7 @@ class Selector:
 
     def note_stored(self) -> None:
         self._tracker.note_stored()
-        self.name({path: f"it cannot be read: {why}" for path, why in self.unreadable.items()})
+        self.name({p: f"it cannot be read: {why}" for p, why in self.unreadable.items()})
 
     def name(self, left_out: dict[str, str]) -> None:
         for path, reason in sorted(left_out.items()):

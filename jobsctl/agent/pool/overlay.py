@@ -96,11 +96,11 @@ def make_temporary_directory() -> str:
 
 def _can_overlay(home: str) -> bool:
     """Whether overlays work here. A child tries, as a process cannot leave a namespace."""
-    os.makedirs("trial", exist_ok=True)
+    os.makedirs("probe", exist_ok=True)
     child = os.fork()
     if not child:
         with suppress(Exception):
-            os.chdir("trial")
+            os.chdir("probe")
             _OverlayHome(home).wipe()
             os._exit(0)
         os._exit(1)

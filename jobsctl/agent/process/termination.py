@@ -95,7 +95,7 @@ class Stopper:
             with self._paused():
                 signal_targets.kill_services(self._processes().values())
                 processes.signal_all(signal.SIGTERM, self._attempt.spared())
-        elif self.signal and self._spec.serves_pool:  # its slots look after their own jobs
+        elif self.signal and self._spec.serves_pool:  # its slots stop their own jobs
             processes.send(filter(None, [self._attempt.script_pid]), self.signal)
         elif self.signal:
             try:

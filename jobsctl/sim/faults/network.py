@@ -36,7 +36,7 @@ class FaultyNetwork(Network):
         self.throttled_until = 0.0
         self.offline_until = 0.0
         self.connections: list[tuple[PipeEnd, PipeEnd]] = []  # the controller's end, the agent's
-        self._injector = injector
+        self._faults = injector
         self._random = injector.random
         self._crash_point = crash_point
         self._lists: dict[str, Any] = {}
@@ -62,9 +62,9 @@ class FaultyNetwork(Network):
     async def _deliver_call(
         self, name: str, request: Callable[[], T], reply: asyncio.Future[T]
     ) -> None:
-        if self.cloud.loop.time() < self.offline_until or self._injector.has(Fault.LOST_REQUEST):
+        if self.cloud.loop.time() < self.offline_until or self._faults.has(Fault.LOST_REQUEST):
             return
-        if self._injector.has(Fault.REPEATED_REQUEST):
+        if self._faults.has(Fault.REPEATED_REQUEST):
             self.cloud.loop.call_later(self._random.uniform(0, _MAX_LATENCY), _repeat, request)
         await asyncio.sleep(self._latency())
         try:
@@ -73,7 +73,7 @@ class FaultyNetwork(Network):
             send_reply = partial(reply.set_exception, error)
         self._crash_point()
         await asyncio.sleep(self._latency())
-        if not (reply.done() or self._injector.has(Fault.LOST_REPLY)):
+        if not (reply.done() or self._faults.has(Fault.LOST_REPLY)):
             send_reply()
 
     def _answer(self, name: str, request: Callable[[], T]) -> T:
@@ -84,14 +84,14 @@ class FaultyNetwork(Network):
         answer = request()
         if name.startswith("list"):
             stale: T = self._lists.get(name, answer)
-            answer = self._lists[name] = stale if self._injector.has(Fault.STALE_LIST) else answer
-        elif self._injector.has(Fault.FAILS_YET_SUCCEEDS):
+            answer = self._lists[name] = stale if self._faults.has(Fault.STALE_LIST) else answer
+        elif self._faults.has(Fault.FAILS_YET_SUCCEEDS):
             is_refusal = name == "launch" and self._random.random() < 0.5
             raise (CapacityError if is_refusal else OutcomeUnknownError)("an internal error")
         return answer
 
     def _latency(self) -> float:
-        return self._random.uniform(0, _MAX_LATENCY if self._injector.has(Fault.LATENCY) else 0.3)
+        return self._random.uniform(0, _MAX_LATENCY if self._faults.has(Fault.LATENCY) else 0.3)
 
     def _blocked_until(self, instance: Instance) -> float:
         """The time until which nothing reaches the machine. TCP loses nothing meanwhile."""

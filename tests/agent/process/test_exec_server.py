@@ -10,7 +10,7 @@ from jobsctl.protocol.channels import EXEC_CHANNEL, Kind, read_frame
 from jobsctl.protocol.messages import Hello
 from jobsctl.protocol.node_layout import SOCKET
 from tests.agent import test_alone
-from tests.agent.test_alone import last_report, ordered
+from tests.agent.test_alone import last_report, running
 
 pytestmark = pytest.mark.slow
 node = test_alone.node
@@ -20,7 +20,7 @@ node = test_alone.node
 async def test_an_open_shell_counts_as_activity_if_autostop_says_so(node, counts):
     opening = {"command": f"echo in; sleep {1 if counts else 600}; echo still", "terminal": None}
     with socket.socket(socket.AF_UNIX) as shell, shell.makefile("rb") as frames:
-        with ordered(node, "true", shells_are_activity=counts) as (_, reports):
+        with running(node, "true", shells_are_activity=counts) as (_, reports):
             next(report for report in reports if report.end_reason)
             with socket_address(node.directory / SOCKET) as address:
                 shell.connect(address)
