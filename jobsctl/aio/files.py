@@ -9,23 +9,28 @@ from typing import IO
 
 
 @contextmanager
-def atomic_write(path: Path, *, overwrite: bool = True) -> Iterator[IO[bytes]]:
-    """Write a file that only its owner can read, and that is whole or absent after a power cut.
+def atomic_write(
+    path: Path, *, overwrite: bool = True, durable: bool = True
+) -> Iterator[IO[bytes]]:
+    """Write a file that only its owner can read, and that takes its name once it is whole.
 
     Without `overwrite`, a file that is there already stays, and FileExistsError is raised.
+    Without `durable` nothing waits for the disk, so a power cut may lose or damage the file.
     """
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".writing-")
     try:
         with open(descriptor, "wb") as file:
             yield file
             file.flush()
-            os.fsync(file)
+            if durable:
+                os.fsync(file)
         (os.replace if overwrite else os.link)(draft, path)
     finally:
         with suppress(FileNotFoundError):
             os.remove(draft)
-    directory = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+    if durable:
+        directory = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)

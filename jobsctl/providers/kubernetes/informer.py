@@ -123,7 +123,7 @@ class PodInformer:
         (self._directory / f"{name}.json").unlink(missing_ok=True)
 
     def _save(self, pod: Pod) -> None:
-        with atomic_write(self._directory / f"{pod.name}.json") as file:
+        with atomic_write(self._directory / f"{pod.name}.json", durable=False) as file:
             file.write(_POD.dump_json(pod, by_alias=True))
 
     def _notify(self, name: str) -> None:
