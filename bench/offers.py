@@ -11,7 +11,7 @@ from random import Random
 import tests.conftest  # noqa: F401 - keeps the AWS SDK away from real accounts
 from jobsctl.controller.nodes.gc import GC_SECONDS
 from jobsctl.controller.scheduling.ranking import rank
-from jobsctl.providers.common.catalog_csv import Row, Shape, write_csv
+from jobsctl.providers.common.catalog_csv import InstanceType, PriceRow, write_csv
 from jobsctl.providers.registry import Providers
 from jobsctl.spec import JobSpec
 from tests.providers.aws.rig import AWS
@@ -34,9 +34,9 @@ async def measure(arguments: argparse.Namespace) -> dict:
 async def _rank(provider, scratch: Path, count: int) -> dict:
     """Every line of the table matches the job, and the prices are random."""
     price = Random(0).random
-    shapes = [Shape(f"m{number}.2xlarge", 8, 32) for number in range(count // 100)]
+    vm_types = [InstanceType(f"m{number}.2xlarge", 8, 32) for number in range(count // 100)]
     zones = [(f"r{number}", f"r{number}{letter}") for number in range(25) for letter in "abcd"]
-    rows = (Row(shape, *zone, 2, price()) for shape in shapes for zone in zones)
+    rows = (PriceRow(vm_type, *zone, 2, price()) for vm_type in vm_types for zone in zones)
     (table := scratch / "vms.csv").write_text(write_csv(rows))
     config = {"aws": {"price_table": str(table)}}
     (task,) = JobSpec(run="true", resources={"use_spot": True}, config=config).tasks
@@ -54,7 +54,7 @@ async def _rank(provider, scratch: Path, count: int) -> dict:
 
 
 async def _watch(aws, account, count: int) -> dict:
-    """A connected machine is not asked about, so only the sweep makes calls."""
+    """Count the API calls. A connected machine is not polled, so only the gc makes any."""
     machines = []
     while len(machines) < count:
         machines += await account.job(num_nodes=min(50, count - len(machines))).launch()
@@ -65,10 +65,10 @@ async def _watch(aws, account, count: int) -> dict:
         return len(aws.calls) - before
 
     provider = account.provider
-    sweep = await calls(provider.machines(machines[0].region))
+    gc_calls = await calls(provider.machines(machines[0].region))
     return {
         "instances": len(machines),
-        "calls a minute": sweep * 60 // GC_SECONDS,
+        "calls a minute": gc_calls * 60 // GC_SECONDS,
         "calls to inspect all": await calls(asyncio.gather(*map(provider.inspect, machines))),
         "calls to terminate all": await calls(asyncio.gather(*map(provider.terminate, machines))),
     }

@@ -5,9 +5,9 @@ import pytest
 from jobsctl.status import Status
 from tests.harness import open_installation
 from tests.providers.aws.rig import client, serving_aws
-from tests.providers.azure.rig import serving_azure
-from tests.providers.gcp.rig import serving_gcp
-from tests.providers.nebius.rig import serving_nebius
+from tests.providers.azure.fixtures import serving_azure
+from tests.providers.gcp.fixtures import serving_gcp
+from tests.providers.nebius.fixtures import serving_nebius
 from tests.providers.vm.hosts import Network
 
 pytestmark = pytest.mark.hosts
@@ -45,7 +45,7 @@ def clouds():
 async def test_a_job_takes_the_cheapest_cloud_and_carries_its_checkpoint_on(clouds, tmp_path):
     aws, azure, gcp, nebius = clouds
     # An hour of spot then costs 1 cent on GCP, 1.5 on Nebius, 2 on AWS and 2.5 on Azure.
-    gcp.market.spot["us-central1"] = 0.1
+    gcp.catalog.spot["us-central1"] = 0.1
     nebius.prices["gpu-h100-sxm_1gpu-16vcpu-200gb"] = 0.06
     async with open_installation(tmp_path) as site:
         site.configure({"jobs": {"bucket": "s3://files"}})
@@ -53,15 +53,15 @@ async def test_a_job_takes_the_cheapest_cloud_and_carries_its_checkpoint_on(clou
 
         # A cloud that takes its machine back has no other to give.
         await site.until_logged(job, "attempt 1")
-        gcp.room |= {"us-central1-a": 0, "us-central1-b": 0}
+        gcp.capacity |= {"us-central1-a": 0, "us-central1-b": 0}
         gcp.instances[0].give_notice()
 
         await site.until_logged(job, "attempt 2")
-        nebius.room["eu-north1"] = 0
+        nebius.capacity["eu-north1"] = 0
         nebius.instances[0].give_notice()
 
         await site.until_logged(job, "attempt 3")
-        aws.full_zones |= set(aws.market.zones)
+        aws.full_zones |= set(aws.catalog.zones)
         aws.instances[0].preempt()  # with no notice, so this attempt saves nothing
 
         info = await site.settled(job)

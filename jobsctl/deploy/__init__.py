@@ -1,1 +1,1 @@
-"""Puts a controller on a virtual machine of its own."""
+"""Deploys a controller to a VM of its own, and backs up and restores its home."""

@@ -1,4 +1,4 @@
-"""A home as one archive: made while its controller runs, and unpacked where none does."""
+"""Backs up a home to one archive while its controller runs, and restores it elsewhere."""
 
 import shutil
 import sqlite3
@@ -11,9 +11,9 @@ from typing import IO
 from jobsctl.errors import InvalidInputError
 from jobsctl.home import Home
 
-# What belongs to one process or one computer, and the database, which is copied another way.
-_LEFT_OUT = ("nodes", "cache", "login.json", "controller.*", "*.lock", "state.db*", ".*")
-# Ids that were given out after the backup are in the names of machines, and must not come again.
+# Files that belong to one process or one computer, and the database, which is copied another way.
+_EXCLUDED = ("nodes", "cache", "login.json", "controller.*", "*.lock", "state.db*", ".*")
+# Ids that were assigned after the backup are in the names of machines, and must not be reused.
 _SKIP_IDS = """
     INSERT INTO sqlite_sequence SELECT 'jobs', 0
     WHERE 'jobs' NOT IN (SELECT name FROM sqlite_sequence);
@@ -22,7 +22,7 @@ _SKIP_IDS = """
 
 
 def write_backup(home: Home, file: IO[bytes]) -> None:
-    """The database goes first, so that the files are at least as new as what it says of them."""
+    """Write the archive. The database goes first, so that no file is older than its entry."""
     with (
         tempfile.TemporaryDirectory(dir=home.path, prefix=".backup-") as scratch,
         tarfile.open(fileobj=file, mode="w:gz", compresslevel=1, dereference=True) as archive,
@@ -31,14 +31,17 @@ def write_backup(home: Home, file: IO[bytes]) -> None:
             live.execute("VACUUM INTO ?", (copy := f"{scratch}/copy",))
         archive.add(copy, home.database.name)
         for top in sorted(home.path.iterdir()):
-            if not any(map(top.match, _LEFT_OUT)):
+            if not any(map(top.match, _EXCLUDED)):
                 for path in filter(Path.is_file, (top, *top.rglob("*"))):
                     with suppress(FileNotFoundError):
                         archive.add(path, str(path.relative_to(home.path)))
 
 
 def restore_backup(home: Home, path: Path) -> None:
-    """The caller holds the home's lock. The database comes last, so a failure leaves none."""
+    """Unpack a backup into a new home, whose lock the caller holds.
+
+    The database is moved in last, so that a failed restore can be run again.
+    """
     if home.database.exists():
         raise InvalidInputError(f"{home.path} is in use already. Restore into a new JOBSCTL_HOME.")
     with tempfile.TemporaryDirectory(dir=home.path, prefix=".restore-") as scratch:
@@ -50,11 +53,11 @@ def restore_backup(home: Home, path: Path) -> None:
                 database.executescript(_SKIP_IDS)
         except (OSError, EOFError, tarfile.TarError, sqlite3.Error) as error:
             raise InvalidInputError(f"{path} is not a whole backup: {error}") from None
-        others = shutil.ignore_patterns(
-            home.database.name, *[home.config.name] * home.config.exists()
-        )
+        if home.config.exists():
+            unpacked.config.unlink(missing_ok=True)
+        ignore = shutil.ignore_patterns(home.database.name)
         shutil.copytree(
-            scratch, home.path, ignore=others, copy_function=shutil.move, dirs_exist_ok=True
+            scratch, home.path, ignore=ignore, copy_function=shutil.move, dirs_exist_ok=True
         )
         unpacked.database.rename(home.database)
 
@@ -65,7 +68,7 @@ def _unpack(path: Path, directory: Path) -> None:
             target = (directory / member.name).resolve()
             content = member.isfile() and archive.extractfile(member)
             if not content or not target.is_relative_to(directory):
-                raise tarfile.TarError(f"{member.name} has no place in it")
+                raise tarfile.TarError(f"{member.name} is not a file of a home")
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("wb") as file:
                 target.chmod(0o600)

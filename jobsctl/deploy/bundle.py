@@ -1,4 +1,4 @@
-"""What is sent to the machine: this very installation of jobsctl, and how to run it."""
+"""Builds the bundle that is uploaded to the controller's VM: jobsctl, its config and options."""
 
 import io
 import zipfile
@@ -7,28 +7,28 @@ from importlib.resources import files
 from pathlib import Path
 
 import jobsctl
-from jobsctl.providers.vm.bootstrap import tar_of
+from jobsctl.providers.vm.handle import tar_of
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: jobsctl\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def parcel(config: str, run_options: list[str]) -> bytes:
-    """A tar archive."""
+def build_bundle(config: str, run_options: list[str]) -> bytes:
+    """Return the bundle as a tar archive."""
     contents = {
         f"jobsctl-{jobsctl.__version__}-py3-none-any.whl": _wheel(),
-        "install.sh": script("install.sh").encode(),
+        "install.sh": read_script("install.sh").encode(),
         "config.yaml": config.encode(),
         "run-options": " ".join(run_options).encode(),
     }
     return tar_of({name: (0o644, content) for name, content in contents.items()})
 
 
-def script(name: str) -> str:
+def read_script(name: str) -> str:
     return (files(__package__) / name).read_text()
 
 
 def _wheel() -> bytes:
-    """So that the controller is the same as its client, wherever that was installed from."""
+    """Pack the installed jobsctl as a wheel, so that the controller runs the client's version."""
     package, installed = Path(jobsctl.__file__).parent, distribution("jobsctl")
     info = f"jobsctl-{jobsctl.__version__}.dist-info"
     with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as wheel:

@@ -1,4 +1,4 @@
-# As root, beside the parcel: installs or upgrades the controller, which life.sh then starts.
+# Runs as root in the unpacked bundle: installs or upgrades the controller. supervisor.sh starts it.
 # install.sh [EXTRA] [VARIABLE=VALUE]
 
 trap 'rm -rf "$PWD"' EXIT

@@ -1,6 +1,6 @@
-"""The controller's machine, through the providers that jobs use.
+"""Launches, finds and deletes the controller's VM, through the providers that jobs use.
 
-It belongs to an installation of its own, so that no controller's sweep takes it for an orphan.
+The VM belongs to an installation of its own, so that no controller garbage-collects it.
 """
 
 import secrets
@@ -16,63 +16,72 @@ from jobsctl.accounts import local_user
 from jobsctl.clock import Clock
 from jobsctl.controller.scheduling.ranking import Ranking, rank
 from jobsctl.controller.secret_box import SecretBox
-from jobsctl.deploy.bundle import script
-from jobsctl.deploy.installer import ControllerGuest
+from jobsctl.deploy.bundle import read_script
+from jobsctl.deploy.installer import Installer
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.home import Home, private_file, try_lock
 from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.providers.base import Context, LaunchRequest
 from jobsctl.providers.errors import ProviderError, RefusedError, describe
 from jobsctl.providers.registry import Providers
+from jobsctl.providers.vm.boot_script import SUPERVISOR_SCRIPT
 from jobsctl.providers.vm.instances import InstanceStatus
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.spec import Config, TaskSpec
 
 _LAUNCHES = TypeAdapter(list[Launch])
-# By then, whatever a launch has made is listed.
-_LISTED_SECONDS = 600
+_LISTED_SECONDS = 600  # by then, the cloud lists every VM that a launch has created
 
 
 @asynccontextmanager
 async def open_hosting(home: Home, config: Config) -> AsyncIterator["Hosting"]:
+    """Open the deployment that this home manages. Only one command may do so at a time."""
     home.create()
-    (own := Home(home.path / "vm")).create()
-    secret_box = SecretBox(own.key)
-
-    async def no_secrets(job_id: int, task: int) -> dict[str, str]:
-        return {}
-
-    installation = secret_box.derive("installation").hex()[:10]
-    context = Context(
-        installation,
-        own,
-        Clock(),
-        lambda: config,
-        secret_box.derive,
-        no_secrets,
-        lambda name: None,
-        lambda: None,
-    )
-    with try_lock(own.lock) as is_ours:
+    vm_home = Home(home.path / "vm")
+    vm_home.create()
+    context = _provider_context(vm_home, config)
+    with try_lock(vm_home.lock) as is_ours:
         if not is_ours:
-            raise JobsctlError("Another `controller up` or `down` is at work.")
+            raise JobsctlError("Another `controller up` or `down` is running.")
         providers = Providers(context, {})
         try:
             yield Hosting(providers)
         except (ProviderError, OSError) as error:
             raise JobsctlError(
                 f"{describe(error)}\nRun this again, or `jobsctl controller down` to remove"
-                " whatever machine there is."
+                " any machine that was created."
             ) from error
         finally:
             await providers.close()
 
 
+def _provider_context(home: Home, config: Config) -> Context:
+    """Build a context for providers that run no jobs, and so need no callbacks."""
+
+    async def no_secrets(job_id: int, task: int) -> dict[str, str]:
+        return {}
+
+    secret_box = SecretBox(home.key)
+    return Context(
+        installation=secret_box.derive("installation").hex()[:10],
+        home=home,
+        clock=Clock(),
+        config=lambda: config,
+        secret=secret_box.derive,
+        job_secrets=no_secrets,
+        machine_changed=lambda name: None,
+        capacity_freed=lambda: None,
+    )
+
+
 @dataclass(frozen=True)
 class Hosting:
+    """The controller's VM. Each launch is recorded first, so that none can leak."""
+
     providers: Providers
 
     async def offers(self, task: TaskSpec) -> Ranking:
+        """Rank the offers for the VM."""
         for candidate in task.candidates:
             await self._provider(candidate.cloud)
             if candidate.use_spot:
@@ -82,36 +91,37 @@ class Hosting:
             raise InvalidInputError(f"No machine fits: {'; '.join(ranking.unserved.values())}")
         return ranking
 
-    async def launch(self, task: TaskSpec, ranking: Ranking, say: Callable[[str], None]) -> Machine:
-        """In the first place that has the cheapest type of machine, at no higher a price."""
-        most = ranking.offers[0].price
-        for offer in (each for each in ranking.offers if each.price == most):
+    async def launch(self, task: TaskSpec, ranking: Ranking, log: Callable[[str], None]) -> Machine:
+        """Launch the VM in the first place that has it at the cheapest price."""
+        cheapest = ranking.offers[0].price
+        for offer in (each for each in ranking.offers if each.price == cheapest):
             try:
                 return await self._launch(task, ranking, offer)
             except RefusedError as error:
-                say(f"{offer.place} refuses: {describe(error)}")
-        raise JobsctlError("No machine could be had. Try another region with --infra.")
+                log(f"{offer.place} refused the launch: {describe(error)}")
+        raise JobsctlError("No machine could be launched. Try another region with --infra.")
 
     async def machines(self) -> Sequence[InstanceStatus]:
-        """Whatever any launch has left."""
+        """List the VMs that remain from any launch."""
         found: list[InstanceStatus] = []
         for launch in self._launches():
             provider = await self._provider(launch.offer.cloud)
-            for listed in await provider.fleet.made_by(launch):
-                # A list may not say why one stopped.
+            for listed in await provider.fleet.find_launch(launch):
+                # A listing may not say why a VM stopped.
                 id, region = listed.machine.id, listed.machine.region
                 found.append((await provider.instances.describe(region, [id])).get(id, listed))
         return found
 
-    async def enter(self, machine: Machine) -> ControllerGuest:
-        """Once it runs. If it has stopped, it is started."""
+    async def enter(self, machine: Machine) -> Installer:
+        """Return the VM's installer, once the VM runs. If it is stopped, start it."""
         provider = await self._provider(machine.cloud)
-        await provider.fleet.wake(machine)
-        return ControllerGuest(provider.fleet.guest(machine), provider.account_variable)
+        await provider.fleet.ensure_running(machine)
+        return Installer(provider.fleet.handle(machine), provider.account_variable)
 
     async def remove(self) -> None:
+        """Terminate the VMs of every launch."""
         for launch in self._launches():
-            await (await self._provider(launch.offer.cloud)).fleet.undo(launch)
+            await (await self._provider(launch.offer.cloud)).fleet.terminate_launch(launch)
         if self._file.exists() and time.time() - self._file.stat().st_mtime > _LISTED_SECONDS:
             self._file.unlink()
 
@@ -119,12 +129,21 @@ class Hosting:
         provider = await self._provider(offer.cloud)
         key = f"jobsctl-{provider.context.installation}-c{secrets.token_hex(3)}"
         request = LaunchRequest(
-            *(key, offer, 1, 0, 0, "controller", 1, task, ranking.candidate_of(offer)),
-            *(local_user(), ""),
+            key=key,
+            offer=offer,
+            count=1,
+            job_id=0,
+            task_index=0,
+            job_name="controller",
+            attempt=1,
+            task=task,
+            candidate=ranking.candidate_of(offer),
+            user=local_user(),
+            search_path="",
         )
         # It boots like a node, but then runs a controller in place of an agent.
-        order = await provider.prepare(request, {"life.sh": script("life.sh")})
-        launch = Launch(key, offer, 1, order)
+        scripts = {SUPERVISOR_SCRIPT: read_script("supervisor.sh")}
+        launch = Launch(key, offer, 1, await provider.prepare(request, scripts))
         with private_file(self._file) as file:
             file.write(_LAUNCHES.dump_json([*self._launches(), launch]))
         (machine,) = await provider.launch(launch)

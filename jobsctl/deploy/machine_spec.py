@@ -1,23 +1,23 @@
-"""What `jobs.controller` in the config means for the controller's machine."""
+"""Turns `jobs.controller` in the config into the controller's VM and its options."""
 
 from pydantic import ValidationError
 
-from jobsctl.deploy.bundle import parcel
+from jobsctl.deploy.bundle import build_bundle
 from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.spec import Config, Overrides, SpecError, TaskSpec
 from jobsctl.spec.base.errors import problems_of
 from jobsctl.spec.load.overrides import apply_overrides
 from jobsctl.spec.yaml.writer import write_yaml
 
-_SMALL = {"cpus": "2+", "memory": "4+", "disk_size": 64}
+_DEFAULT_RESOURCES = {"cpus": "2+", "memory": "4+", "disk_size": 64}
 
 
 def controller_task(config: Config, infra: str | None, identity: str | None, port: int) -> TaskSpec:
-    """The machine, in the terms of a job. The identity of jobs' nodes is not for it."""
+    """Describe the VM as a task. It gets `identity`, never that of jobs' nodes."""
     wanted = config.jobs.controller
     resources = wanted.resources.written()
     if "instance_type" not in resources:
-        resources = _SMALL | resources
+        resources = _DEFAULT_RESOURCES | resources
     # So that a power-off keeps the disk, unless the config says otherwise.
     autostop = {"down": bool(wanted.autostop and wanted.autostop.down)}
     data = {"resources": resources | {"ports": port, "autostop": autostop}}
@@ -35,8 +35,9 @@ def controller_task(config: Config, infra: str | None, identity: str | None, por
 
 
 def controller_parcel(config: Config, port: int) -> bytes:
+    """Build the bundle for a controller that has this config."""
     options = ["--listen", f"0.0.0.0:{port}", "--self-signed"]
     if autostop := config.jobs.controller.autostop:
         options += ["--exit-when-idle", str(max(autostop.idle_minutes, 1))]
     settings = {key: value for key, value in config.written().items() if key != "api_server"}
-    return parcel(write_yaml([settings]), options)
+    return build_bundle(write_yaml([settings]), options)

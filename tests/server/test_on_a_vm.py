@@ -16,10 +16,10 @@ from tests.harness import Installation, open_installation, until
 from tests.providers.aws.instance import METADATA_URL
 from tests.providers.aws.rig import SPOT, aws, client, ec2_site, paper_aws  # noqa: F401
 from tests.providers.azure.fake import SUBSCRIPTION
-from tests.providers.azure.rig import azure  # noqa: F401
+from tests.providers.azure.fixtures import azure  # noqa: F401
+from tests.providers.vm.fixtures import UNTIL_RELEASED
 from tests.providers.vm.hosts import TOOLS
 from tests.providers.vm.relay import Relay
-from tests.providers.vm.rig import UNTIL_TOLD
 from tests.server.team import cli
 
 WHEELS = TOOLS / "wheels"
@@ -120,7 +120,7 @@ async def test_on_azure_it_knows_its_subscription_and_stops_its_own_bill(azure, 
 @pytest.mark.hosts
 @pytest.mark.timeout(300)
 async def test_a_backup_moves_a_controller_with_its_vms_and_its_spend(aws, ec2_site, tmp_path):  # noqa: F811
-    job = await ec2_site.submit(UNTIL_TOLD, resources=SPOT)
+    job = await ec2_site.submit(UNTIL_RELEASED, resources=SPOT)
     await ec2_site.until_logged(job, "started", seconds=120)
     await cli(ec2_site, "controller", "backup", "backup.tar.gz")
     ec2_site.stop_controller()

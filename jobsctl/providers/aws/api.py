@@ -1,82 +1,84 @@
-"""Every call to AWS: within its rate limits, and with our own errors."""
+"""The AWS API client, with rate limits and translated errors."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from jobsctl.aio.tasks import monotonic
-from jobsctl.providers.aws.errors import SIGN_IN, code_of, from_reply
-from jobsctl.providers.errors import (
-    CredentialsError,
-    OutcomeUnknownError,
-    PermanentError,
-    ProviderError,
-)
-from jobsctl.providers.vm.api import Client, Json, import_sdk
+from jobsctl.aio.retry import retry
+from jobsctl.aio.tasks import Supervisor
+from jobsctl.providers.aws.errors import SIGN_IN, from_reply
+from jobsctl.providers.errors import CredentialsError, OutcomeUnknownError, PermanentError
+from jobsctl.providers.vm.api import CloudApi, Json, import_sdk
 from jobsctl.providers.vm.pacing import RateLimit
+
+Filters = Mapping[str, str | Sequence[str]]
 
 # Burst and refill per second. AWS keeps a bucket for each region and action.
 _RATES = {"RunInstances": (5, 2), "StartInstances": (5, 2), "TerminateInstances": (100, 5)}
-_READ_RATE, _WRITE_RATE = (50, 10), (20, 5)
-_REREAD_PAUSE = 0.5
-# Credentials that were refused are read anew, as the user may have signed in, but not too often.
-_SIGN_IN_SECONDS = 5
+_READ_RATE = (50, 10)
+_WRITE_RATE = (20, 5)
+_RESULT_KEYS = {"Instances": "Reservations", "InstanceStatus": "InstanceStatuses"}
 
 
-class Api(Client):
-    def __init__(self) -> None:
-        self._session: Any = None
-        self._began = 0.0
-        self._refused = False
+class _Session:
+    """One set of credentials, with an SDK client for each service and region."""
+
+    def __init__(self, sdk_session: Any, resources: AsyncExitStack) -> None:
+        self.identity: Json = {}
+        self._sdk = sdk_session
+        self._resources = resources
         self._clients: dict[tuple[str, str], Any] = {}
-        self._open = AsyncExitStack()
-        self._opening = asyncio.Lock()
-        self._limits: dict[tuple[str, str], RateLimit] = {}
-        self._identity: Json | None = None
+        self._lock = asyncio.Lock()
 
-    async def close(self) -> None:
-        self._session, self._identity, self._clients = None, None, {}
-        await self._open.aclose()
+    async def client(self, service: str, region: str | None) -> Any:
+        from aiobotocore.config import AioConfig
 
-    def reread_credentials(self) -> None:
-        self._refused, self._began, self._identity = True, -_SIGN_IN_SECONDS, None
+        region = region or self._sdk.get_config_variable("region") or "us-east-1"
+        async with self._lock:
+            if (service, region) not in self._clients:
+                if not await self._sdk.get_credentials():
+                    raise CredentialsError(f"there are no AWS credentials; {SIGN_IN}")
+                # The SDK would retry a launch that found no capacity, as that is an HTTP 500.
+                config = AioConfig(
+                    retries={"total_max_attempts": 1}, connect_timeout=10, max_pool_connections=20
+                )
+                client = self._sdk.create_client(service, region_name=region, config=config)
+                self._clients[service, region] = await self._resources.enter_async_context(client)
+        return self._clients[service, region]
+
+
+class Api(CloudApi[_Session]):
+    """Calls AWS. A region of None stands for the user's default one."""
+
+    def __init__(self, tasks: Supervisor) -> None:
+        super().__init__(tasks)
+        self._limits: dict[tuple[str | None, str], RateLimit] = {}
+
+    async def open_client(self, resources: AsyncExitStack) -> _Session:
+        return _Session((await import_sdk("aiobotocore.session")).get_session(), resources)
 
     async def identity(self) -> Json:
         """The `Account` and `Arn` of the credentials."""
-        if not (identity := self._identity) or self._refused:
-            identity = self._identity = await self.call("sts", None, "GetCallerIdentity")
-        return identity
+        async with self.client() as session:
+            session.identity = session.identity or await self.call("sts", None, "GetCallerIdentity")
+            return session.identity
 
     async def call(self, service: str, region: str | None, action: str, /, **request: Any) -> Json:
-        """With no region, in the user's default one. Only reads are repeated after a fault."""
+        """Send one request. If the outcome is unknown, a read is retried and a write is not."""
         is_read = action.startswith(("Describe", "Get"))
         rate = _RATES.get(action, _READ_RATE if is_read else _WRITE_RATE)
-        limit = self._limits.setdefault((region or "", action), RateLimit(*rate))
-        send = partial(self._send, service, region, action, request)
-        try:
-            return await limit.call(send)
-        except OutcomeUnknownError:
-            if not is_read:
-                raise
-        await asyncio.sleep(_REREAD_PAUSE)
-        return await limit.call(send)
-
-    async def call_unless(
-        self, code: str, service: str, region: str | None, action: str, /, **request: Any
-    ) -> Json | None:
-        """None if AWS answers with that error code."""
-        try:
-            return await self.call(service, region, action, **request)
-        except ProviderError as error:
-            if code_of(error) != code:
-                raise
-        return None
+        limit = self._limits.setdefault((region, action), RateLimit(*rate))
+        send = partial(limit.call, partial(self._send, service, region, action, request))
+        if not is_read:
+            return await send()
+        return await retry(send, _is_unknown_outcome, tries=2, first=0.5, most=0.5)
 
     async def pages(
         self, service: str, region: str | None, action: str, key: str, /, **request: Any
     ) -> list[Any]:
+        """Collect the items under `key` from every page of a listing."""
         items = []
         while True:
             page = await self.call(service, region, action, **request)
@@ -85,48 +87,25 @@ class Api(Client):
                 return items
             request["NextToken"] = page["NextToken"]
 
+    async def describe(
+        self, region: str | None, what: str, where: Filters | None = None, /, **request: Any
+    ) -> list[Json]:
+        """List EC2 resources, as with "Subnets" for DescribeSubnets."""
+        if where:
+            request["Filters"] = [
+                {"Name": name, "Values": [value] if isinstance(value, str) else list(value)}
+                for name, value in where.items()
+            ]
+        key = _RESULT_KEYS.get(what, what)
+        return await self.pages("ec2", region, f"Describe{what}", key, **request)
+
     async def _send(self, service: str, region: str | None, action: str, request: Json) -> Json:
-        if not self._session:
-            await import_sdk("aiobotocore.session")
-        from botocore import xform_name
+        async with self.client() as session:
+            from botocore import xform_name
 
-        try:
-            with _our_errors(f"{service}:{action}"):
-                async with self._opening:
-                    client = await self._client(service, region)
-                reply: Json = await getattr(client, xform_name(action))(**request)
-        except CredentialsError:
-            self._refused = True
-            raise
-        return reply
-
-    async def _client(self, service: str, region: str | None) -> Any:
-        from aiobotocore.config import AioConfig
-        from aiobotocore.session import get_session
-        from botocore.exceptions import NoCredentialsError
-
-        if self._session and self._refused and monotonic() - self._began > _SIGN_IN_SECONDS:
-            await self.close()
-        if not self._session:
-            self._session, self._began, self._refused = get_session(), monotonic(), False
-        region = region or self._session.get_config_variable("region") or "us-east-1"
-        if (service, region) not in self._clients:
-            if not await self._session.get_credentials():
-                raise NoCredentialsError()
-            # The SDK would repeat a launch that found no capacity, as that is an HTTP 500.
-            config = AioConfig(
-                retries={"total_max_attempts": 1}, connect_timeout=10, max_pool_connections=20
-            )
-            client = self._session.create_client(service, region_name=region, config=config)
-            self._clients[service, region] = await self._open.enter_async_context(client)
-        return self._clients[service, region]
-
-
-def filters(values: dict[str, str | Sequence[str]]) -> list[Json]:
-    return [
-        {"Name": name, "Values": [value] if isinstance(value, str) else list(value)}
-        for name, value in values.items()
-    ]
+            with _translate_errors(f"{service}:{action}"):
+                client = await session.client(service, region)
+                return dict(await getattr(client, xform_name(action))(**request))
 
 
 def tags(values: dict[str, str]) -> list[Json]:
@@ -137,8 +116,12 @@ def chunks(items: Sequence[str], size: int) -> Iterator[list[str]]:
     return (list(items[start : start + size]) for start in range(0, len(items), size))
 
 
+def _is_unknown_outcome(error: BaseException) -> bool:
+    return isinstance(error, OutcomeUnknownError)
+
+
 @contextmanager
-def _our_errors(permission: str) -> Iterator[None]:
+def _translate_errors(permission: str) -> Iterator[None]:
     from botocore import exceptions as sdk
     from botocore.parsers import ResponseParserError
 
@@ -155,7 +138,5 @@ def _our_errors(permission: str) -> Iterator[None]:
         raise PermanentError(str(error)) from error
     except (sdk.ConnectionError, sdk.HTTPClientError, ResponseParserError) as error:
         raise OutcomeUnknownError(f"AWS did not answer: {error}") from error
-    except sdk.NoCredentialsError as error:
-        raise CredentialsError(f"there are no AWS credentials; {SIGN_IN}") from error
     except sdk.BotoCoreError as error:  # the rest are about profiles, tokens and their sources
         raise CredentialsError(f"{error}; {SIGN_IN}") from error

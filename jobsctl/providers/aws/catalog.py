@@ -1,29 +1,25 @@
-"""Instance types, their zones and their prices: from AWS, or else from the table that we ship."""
+"""EC2's instance types, zones and prices: from AWS, or else from the table that jobsctl ships."""
 
 import asyncio
 import json
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from functools import cache, partial
 from importlib.resources import files
 
-from jobsctl.aio.single_flight import SingleFlight
-from jobsctl.providers.aws.api import Api, chunks, filters
-from jobsctl.providers.common.catalog import Catalog
-from jobsctl.providers.common.catalog_csv import Row, Shape, read_csv
-from jobsctl.providers.common.prices import PriceBook, available
+from jobsctl.providers.aws.api import Api, chunks
+from jobsctl.providers.common.catalog_csv import InstanceType, PriceRow, read_csv
+from jobsctl.providers.common.price_table import PriceTable
+from jobsctl.providers.common.prices import CloudCatalog, select_regions
 from jobsctl.providers.errors import PermanentError, ProviderError
 from jobsctl.providers.vm.api import Json
-from jobsctl.spec import Candidate
 
 log = logging.getLogger(__name__)
 
-# Those chosen from when a job names no type. Any other is looked up when a job names it.
-FAMILIES = ("g*", "p*", "m6i.*", "m7i.*", "c6i.*", "c7i.*", "r6i.*", "r7i.*")
+_DEFAULT_FAMILIES = ("g*", "p*", "m6i.*", "m7i.*", "c6i.*", "c7i.*", "r6i.*", "r7i.*")
 SHIPPED_REGION = "us-east-1"
 PRICE_LIST_REGION = "us-east-1"  # where the Price List API is served, for all regions
 # SkyPilot's names for devices that AWS tells apart only by their memory.
@@ -38,79 +34,63 @@ _PLAIN_LINUX = {
 
 
 @dataclass
-class PriceCatalog:
-    api: Api
-    book: PriceBook
-    memo: SingleFlight
-    _shapes: dict[str, Shape | None] = field(default_factory=dict)
-    _describing: asyncio.Lock = field(default_factory=asyncio.Lock)
+class PriceCatalog(CloudCatalog[Api]):
+    """EC2's catalog, from its Describe calls and the Price List API."""
+
+    valid_types = r"[a-z0-9-]+\.[a-z0-9-]+"
+    default_types = "|".join(map(translate, _DEFAULT_FAMILIES))
+
+    _types: dict[str, InstanceType | None] = field(default_factory=dict)
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def regions(self) -> list[str]:
-        """Those that the account has enabled."""
-        describe = partial(self.api.pages, "ec2", None, "DescribeRegions", "Regions")
-        found = await self.memo.get("regions", describe, seconds=3600, failure_seconds=60)
+        """The regions that the account has enabled."""
+        describe = partial(self.api.describe, None, "Regions")
+        found = await self.api.cache.get("regions", describe, seconds=3600, failure_seconds=60)
         return sorted(region["RegionName"] for region in found)
 
-    async def catalogs(self, candidate: Candidate, wanted: set[str] | None) -> Sequence[Catalog]:
-        named = candidate.instance_type
-        if named and not re.fullmatch(r"[a-z0-9-]+\.[a-z0-9-]+", named):
-            raise PermanentError(f"there is no instance type {named}")
-        if named and any(fnmatchcase(named, family) for family in FAMILIES):
-            named = None
-        regions = await self._usable_regions(wanted)
-        if zone := candidate.zone:  # a zone's name starts with its region's
-            regions = [region for region in regions if zone.startswith(region)]
-        return await available(self._catalog(region, named) for region in regions)
-
-    async def _usable_regions(self, wanted: set[str] | None) -> list[str]:
+    async def usable_regions(self, allowed: set[str] | None) -> set[str]:
         try:
-            enabled = await self.regions()
+            known = set(await self.regions())
         except ProviderError:
-            cached = self.book.cached_regions()
-            if known := [r for r in sorted({SHIPPED_REGION, *cached}) if not wanted or r in wanted]:
-                return known
-            raise
-        if wanted and wanted.isdisjoint(enabled):
-            names = ", ".join(sorted(wanted))
-            raise PermanentError(f"the account has no region {names}, only {', '.join(enabled)}")
-        return [region for region in enabled if not wanted or region in wanted]
+            known = {SHIPPED_REGION, *self.prices.cached_regions()}
+            if known.isdisjoint(allowed or known):
+                raise
+        return select_regions(known, allowed)
 
-    async def _catalog(self, region: str, named: str | None) -> Catalog:
-        fetch = partial(self._fetch, region, (named,) if named else FAMILIES)
+    async def table(self, region: str, type_name: str | None = None) -> PriceTable:
         try:
-            return await self.book.fetched(region, named, fetch)
+            return await super().table(region, type_name)
         except (ProviderError, TimeoutError):
-            if region == SHIPPED_REGION and not named:
-                return shipped()
+            if region == SHIPPED_REGION and not type_name:
+                return shipped_table()
             raise
 
-    async def _fetch(self, region: str, patterns: Sequence[str]) -> list[Row]:
-        offerings = await self.api.pages(
-            *("ec2", region, "DescribeInstanceTypeOfferings", "InstanceTypeOfferings"),
-            LocationType="availability-zone",
-            Filters=filters({"instance-type": patterns}),
+    async def fetch(self, region: str, type_name: str | None) -> list[PriceRow]:
+        where = {"instance-type": type_name or _DEFAULT_FAMILIES}
+        offerings = await self.api.describe(
+            region, "InstanceTypeOfferings", where, LocationType="availability-zone"
         )
-        shapes = await self._describe(region, {each["InstanceType"] for each in offerings})
+        vm_types = await self._describe(region, {each["InstanceType"] for each in offerings})
         prices, spot_prices = await asyncio.gather(
-            self._prices(region, sorted(shapes)), self._spot_prices(region, sorted(shapes))
+            self._on_demand_prices(region, sorted(vm_types)),
+            self._spot_prices(region, sorted(vm_types)),
         )
         return [
-            Row(shapes[name], region, zone, prices.get(name), spot_prices.get((name, zone)))
+            PriceRow(vm_types[name], region, zone, prices.get(name), spot_prices.get((name, zone)))
             for name, zone in sorted((e["InstanceType"], e["Location"]) for e in offerings)
-            if name in shapes
+            if name in vm_types
         ]
 
-    async def _describe(self, region: str, names: set[str]) -> dict[str, Shape]:
-        """A type is the same in every region, and its description is long."""
-        async with self._describing:
-            for chunk in chunks(sorted(names - self._shapes.keys()), 100):
-                types = await self.api.pages(
-                    "ec2", region, "DescribeInstanceTypes", "InstanceTypes", InstanceTypes=chunk
-                )
-                self._shapes |= {each["InstanceType"]: shape_of(each) for each in types}
-        return {name: shape for name in names if (shape := self._shapes.get(name))}
+    async def _describe(self, region: str, names: set[str]) -> dict[str, InstanceType]:
+        """Describe each type once, as it is the same in every region and the reply is long."""
+        async with self._lock:
+            for chunk in chunks(sorted(names - self._types.keys()), 100):
+                types = await self.api.describe(region, "InstanceTypes", InstanceTypes=chunk)
+                self._types |= {each["InstanceType"]: instance_type_of(each) for each in types}
+        return {name: vm_type for name in names if (vm_type := self._types.get(name))}
 
-    async def _prices(self, region: str, names: Sequence[str]) -> dict[str, float]:
+    async def _on_demand_prices(self, region: str, names: Sequence[str]) -> dict[str, float]:
         terms = [
             {"Type": "TERM_MATCH", "Field": name, "Value": value}
             for name, value in {"regionCode": region, **_PLAIN_LINUX}.items()
@@ -119,44 +99,46 @@ class PriceCatalog:
         try:
             for chunk in chunks(names, 50):
                 of_types = {"Type": "ANY_OF", "Field": "instanceType", "Value": ",".join(chunk)}
+                request = {"ServiceCode": "AmazonEC2", "Filters": [*terms, of_types]}
                 products = await self.api.pages(
-                    *("pricing", PRICE_LIST_REGION, "GetProducts", "PriceList"),
-                    ServiceCode="AmazonEC2",
-                    Filters=[*terms, of_types],
+                    "pricing", PRICE_LIST_REGION, "GetProducts", "PriceList", **request
                 )
-                prices.update(price for text in products for price in _hourly(json.loads(text)))
+                prices.update(
+                    price for text in products for price in _hourly_prices(json.loads(text))
+                )
         except PermanentError as error:  # a permission that jobs can do without
             log.warning("On-demand prices in %s are unknown: %s", region, error)
-            rows = (row for rows in shipped().rows.values() for row in rows)
-            return {r.shape.name: r.price for r in rows if r.region == region and r.price}
+            rows = (row for rows in shipped_table().rows.values() for row in rows)
+            return {r.vm_type.name: r.price for r in rows if r.region == region and r.price}
         return prices
 
     async def _spot_prices(self, region: str, names: Sequence[str]) -> dict[tuple[str, str], float]:
         history = []
         for chunk in chunks(names, 200):
-            history += await self.api.pages(
-                *("ec2", region, "DescribeSpotPriceHistory", "SpotPriceHistory"),
+            history += await self.api.describe(
+                region,
+                "SpotPriceHistory",
                 InstanceTypes=chunk,
                 ProductDescriptions=["Linux/UNIX"],
-                StartTime=datetime.now(UTC),  # gives the price in force
+                StartTime=datetime.now(UTC),  # gives the current price
             )
         history.sort(key=lambda each: each["Timestamp"])
         return {(e["InstanceType"], e["AvailabilityZone"]): float(e["SpotPrice"]) for e in history}
 
 
 @cache
-def shipped() -> Catalog:
-    return Catalog("aws", read_csv((files(__package__) / "prices.csv").read_text()))
+def shipped_table() -> PriceTable:
+    return PriceTable("aws", read_csv((files(__package__) / "prices.csv").read_text()))
 
 
-def shape_of(info: Json) -> Shape | None:
-    """None for a type with a slice of a GPU, or another maker's, which our images cannot drive."""
+def instance_type_of(info: Json) -> InstanceType | None:
+    """Convert EC2's description. None means a GPU that our images cannot drive."""
     (gpu, *_) = info.get("GpuInfo", {}).get("Gpus") or [{}]
     if gpu and not (gpu["Count"] and gpu["Manufacturer"] == "NVIDIA"):
         return None
     mib = gpu.get("MemoryInfo", {}).get("SizeInMiB")
     name = gpu.get("Name", "").replace(" ", "-")
-    return Shape(
+    return InstanceType(
         info["InstanceType"],
         float(info["VCpuInfo"]["DefaultVCpus"]),
         info["MemoryInfo"]["SizeInMiB"] / 1024,
@@ -168,7 +150,7 @@ def shape_of(info: Json) -> Shape | None:
     )
 
 
-def _hourly(product: Json) -> list[tuple[str, float]]:
+def _hourly_prices(product: Json) -> list[tuple[str, float]]:
     return [
         (product["product"]["attributes"]["instanceType"], price)
         for term in product["terms"].get("OnDemand", {}).values()

@@ -1,20 +1,12 @@
-"""The machine image of a launch, and its disk."""
+"""Chooses the AMI of a launch, and configures its disks."""
 
 import re
-from dataclasses import dataclass
 
-from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.aws.api import Api
-from jobsctl.providers.common.catalog_csv import Shape
+from jobsctl.providers.common.catalog_csv import InstanceType
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.images import (
-    UBUNTU_TAG,
-    disk_size,
-    machine_image,
-    machine_images,
-    ubuntu_of,
-)
+from jobsctl.providers.vm.images import UBUNTU_TAG, disk_size, machine_images, resolve_image
 from jobsctl.spec import Candidate
 
 _AMI = re.compile(r"ami-[0-9a-f]+")
@@ -28,6 +20,7 @@ _DISK_TIERS: dict[str, Json] = {
 
 
 def check_images(candidate: Candidate) -> None:
+    """Raise PermanentError if `image_id` is not valid for AWS."""
     for region, name in machine_images(candidate).items():
         if name and not UBUNTU_TAG.fullmatch(name):
             if not _AMI.fullmatch(name):
@@ -39,8 +32,8 @@ def check_images(candidate: Candidate) -> None:
                 raise PermanentError(f"{name} exists in one region only; name that in `infra`")
 
 
-def parameter(gpu: bool, release: str, arm: bool) -> str:
-    """Where AWS and Canonical publish the id of their current image."""
+def image_parameter(gpu: bool, release: str, arm: bool) -> str:
+    """The SSM parameter in which AWS or Canonical publishes the current image's id."""
     release = f"{release[:2]}.{release[2:]}"
     if gpu:
         image = f"{'arm64' if arm else 'x86_64'}/base-oss-nvidia-driver-gpu-ubuntu-{release}"
@@ -49,29 +42,22 @@ def parameter(gpu: bool, release: str, arm: bool) -> str:
     return f"/aws/service/canonical/ubuntu/server/{release}/stable/current/{kind}/ami-id"
 
 
-@dataclass(frozen=True)
-class Images:
-    api: Api
-    memo: SingleFlight
-
-    async def choose(self, region: str, candidate: Candidate, shape: Shape) -> Json:
-        named = machine_image(candidate, region)
-        name = parameter(*ubuntu, shape.arm) if (ubuntu := ubuntu_of(named, shape)) else str(named)
-        return await self.memo.get(("image", region, name), lambda: self._describe(region, name))
-
-    async def _describe(self, region: str, name: str) -> Json:
-        if name.startswith("/"):
-            found = await self.api.call("ssm", region, "GetParameter", Name=name)
-            name = found["Parameter"]["Value"]
-        images = await self.api.pages("ec2", region, "DescribeImages", "Images", ImageIds=[name])
-        if not images:
-            raise PermanentError(f"there is no image {name} in {region}")
-        image: Json = images[0]
-        return image
+async def find_image(api: Api, region: str, candidate: Candidate, vm_type: InstanceType) -> Json:
+    """Return EC2's description of the AMI to boot."""
+    name = resolve_image(candidate, region, vm_type, image_parameter)
+    return await api.cache.get(("image", region, name), lambda: _describe(api, region, name))
 
 
-def disks(image: Json, candidate: Candidate, encrypted: bool) -> list[Json]:
-    """Every disk goes with the instance, whatever the image says."""
+async def _describe(api: Api, region: str, name: str) -> Json:
+    if name.startswith("/"):
+        name = (await api.call("ssm", region, "GetParameter", Name=name))["Parameter"]["Value"]
+    if images := await api.describe(region, "Images", ImageIds=[name]):
+        return images[0]
+    raise PermanentError(f"there is no image {name} in {region}")
+
+
+def block_devices(image: Json, candidate: Candidate, encrypted: bool) -> list[Json]:
+    """Build the block device mappings. Every disk is deleted with the instance."""
     common = {"DeleteOnTermination": True} | ({"Encrypted": True} if encrypted else {})
     sizes = {
         mapping["DeviceName"]: mapping["Ebs"].get("VolumeSize", 0)

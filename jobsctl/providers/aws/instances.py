@@ -1,27 +1,31 @@
-"""Starts, lists and ends instances."""
+"""Creates, lists and terminates EC2 instances."""
 
-import asyncio
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from jobsctl.aio.single_flight import SingleFlight
+from jobsctl.aio.retry import retry
 from jobsctl.machines import Launch, Machine, RefusalKind
-from jobsctl.providers.aws.api import Api, chunks, filters
+from jobsctl.providers.aws.api import Api, Filters, chunks
 from jobsctl.providers.aws.errors import code_of
 from jobsctl.providers.errors import PermanentError, ProviderError, all_of
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.boot import check_fits
-from jobsctl.providers.vm.instances import Instances, InstanceStatus, Phase
-from jobsctl.providers.vm.labels import INSTALLATION_TAG, LAUNCH_TAG
+from jobsctl.providers.vm.boot_script import check_user_data_size
+from jobsctl.providers.vm.instances import (
+    INSTALLATION_TAG,
+    LAUNCH_TAG,
+    Instances,
+    InstanceStatus,
+    Phase,
+)
 
 _PHASES = {
     "pending": Phase.STARTING,
     "running": Phase.RUNNING,
-    "shutting-down": Phase.ENDING,
-    "stopping": Phase.ENDING,
+    "shutting-down": Phase.STOPPING,
+    "stopping": Phase.STOPPING,
     "stopped": Phase.STOPPED,
     "terminated": Phase.DELETED,
 }
@@ -43,42 +47,34 @@ _USER_DATA_BYTES = 16384
 _PAGE = 250
 _HEALTH_SECONDS = 60
 _FILTER_VALUES = 190  # EC2 takes 200 in a call
-# A role or group that was just made takes some seconds to be known everywhere.
-_NEWNESS_PAUSES = (1, 2, 4, 8, 15)
 
 
 @dataclass(frozen=True)
 class Ec2Instances(Instances):
+    """This installation's EC2 instances."""
+
     api: Api
-    memo: SingleFlight
     installation: str
 
     async def create(self, launch: Launch, call: Json, script: str) -> list[InstanceStatus]:
-        check_fits(script, _USER_DATA_BYTES)
+        check_user_data_size(script, _USER_DATA_BYTES)
         region, token = launch.offer.region, hashlib.sha256(launch.key.encode()).hexdigest()
-        pauses = list(_NEWNESS_PAUSES)
-        while True:
-            try:
-                reply = await self.api.call(
-                    "ec2", region, "RunInstances", **call, UserData=script, ClientToken=token
-                )
-                return [_sighting(region, each, launch.key) for each in reply["Instances"]]
-            except PermanentError as error:
-                if not pauses or not _may_be_too_new(error):
-                    raise
-                await asyncio.sleep(pauses.pop(0))
+        request = call | {"UserData": script, "ClientToken": token}
+        run = partial(self.api.call, "ec2", region, "RunInstances", **request)
+        reply = await retry(run, _is_propagation_delay, tries=6, first=1, most=20)
+        return [_status_of(region, each, launch.key) for each in reply["Instances"]]
 
     async def find(self, region: str, launch_key: str | None) -> list[InstanceStatus]:
-        wanted: dict[str, str | Sequence[str]] = {
+        where: dict[str, str | Sequence[str]] = {
             f"tag:{INSTALLATION_TAG}": self.installation,
             "instance-state-name": [state for state in _PHASES if state != "terminated"],
         }
         if launch_key:
-            wanted[f"tag:{LAUNCH_TAG}"] = launch_key
-        return await self._list(region, wanted)
+            where[f"tag:{LAUNCH_TAG}"] = launch_key
+        return await self._list(region, where)
 
     async def describe(self, region: str, ids: Sequence[str]) -> dict[str, InstanceStatus]:
-        """By a filter: in a list of ids, one that is unknown fails the whole call."""
+        """Describe by a filter, as in a list of ids an unknown one fails the whole call."""
         return {
             each.machine.id: each
             for chunk in chunks(ids, _FILTER_VALUES)
@@ -89,7 +85,7 @@ class Ec2Instances(Instances):
         for chunk in chunks(ids, 1000):
             try:
                 await self.api.call("ec2", region, "TerminateInstances", InstanceIds=chunk)
-            except PermanentError as error:  # one bad id, and none of them is ended
+            except PermanentError as error:  # with one bad id, none of them is terminated
                 if len(chunk) > 1:
                     halves = chunks(chunk, (len(chunk) + 1) // 2)
                     await all_of(self.delete(region, half) for half in halves)
@@ -99,35 +95,27 @@ class Ec2Instances(Instances):
     async def start(self, machine: Machine) -> None:
         await self.api.call("ec2", machine.region, "StartInstances", InstanceIds=[machine.id])
 
-    async def fault(self, machine: Machine) -> str | None:
-        key, ask = ("impaired", machine.region), partial(self._impaired, machine.region)
+    async def health_problem(self, machine: Machine) -> str | None:
+        key, fetch = ("impaired", machine.region), partial(self._impaired, machine.region)
         with suppress(ProviderError):  # then there is no evidence, and the machine is kept
-            if machine.id in await self.memo.get(key, ask, _HEALTH_SECONDS, _HEALTH_SECONDS):
+            if machine.id in await self.api.cache.get(key, fetch, _HEALTH_SECONDS, _HEALTH_SECONDS):
                 return "it fails EC2's status checks"
         return None
 
     async def _impaired(self, region: str) -> set[str]:
-        statuses = await self.api.pages(
-            "ec2", region, "DescribeInstanceStatus", "InstanceStatuses", MaxResults=1000
-        )
+        statuses = await self.api.describe(region, "InstanceStatus", MaxResults=1000)
         return {
             each["InstanceId"]
             for each in statuses
             if "impaired" in (each["InstanceStatus"]["Status"], each["SystemStatus"]["Status"])
         }
 
-    async def _list(
-        self, region: str, wanted: dict[str, str | Sequence[str]]
-    ) -> list[InstanceStatus]:
-        reservations = await self.api.pages(
-            *("ec2", region, "DescribeInstances", "Reservations"),
-            Filters=filters(wanted),
-            MaxResults=_PAGE,
-        )
-        return [_sighting(region, each) for group in reservations for each in group["Instances"]]
+    async def _list(self, region: str, where: Filters) -> list[InstanceStatus]:
+        reservations = await self.api.describe(region, "Instances", where, MaxResults=_PAGE)
+        return [_status_of(region, each) for group in reservations for each in group["Instances"]]
 
 
-def _sighting(region: str, instance: Json, launch_key: str = "") -> InstanceStatus:
+def _status_of(region: str, instance: Json, launch_key: str = "") -> InstanceStatus:
     tags = {tag["Key"]: tag["Value"] for tag in instance.get("Tags", ())}
     name = f"{launch_key or tags.get(LAUNCH_TAG, '')}-{instance['AmiLaunchIndex']}"
     cause = instance.get("StateReason", {})
@@ -143,5 +131,7 @@ def _sighting(region: str, instance: Json, launch_key: str = "") -> InstanceStat
     )
 
 
-def _may_be_too_new(error: PermanentError) -> bool:
-    return code_of(error) == "InvalidGroup.NotFound" or "iamInstanceProfile" in str(error)
+def _is_propagation_delay(error: BaseException) -> bool:
+    """Whether the error may be about a new role or security group that EC2 does not see yet."""
+    is_unknown = code_of(error) == "InvalidGroup.NotFound" or "iamInstanceProfile" in str(error)
+    return is_unknown and isinstance(error, PermanentError)

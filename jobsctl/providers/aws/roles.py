@@ -1,4 +1,4 @@
-"""The IAM role of a task's nodes: the user's, or one of ours that reaches only its buckets."""
+"""The IAM role of a task's nodes: the user's, or one created with access to only its buckets."""
 
 import hashlib
 import json
@@ -6,20 +6,20 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.aws.api import Api, tags
 from jobsctl.providers.aws.config import AwsConfig
+from jobsctl.providers.aws.errors import ignore_code
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.labels import INSTALLATION_TAG
-from jobsctl.providers.vm.settings import NO_IDENTITY, by_glob
+from jobsctl.providers.vm.instances import INSTALLATION_TAG
+from jobsctl.providers.vm.settings import NO_IDENTITY, for_task
 from jobsctl.spec import Storage, TaskSpec
 
-_OURS = (None, "SERVICE_ACCOUNT")
+_MANAGED = (None, "SERVICE_ACCOUNT")
 _READ = ["s3:GetObject", "s3:ListBucket", "s3:GetBucketLocation"]
-_WRITE = ["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
-_WRITE += ["s3:ListMultipartUploadParts", "s3:ListBucketMultipartUploads"]
-_FOR_EC2 = {
+_WRITE = """s3:PutObject s3:DeleteObject s3:AbortMultipartUpload s3:ListMultipartUploadParts
+    s3:ListBucketMultipartUploads""".split()  # noqa: SIM905
+_TRUST_EC2 = {
     "Effect": "Allow",
     "Principal": {"Service": "ec2.amazonaws.com"},
     "Action": "sts:AssumeRole",
@@ -27,18 +27,20 @@ _FOR_EC2 = {
 
 
 def has_role(task: TaskSpec) -> bool:
-    return by_glob(AwsConfig.of(task.config).remote_identity, task) not in NO_IDENTITY
+    return for_task(AwsConfig.of(task.config).remote_identity, task) not in NO_IDENTITY
 
 
 @dataclass(frozen=True)
 class Roles:
+    """The IAM roles and instance profiles of this installation."""
+
     api: Api
-    memo: SingleFlight
     installation: str
 
     async def profile(self, task: TaskSpec) -> Json | None:
-        identity = by_glob(AwsConfig.of(task.config).remote_identity, task)
-        if identity not in (*_OURS, *NO_IDENTITY):
+        """Return the task's `IamInstanceProfile`, creating the role if need be."""
+        identity = for_task(AwsConfig.of(task.config).remote_identity, task)
+        if identity not in (*_MANAGED, *NO_IDENTITY):
             return {"Arn" if str(identity).startswith("arn:") else "Name": identity}
         if identity in NO_IDENTITY or not (buckets := mounted_buckets(task)):
             return None
@@ -52,20 +54,21 @@ class Roles:
             for bucket, writes in sorted(buckets.items())
         )
         name = f"jobsctl-{self.installation}-{hashlib.sha256(policy.encode()).hexdigest()[:16]}"
-        await self.memo.get(("role", name), lambda: self._make(name, policy))
+        await self.api.cache.get(("role", name), lambda: self._ensure(name, policy))
         return {"Name": name}
 
-    async def _make(self, name: str, policy: str) -> None:
-        """Each step may have been done before."""
+    async def _ensure(self, name: str, policy: str) -> None:
+        """Create a role and its instance profile. Each step may have been done before."""
         ours = {"Path": "/jobsctl/", "Tags": tags({INSTALLATION_TAG: self.installation})}
         role, profile = {"RoleName": name}, {"InstanceProfileName": name}
         steps: list[tuple[str, Json]] = [
-            ("CreateRole", {**role, **ours, "AssumeRolePolicyDocument": _document([_FOR_EC2])}),
+            ("CreateRole", {**role, **ours, "AssumeRolePolicyDocument": _document([_TRUST_EC2])}),
             ("PutRolePolicy", {**role, "PolicyName": "buckets", "PolicyDocument": policy}),
             ("CreateInstanceProfile", {**profile, **ours}),
         ]
         for action, request in steps:
-            await self.api.call_unless("EntityAlreadyExists", "iam", None, action, **request)
+            with ignore_code("EntityAlreadyExists"):
+                await self.api.call("iam", None, action, **request)
         found = await self.api.call("iam", None, "GetInstanceProfile", **profile)
         if not found["InstanceProfile"]["Roles"]:
             await self.api.call("iam", None, "AddRoleToInstanceProfile", **role, **profile)

@@ -1,1 +1,1 @@
-"""Azure's virtual machines."""
+"""Runs jobs on Azure VMs, spot or on demand."""

@@ -1,9 +1,9 @@
-"""What `jobsctl check` says of an Azure subscription. It changes nothing there."""
+"""The read-only checks of an Azure subscription, for `jobsctl check`."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from jobsctl.providers.azure.api import Api, root, subscription
+from jobsctl.providers.azure.api import Api, subscription, subscription_path
 from jobsctl.providers.azure.catalog import PriceCatalog
 from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.providers.azure.network import Network, check_network
@@ -12,58 +12,64 @@ from jobsctl.providers.vm.api import Json
 from jobsctl.views import Finding
 
 _NEEDED = (
-    *(f"Microsoft.Compute/virtualMachines/{verb}" for verb in ("read", "write", "delete")),
-    *(
-        f"Microsoft.Network/{kind}/write"
-        for kind in ("networkInterfaces", "networkSecurityGroups", "virtualNetworks")
-    ),
+    "Microsoft.Compute/virtualMachines/read",
+    "Microsoft.Compute/virtualMachines/write",
+    "Microsoft.Compute/virtualMachines/delete",
+    "Microsoft.Network/networkInterfaces/write",
+    "Microsoft.Network/networkSecurityGroups/write",
+    "Microsoft.Network/virtualNetworks/write",
 )
-_MAKE_GROUPS = "Microsoft.Resources/subscriptions/resourceGroups/write"
+_CREATE_GROUPS = "Microsoft.Resources/subscriptions/resourceGroups/write"
 _ASSIGN_ROLES = "Microsoft.Authorization/roleAssignments/write"
 
 
 async def check_subscription(
-    api: Api, market: PriceCatalog, network: Network, config: AzureConfig
+    api: Api, catalog: PriceCatalog, network: Network, config: AzureConfig
 ) -> list[Finding]:
-    regions = await _regions(market, network, config)
+    """Report the regions that can be launched in, and the permissions that are missing."""
+    regions = await _regions(catalog, network, config)
     await _require_registration(api)
-    scope = await network.group(regions[0], config) if config.resource_group_vm else root()
-    rights = await api.pages(f"{scope}/providers/Microsoft.Authorization/permissions")
-    needed = _NEEDED if config.resource_group_vm else (*_NEEDED, _MAKE_GROUPS)
-    if lacking := [action for action in needed if not _allows(rights, action)]:
-        return [Finding(False, f"the credentials lack {', '.join(lacking)} on {scope}")]
+    scope = (
+        await network.group(regions[0], config) if config.resource_group_vm else subscription_path()
+    )
+    grants = await api.pages(f"{scope}/providers/Microsoft.Authorization/permissions")
+    needed = _NEEDED if config.resource_group_vm else (*_NEEDED, _CREATE_GROUPS)
+    if missing := [action for action in needed if not _allows(grants, action)]:
+        return [Finding(False, f"the credentials lack {', '.join(missing)} on {scope}")]
     found = [Finding(True, f"subscription {subscription()} can launch in {', '.join(regions)}")]
-    if not _allows(rights, _ASSIGN_ROLES):
+    if not _allows(grants, _ASSIGN_ROLES):
         why = f"the credentials lack {_ASSIGN_ROLES}"
         found.append(Finding(False, f"with the controller off, finished VMs stay billed: {why}"))
     try:
-        await market.prices(regions[0], ["Standard_D2s_v5"])
+        await catalog.retail_prices(regions[0], ["Standard_D2s_v5"])
     except ProviderError as error:
         found.append(Finding(False, f"prices are not up to date: {error}"))
     return found
 
 
-async def _regions(market: PriceCatalog, network: Network, config: AzureConfig) -> list[str]:
+async def _regions(catalog: PriceCatalog, network: Network, config: AzureConfig) -> list[str]:
     check_network(config)
-    known = await market.regions()
+    known = await catalog.regions()
     regions = set(config.allowed_regions or filter(known.get, known)) & known.keys()
     if config.vpc_name:
         regions &= (await network.subnets_of(config.vpc_name)).keys()
     if not regions:
-        raise PermanentError("no region agrees with `allowed_regions` and `vpc_name`")
+        raise PermanentError("no region satisfies `allowed_regions` and `vpc_name`")
     return sorted(regions)
 
 
 async def _require_registration(api: Api) -> None:
     for namespace in ("Microsoft.Compute", "Microsoft.Network"):
-        found = await api.get(f"{root()}/providers/{namespace}") or {}
+        found = await api.get(f"{subscription_path()}/providers/{namespace}") or {}
         if found.get("registrationState") != "Registered":
             command = f"az provider register --namespace {namespace}"
             raise PermanentError(f"the subscription cannot use {namespace} yet; run `{command}`")
 
 
-def _allows(rights: Sequence[Json], action: str) -> bool:
-    def names(patterns: Sequence[str]) -> bool:
+def _allows(grants: Sequence[Json], action: str) -> bool:
+    def matches(patterns: Sequence[str]) -> bool:
         return any(fnmatchcase(action.lower(), pattern.lower()) for pattern in patterns)
 
-    return any(names(each["actions"]) and not names(each.get("notActions", ())) for each in rights)
+    return any(
+        matches(each["actions"]) and not matches(each.get("notActions", ())) for each in grants
+    )

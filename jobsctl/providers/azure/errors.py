@@ -1,33 +1,30 @@
-"""Sorts Azure's error codes into the kinds that the controller acts on."""
+"""Translates Azure's error codes into provider errors."""
 
-from jobsctl.providers.errors import (
-    CapacityError,
-    CredentialsError,
-    OutcomeUnknownError,
-    PermanentError,
-    ProviderError,
-    QuotaError,
-    ThrottledError,
-)
-from jobsctl.providers.vm.api import by_code, kind_of_status
+from jobsctl.providers import errors
+from jobsctl.providers.vm.api import by_code, error_class_of
 
 SIGN_IN = "run `az login`"
 
-_CODES: dict[type[ProviderError], str] = {
-    CapacityError: """
+_CODES: dict[type[errors.ProviderError], str] = {
+    errors.CapacityError: """
         SkuNotAvailable AllocationFailed ZonalAllocationFailed OverconstrainedAllocationRequest
         OverconstrainedZonalAllocationRequest SubnetIsFull ResourceGroupBeingDeleted""",
-    QuotaError: "QuotaExceeded ResourceQuotaExceeded PublicIPCountLimitReached",
-    CredentialsError: "SubscriptionNotFound InvalidSubscriptionId",
-    OutcomeUnknownError: "InternalExecutionError InternalOperationError VMStartTimedOut",
-    ThrottledError: "AnotherOperationInProgress RetryableError ReferencedResourceNotProvisioned",
+    errors.QuotaError: "QuotaExceeded ResourceQuotaExceeded PublicIPCountLimitReached",
+    errors.CredentialsError: "SubscriptionNotFound InvalidSubscriptionId",
+    errors.OutcomeUnknownError: "InternalExecutionError InternalOperationError VMStartTimedOut",
+    errors.ThrottledError: """
+        AnotherOperationInProgress RetryableError ReferencedResourceNotProvisioned""",
 }
 _KINDS = by_code(_CODES)
 
 
-def from_reply(status: int, code: str, message: str) -> ProviderError:
-    kind = _KINDS.get(code) or kind_of_status(status)
-    if (code, kind) == ("OperationNotAllowed", PermanentError) and "quota" in message.lower():
-        kind = QuotaError
-    advice = f"; {SIGN_IN}" if kind is CredentialsError else ""
+def from_reply(status: int, code: str, message: str) -> errors.ProviderError:
+    """Build the error for a failed call, or for a VM that failed to provision."""
+    kind = _KINDS.get(code) or error_class_of(status)
+    if (code, kind) == (
+        "OperationNotAllowed",
+        errors.PermanentError,
+    ) and "quota" in message.lower():
+        kind = errors.QuotaError
+    advice = f"; {SIGN_IN}" if kind is errors.CredentialsError else ""
     return kind(f"{code or f'HTTP {status}'}: {message}{advice}")

@@ -1,27 +1,26 @@
-"""A VM's managed identity, and how the VM uses it to stop its own bill.
+"""A VM's managed identity, which it uses to deallocate or delete itself.
 
-Azure bills a VM in full after its guest has powered off. Only a call to the API ends that.
+Azure bills a VM in full after its OS has powered off. Only a call to the API ends that.
 """
 
-import asyncio
 import logging
 import shlex
 import uuid
 
-from jobsctl.providers.azure.api import AUDIENCE, Api, root, url_of
+from jobsctl.aio.retry import retry
+from jobsctl.providers.azure.api import AUDIENCE, Api, subscription_path, url_of
 from jobsctl.providers.azure.config import AzureConfig
-from jobsctl.providers.errors import CapacityError, PermanentError, RefusedError
-from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.boot import DIRECTORY
-from jobsctl.providers.vm.settings import NO_IDENTITY, by_glob
+from jobsctl.providers.errors import PermanentError, RefusedError
+from jobsctl.providers.vm.api import Json, NotFoundError
+from jobsctl.providers.vm.boot_script import DIRECTORY
+from jobsctl.providers.vm.settings import NO_IDENTITY, for_task
 from jobsctl.spec import TaskSpec
 
 log = logging.getLogger(__name__)
 
 _AUTHORIZATION = "providers/Microsoft.Authorization"
 _VIRTUAL_MACHINE_CONTRIBUTOR = "9980e02c-c2be-4d73-94e8-173b1dc7cf3c"
-_NEWNESS_PAUSES = (0.2, 1, 2, 4)
-# cloud-init is written in Python, so every image has that. A new role takes minutes to count.
+# cloud-init is written in Python, so every image has that. A new role takes minutes to apply.
 _RELEASE = """#!/usr/bin/env python3
 import json, time
 from urllib.request import ProxyHandler, Request, build_opener, urlopen
@@ -39,7 +38,8 @@ for _ in range(20):
 
 
 def named_identity(task: TaskSpec) -> str | None:
-    name = by_glob(AzureConfig.of(task.config).remote_identity, task)
+    """The user-assigned identity that `remote_identity` names, if it does."""
+    name = for_task(AzureConfig.of(task.config).remote_identity, task)
     return None if name in (*NO_IDENTITY, "SERVICE_ACCOUNT") else name
 
 
@@ -52,20 +52,17 @@ def check_identity(task: TaskSpec) -> None:
 
 
 def identity_for(task: TaskSpec, group: str) -> Json | None:
-    """Never two: programs on the VM would have to say which they mean."""
+    """Build the VM's `identity`. It has one at most, so that programs need not choose."""
     if not (name := named_identity(task)):
-        is_unwanted = by_glob(AzureConfig.of(task.config).remote_identity, task) in (
-            "NO_UPLOAD",
-            "NONE",
-        )
-        return None if is_unwanted else {"type": "SystemAssigned"}
+        setting = for_task(AzureConfig.of(task.config).remote_identity, task)
+        return None if setting in ("NO_UPLOAD", "NONE") else {"type": "SystemAssigned"}
     if not name.startswith("/"):
         name = f"{group}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/{name}"
     return {"type": "UserAssigned", "userAssignedIdentities": {name: {}}}
 
 
 def with_release(script: str, id: str, keeps_disk: bool, metadata_url: str) -> str:
-    """Have the boot script leave the program that the machine runs before it powers off."""
+    """Make the boot script install `release`, which the VM runs before it powers off."""
     token_path = f"/metadata/identity/oauth2/token?api-version=2018-02-01&resource={AUDIENCE}/"
     release = _RELEASE.format(
         token_url=metadata_url + token_path,
@@ -79,13 +76,21 @@ def with_release(script: str, id: str, keeps_disk: bool, metadata_url: str) -> s
 
 
 async def allow_release(api: Api, id: str) -> None:
-    """Give a VM's identity a role on that VM alone. It can be repeated."""
+    """Give a VM's identity a role on that VM alone. This is idempotent."""
+
+    async def read_identity() -> Json:
+        if not (vm := await api.get(id)):  # a new VM may not be visible at once
+            raise NotFoundError("the VM is not found")
+        return vm.get("identity") or {}
+
     try:
-        identity = (await _read_new(api, id)).get("identity") or {}
+        identity = await retry(read_identity, _is_not_found, tries=5, first=0.25, most=2)
         holder = next(iter(identity.get("userAssignedIdentities", {}).values()), identity)
         if not (principal := holder.get("principalId")):
             return
-        role = f"{root()}/{_AUTHORIZATION}/roleDefinitions/{_VIRTUAL_MACHINE_CONTRIBUTOR}"
+        role = (
+            f"{subscription_path()}/{_AUTHORIZATION}/roleDefinitions/{_VIRTUAL_MACHINE_CONTRIBUTOR}"
+        )
         name = uuid.uuid5(uuid.NAMESPACE_URL, f"{id}/{principal}")
         # With its type given, a principal may be newer than the directory's replicas.
         grant = {
@@ -98,9 +103,5 @@ async def allow_release(api: Api, id: str) -> None:
         log.warning("%s will be billed until a controller deletes it: %s", id, error)
 
 
-async def _read_new(api: Api, id: str) -> Json:
-    for pause in _NEWNESS_PAUSES:
-        if vm := await api.get(id):
-            return vm
-        await asyncio.sleep(pause)
-    raise CapacityError("the VM is not found")
+def _is_not_found(error: BaseException) -> bool:
+    return isinstance(error, NotFoundError)

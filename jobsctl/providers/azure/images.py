@@ -1,17 +1,11 @@
-"""The image of a launch, and its disk."""
+"""Chooses the image of a launch, and configures its OS disk."""
 
 import re
 
-from jobsctl.providers.common.catalog_csv import Shape
+from jobsctl.providers.common.catalog_csv import InstanceType
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.images import (
-    UBUNTU_TAG,
-    disk_size,
-    machine_image,
-    machine_images,
-    ubuntu_of,
-)
+from jobsctl.providers.vm.images import UBUNTU_TAG, disk_size, machine_images, resolve_image
 from jobsctl.spec import Candidate
 
 # Offer, its SKU for x86, and its SKU for Arm.
@@ -34,6 +28,7 @@ _DISK_TIERS = {
 
 
 def check_storage(candidate: Candidate) -> None:
+    """Raise PermanentError if `image_id` or `disk_tier` is not valid for Azure."""
     if candidate.disk_tier == "ultra":
         raise PermanentError("Azure cannot boot from an Ultra disk; use `disk_tier: best`")
     for name in filter(None, machine_images(candidate).values()):
@@ -41,11 +36,9 @@ def check_storage(candidate: Candidate) -> None:
             _reference(name)
 
 
-def storage_profile(region: str, candidate: Candidate, shape: Shape) -> Json:
-    named = machine_image(candidate, region)
-    name = _urn(*ubuntu, shape.arm) if (ubuntu := ubuntu_of(named, shape)) else str(named)
+def storage_profile(region: str, candidate: Candidate, vm_type: InstanceType) -> Json:
     return {
-        "imageReference": _reference(name),
+        "imageReference": _reference(resolve_image(candidate, region, vm_type, _ubuntu_urn)),
         "osDisk": {
             "createOption": "FromImage",
             "deleteOption": "Delete",
@@ -55,7 +48,7 @@ def storage_profile(region: str, candidate: Candidate, shape: Shape) -> Json:
     }
 
 
-def _urn(gpu: bool, release: str, arm: bool) -> str:
+def _ubuntu_urn(gpu: bool, release: str, arm: bool) -> str:
     if gpu:
         return f"microsoft-dsvm:ubuntu-hpc:{release}:latest"
     offer, *skus = _UBUNTU[release]

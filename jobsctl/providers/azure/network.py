@@ -1,19 +1,18 @@
-"""What a launch's machines stand in: a resource group, a subnet and a security group."""
+"""Finds or creates the resource group, subnet and security group of a launch."""
 
-import asyncio
 import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from jobsctl.aio.single_flight import SingleFlight
-from jobsctl.providers.azure.api import Api, root
+from jobsctl.aio.retry import retry
+from jobsctl.providers.azure.api import Api, subscription_path
 from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import CapacityError, PermanentError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.labels import INSTALLATION_TAG
+from jobsctl.providers.vm.instances import INSTALLATION_TAG
 
 _NETWORK = "providers/Microsoft.Network"
 _OWN_NETWORK = {
@@ -21,10 +20,10 @@ _OWN_NETWORK = {
     "subnets": [{"name": "machines", "properties": {"addressPrefix": "10.146.0.0/16"}}],
 }
 _SERVICE_SUBNET = re.compile(r"(Gateway|RouteServer|Azure\w+)Subnet")
-_PAUSES = (0.2, 1, 2, 2, 5, 5, 5, 10, 10)
 
 
 def check_network(config: AzureConfig) -> None:
+    """Raise PermanentError if the network settings are not valid."""
     if config.use_internal_ips and not config.vpc_name:
         raise PermanentError("`azure.use_internal_ips` takes `azure.vpc_name`")
     if not re.fullmatch(r"[\w().-]*[\w()-]", config.resource_group_vm or "any"):
@@ -33,17 +32,18 @@ def check_network(config: AzureConfig) -> None:
 
 @dataclass(frozen=True)
 class Network:
+    """The subscription's networks, and the resources that this installation creates there."""
+
     api: Api
-    memo: SingleFlight
     installation: str
 
     async def group(self, region: str, config: AzureConfig) -> str:
-        """The path of the resource group, which is made unless it is the user's."""
-        groups = f"{root()}/resourceGroups"
+        """Return the path of the resource group, which is created unless it is the user's."""
+        groups = f"{subscription_path()}/resourceGroups"
         if not config.resource_group_vm:
-            return await self._provide(f"{groups}/{self._name(region)}", region, {})
+            return await self._ensure(f"{groups}/{self._name(region)}", region, {})
         path = f"{groups}/{config.resource_group_vm}"
-        if not await self.memo.get(path, partial(self.api.get, path), seconds=10):
+        if not await self.api.cache.get(path, partial(self.api.get, path), seconds=10):
             raise PermanentError(
                 f"there is no resource group {config.resource_group_vm}; run"
                 f" `az group create --name {config.resource_group_vm} --location {region}`"
@@ -51,7 +51,7 @@ class Network:
         return path
 
     async def profile(self, group: str, request: LaunchRequest) -> Json:
-        """The interface and its address are made by the VM's own call, and deleted with it."""
+        """Build a VM's network profile. Its interface and address are deleted with it."""
         config, region = AzureConfig.of(request.task.config), request.offer.region
         addresses: Json = {"subnet": {"id": await self._subnet(group, region, config)}}
         if not config.use_internal_ips:
@@ -74,14 +74,14 @@ class Network:
 
     async def subnets_of(self, network_name: str) -> dict[str, str]:
         """By region, the first subnet that takes VMs in the user's network of that name."""
-        path = f"{root()}/{_NETWORK}/virtualNetworks"
+        path = f"{subscription_path()}/{_NETWORK}/virtualNetworks"
         subnets: dict[str, str] = {}
-        for network in await self.memo.get(path, partial(self.api.pages, path), seconds=60):
+        for network in await self.api.cache.get(path, partial(self.api.pages, path), seconds=60):
             if network["name"].lower() != network_name.lower():
                 continue
             if (region := network["location"]) in subnets:
                 raise PermanentError(f"{region} has several networks named {network_name}")
-            if usable := list(filter(_takes_machines, network["properties"].get("subnets", ()))):
+            if usable := list(filter(_accepts_vms, network["properties"].get("subnets", ()))):
                 subnets[region] = usable[0]["id"]
         if not subnets:
             raise PermanentError(f"there is no network {network_name} with a subnet for VMs")
@@ -90,14 +90,14 @@ class Network:
     async def _subnet(self, group: str, region: str, config: AzureConfig) -> str:
         if not config.vpc_name:
             path = f"{group}/{_NETWORK}/virtualNetworks/{self._name(region)}"
-            await self._provide(path, region, {"properties": _OWN_NETWORK})
+            await self._ensure(path, region, {"properties": _OWN_NETWORK})
             return f"{path}/subnets/machines"
         if subnet := (await self.subnets_of(config.vpc_name)).get(region):
             return subnet
         raise PermanentError(f"{region} has no network {config.vpc_name}")
 
     async def _security_group(self, group: str, region: str, ports: Sequence[str]) -> str:
-        """One for each set of ports, so that they open on no other job's machines."""
+        """Return the security group for these ports, so that they open on no other job's VMs."""
         ranges = _without_overlaps(["22", *ports])
         digest = hashlib.sha256(" ".join(ranges).encode()).hexdigest()[:12]
         rule = {
@@ -112,40 +112,46 @@ class Network:
         }
         path = f"{group}/{_NETWORK}/networkSecurityGroups/{self._name(region)}-{digest}"
         rules = [{"name": "ssh-and-ports", "properties": rule}]
-        return await self._provide(path, region, {"properties": {"securityRules": rules}})
+        return await self._ensure(path, region, {"properties": {"securityRules": rules}})
 
     def _name(self, region: str) -> str:
         return f"jobsctl-{self.installation}-{region}"
 
-    async def _provide(self, path: str, region: str, body: Json) -> str:
-        marked = {"location": region, "tags": {INSTALLATION_TAG: self.installation}, **body}
-        await self.memo.get(path, partial(self._make, path, marked))
+    async def _ensure(self, path: str, region: str, body: Json) -> str:
+        tagged = {"location": region, "tags": {INSTALLATION_TAG: self.installation}, **body}
+        await self.api.cache.get(path, partial(self._create, path, tagged))
         return path
 
-    async def _make(self, path: str, body: Json) -> None:
+    async def _create(self, path: str, body: Json) -> None:
+        """Create the resource unless it exists, and wait until it is ready."""
+
+        async def require_ready() -> None:
+            if (state := _state(await self.api.get(path))) != "Succeeded":
+                raise CapacityError(f"{path.rpartition('/')[2]} is not ready: {state}")
+
         found = await self.api.get(path)
         if _state(found) in (None, "Failed"):
             found = await self.api.put(path, body)
-        for pause in _PAUSES:
-            if _state(found) == "Succeeded":
-                return
-            await asyncio.sleep(pause)
-            found = await self.api.get(path)
-        raise CapacityError(f"{path.rpartition('/')[2]} is not ready: {_state(found)}")
+        if _state(found) != "Succeeded":
+            await retry(require_ready, _is_not_ready, tries=10, first=0.25, most=10)
+
+
+def _is_not_ready(error: BaseException) -> bool:
+    return isinstance(error, CapacityError)
 
 
 def _state(resource: Json | None) -> str | None:
     return str(resource["properties"]["provisioningState"]) if resource else None
 
 
-def _takes_machines(subnet: Json) -> bool:
+def _accepts_vms(subnet: Json) -> bool:
     return not (
         _SERVICE_SUBNET.fullmatch(subnet["name"]) or subnet["properties"].get("delegations")
     )
 
 
 def _without_overlaps(ranges: Sequence[str]) -> list[str]:
-    """Azure refuses a rule that names a port twice."""
+    """Merge port ranges, as Azure rejects a rule that names a port twice."""
     merged: list[list[int]] = []
     for first, last in sorted((int(r.split("-")[0]), int(r.split("-")[-1])) for r in ranges):
         if merged and first <= merged[-1][1]:

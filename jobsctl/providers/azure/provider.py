@@ -1,4 +1,4 @@
-"""Azure, in the terms that all clouds of virtual machines share."""
+"""The Azure provider, which builds the create request for a launch."""
 
 import asyncio
 import re
@@ -14,13 +14,11 @@ from jobsctl.providers.azure.images import check_storage, storage_profile
 from jobsctl.providers.azure.instances import AzureInstances
 from jobsctl.providers.azure.network import Network, check_network
 from jobsctl.providers.base import Context, LaunchRequest
-from jobsctl.providers.common.catalog import Catalog
-from jobsctl.providers.common.catalog_csv import Shape
+from jobsctl.providers.common.catalog_csv import InstanceType
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.labels import user_labels
 from jobsctl.providers.vm.provider import VmProvider
-from jobsctl.providers.vm.settings import honoured
+from jobsctl.providers.vm.settings import supported_keys, user_labels
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
 
@@ -30,9 +28,11 @@ _ADMIN = "azureuser"
 
 
 class AzureProvider(VmProvider):
+    """Runs nodes on Azure VMs."""
+
     cloud = "azure"
     display_name = "Azure"
-    honours = honoured(cloud, "vpc_name", "resource_group_vm")
+    honours = supported_keys(cloud, "vpc_name resource_group_vm")
     credential_env_vars = (
         "AZURE_SUBSCRIPTION_ID",
         "AZURE_TENANT_ID",
@@ -42,19 +42,20 @@ class AzureProvider(VmProvider):
     account_variable = "AZURE_SUBSCRIPTION_ID"
     notice_source = "azure"
     api: Api
+    catalog: PriceCatalog
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.api = api = Api()
+        self.api = api = Api(self.tasks)
         self.instances = AzureInstances(
             api, context.installation, self.agent_options().metadata_url
         )
-        self._market = PriceCatalog(api, self.prices, self.memo)
-        self._network = Network(api, self.memo, context.installation)
+        self.catalog = PriceCatalog(api, self.prices)
+        self._network = Network(api, context.installation)
 
-    async def examine(self, config: Config) -> Sequence[Finding]:
+    async def check_account(self, config: Config) -> Sequence[Finding]:
         return await check_subscription(
-            self.api, self._market, self._network, AzureConfig.of(config)
+            self.api, self.catalog, self._network, AzureConfig.of(config)
         )
 
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
@@ -64,8 +65,8 @@ class AzureProvider(VmProvider):
         check_network(AzureConfig.of(task.config))
         identity.check_identity(task)
         for key in user_labels(AzureConfig.of(task.config), candidate):
-            if barred := re.search(r"[<>%&\\?/]", key):
-                raise PermanentError(f"Azure allows no {barred[0]} in the label {key}")
+            if invalid := re.search(r"[<>%&\\?/]", key):
+                raise PermanentError(f"Azure allows no {invalid[0]} in the label {key}")
         offers = await super().offers(task, candidate)
         if name := AzureConfig.of(task.config).vpc_name:
             regions = await self._network.subnets_of(name)
@@ -75,25 +76,24 @@ class AzureProvider(VmProvider):
 
     async def launch(self, launch: Launch) -> Sequence[Machine]:
         machines = await super().launch(launch)
-        # Not in `create`, which a repeat skips when it finds its machines.
+        # Not in `create`, which a retry skips when it finds its machines.
         await asyncio.gather(*(identity.allow_release(self.api, each.id) for each in machines))
         return machines
 
     def identity_reaches(self, task: TaskSpec, bucket_url: str) -> bool:
         return ".blob.core.windows.net/" in bucket_url and bool(identity.named_identity(task))
 
-    async def catalogs(self, candidate: Candidate, regions: set[str] | None) -> Sequence[Catalog]:
-        return await self._market.catalogs(candidate, regions)
-
-    async def compose(self, request: LaunchRequest, shape: Shape, stops: bool) -> Json:
+    async def build_request(
+        self, request: LaunchRequest, vm_type: InstanceType, keeps_disk: bool
+    ) -> Json:
         region = request.offer.region
         group = await self._network.group(region, AzureConfig.of(request.task.config))
         machine: Json = {
             "location": region,
             "tags": self.labels(request),
             "properties": {
-                "hardwareProfile": {"vmSize": shape.name},
-                "storageProfile": storage_profile(region, request.candidate, shape),
+                "hardwareProfile": {"vmSize": vm_type.name},
+                "storageProfile": storage_profile(region, request.candidate, vm_type),
                 "networkProfile": await self._network.profile(group, request),
                 "osProfile": _os_profile(),
                 **(_SPOT if request.offer.spot else {}),
@@ -101,14 +101,17 @@ class AzureProvider(VmProvider):
         }
         if managed := identity.identity_for(request.task, group):
             machine["identity"] = managed
-        return {"group": group, "machine": machine, "keeps_disk": stops}
+        return {"group": group, "machine": machine, "keeps_disk": keeps_disk}
 
     async def account(self) -> str:
         return subscription()
 
 
 def _os_profile() -> Json:
-    """Azure demands a key, and takes none of the controller's kind. Nobody holds this one."""
+    """Build the OS profile, with an SSH key that nobody holds.
+
+    Azure requires a key, but does not accept the type that the controller has.
+    """
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
     from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 

@@ -10,15 +10,14 @@ from dataclasses import dataclass
 from jobsctl.spec.base.units import format_number
 
 _REQUIRED = ("InstanceType", "vCPUs", "MemoryGiB", "Region")
-_COLUMNS = (
-    *_REQUIRED,
-    *("AvailabilityZone", "Price", "SpotPrice", "AcceleratorName", "AcceleratorCount"),
-    *("GpuInfo", "Arch", "MaximumEfaInterfaces"),
-)
+_OPTIONAL = """AvailabilityZone Price SpotPrice AcceleratorName AcceleratorCount GpuInfo Arch
+    MaximumEfaInterfaces"""
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class InstanceType:
+    """The hardware of one type of VM."""
+
     name: str
     cpus: float
     memory: float  # GiB
@@ -30,7 +29,10 @@ class Shape:
 
     @property
     def family(self) -> str:
-        """Without the size: m6i.large, n2-standard-8, Standard_D8s_v5, cpu-d3_4vcpu-16gb."""
+        """The name without its size, such as `m6i` for m6i.large.
+
+        Other clouds' names look like n2-standard-8, Standard_D8s_v5 and cpu-d3_4vcpu-16gb.
+        """
         return re.sub(r"^(Standard_[A-Z]+)[\d-]+|_\d+(gpu|vcpu)-.*|[.-][^.-]*$", r"\1", self.name)
 
     @property
@@ -39,16 +41,18 @@ class Shape:
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
-    shape: Shape
+class PriceRow:
+    """The prices of one instance type in one zone."""
+
+    vm_type: InstanceType
     region: str
     zone: str | None
     price: float | None  # dollars an hour; None if unknown
     spot_price: float | None
 
 
-def read_csv(text: str) -> Iterator[Row]:
-    """Raises ValueError, which names the line."""
+def read_csv(text: str) -> Iterator[PriceRow]:
+    """Parse a catalog. The ValueError for a bad one names the line."""
     reader = csv.DictReader(io.StringIO(text), restval="")
     try:
         if missing := [name for name in _REQUIRED if name not in (reader.fieldnames or ())]:
@@ -59,22 +63,31 @@ def read_csv(text: str) -> Iterator[Row]:
         raise ValueError(f"line {reader.line_num}: {error}") from None
 
 
-def write_csv(rows: Iterable[Row]) -> str:
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(_COLUMNS)
+def write_csv(rows: Iterable[PriceRow]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, [*_REQUIRED, *_OPTIONAL.split()], lineterminator="\n")
+    writer.writeheader()
     for row in rows:
-        shape = row.shape
-        cells = (
-            *(shape.name, shape.cpus, shape.memory, row.region, row.zone, row.price),
-            *(row.spot_price, shape.accelerator, shape.accelerator_count or None),
-            shape.accelerator_mib and {"SizeInMiB": shape.accelerator_mib},
-            *("arm64" if shape.arm else "x86_64", shape.fabric_ports),
-        )
-        writer.writerow(format_number(c) if isinstance(c, float) else c for c in cells)
+        vm_type = row.vm_type
+        cells = {
+            "InstanceType": vm_type.name,
+            "vCPUs": format_number(vm_type.cpus),
+            "MemoryGiB": format_number(vm_type.memory),
+            "Region": row.region,
+            "AvailabilityZone": row.zone,
+            "Price": row.price and format_number(row.price),
+            "SpotPrice": row.spot_price and format_number(row.spot_price),
+            "AcceleratorName": vm_type.accelerator,
+            "AcceleratorCount": vm_type.accelerator and format_number(vm_type.accelerator_count),
+            "GpuInfo": vm_type.accelerator_mib and {"SizeInMiB": vm_type.accelerator_mib},
+            "Arch": "arm64" if vm_type.arm else "x86_64",
+            "MaximumEfaInterfaces": vm_type.fabric_ports,
+        }
+        writer.writerow(cells)
     return text.getvalue()
 
 
-def _row(cells: Mapping[str, str]) -> Row:
+def _row(cells: Mapping[str, str]) -> PriceRow:
     def number(column: str) -> float | None:
         value = float(cells.get(column) or "nan")
         if value < 0 or math.isinf(value):
@@ -82,7 +95,7 @@ def _row(cells: Mapping[str, str]) -> Row:
         return value if value > 0 else None  # catalogs write 0 for a price that they lack
 
     gpu_memory = re.search(r"SizeInMiB\W+(\d+)", cells.get("GpuInfo", ""))
-    shape = Shape(
+    vm_type = InstanceType(
         cells["InstanceType"],
         number("vCPUs") or 0,
         number("MemoryGiB") or 0,
@@ -93,4 +106,4 @@ def _row(cells: Mapping[str, str]) -> Row:
         int(number("MaximumEfaInterfaces") or 0),
     )
     zone = cells.get("AvailabilityZone") or None
-    return Row(shape, cells["Region"], zone, number("Price"), number("SpotPrice"))
+    return PriceRow(vm_type, cells["Region"], zone, number("Price"), number("SpotPrice"))

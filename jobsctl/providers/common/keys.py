@@ -8,7 +8,7 @@ from jobsctl.providers.base import Context
 
 @dataclass(frozen=True)
 class KeyPair:
-    """ECDSA in PEM form: the same bytes each time, which a repeated launch depends on."""
+    """An ECDSA key pair. Its bytes are the same each time, so that a launch can be retried."""
 
     private: str
     public: str
@@ -32,17 +32,20 @@ class KeyPair:
 
 
 def controller_key(context: Context) -> KeyPair:
+    """The key with which the controller logs in to VMs."""
     return KeyPair.derive(context, "the controller")
 
 
-def introduction_key(context: Context, launch_key: str) -> KeyPair:
-    """The host key that goes in user data, which others can read. So it serves only once.
+def bootstrap_host_key(context: Context, launch_key: str) -> KeyPair:
+    """The host key for the first connection to a VM, and no other.
 
-    Over that first connection the controller learns the key that the machine made for itself, and
-    from then on accepts no other. That is before any of the job's code or secrets is there.
+    It is sent in user data, which others can read. Over that connection the controller learns the
+    key that the VM generated itself, and from then on accepts no other. That happens before any of
+    the job's code or secrets is there.
     """
     return KeyPair.derive(context, f"the first contact with {launch_key}")
 
 
 def peer_key(context: Context, job_id: int, task_index: int) -> KeyPair:
+    """The key with which a task's nodes log in to each other."""
     return KeyPair.derive(context, f"the nodes of task {task_index} of job {job_id}")

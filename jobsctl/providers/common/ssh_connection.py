@@ -1,6 +1,6 @@
-"""An SSH connection that fails as streams must: with OSError or EOFError.
+"""An SSH connection whose failures are OSError or EOFError, as `Stream` requires.
 
-AsyncSSH is large, so it is imported at the first dial.
+AsyncSSH is large, so it is imported at the first connection.
 """
 
 from collections.abc import AsyncIterator, Iterator
@@ -16,47 +16,52 @@ if TYPE_CHECKING:
 
 
 class NotListeningError(OSError):
-    """The host answers, and its agent does not."""
+    """The host is reachable, but its agent is not listening."""
 
 
 @dataclass
 class Channel:
+    """A `Stream` that is forwarded over SSH."""
+
     reader: "SSHReader[bytes]"
     writer: "SSHWriter[bytes]"
 
     async def receive(self, size: int) -> bytes:
-        with _plain_errors():
+        with _as_os_errors():
             return await self.reader.readexactly(size)
 
     async def send(self, data: bytes) -> None:
-        with _plain_errors():
+        with _as_os_errors():
             self.writer.write(data)
             await self.writer.drain()
 
 
 @dataclass
 class Shell:
+    """An open SSH connection."""
+
     connection: "SSHClientConnection"
 
     async def run(self, command: str, input: bytes = b"") -> bytes:
         return b"".join([chunk async for chunk in self.stream(command, input)])
 
     async def stream(self, command: str, input: bytes = b"") -> AsyncIterator[bytes]:
-        with _plain_errors():
+        """Run a command, and yield its output. If it fails, raise OSError."""
+        with _as_os_errors():
             async with self.connection.create_process(command, encoding=None) as process:
                 process.stdin.write(input)
                 process.stdin.write_eof()
                 while chunk := await process.stdout.read(CHUNK):
                     yield chunk
-                complaint = (await process.stderr.read()).decode(errors="replace").strip()
+                stderr = (await process.stderr.read()).decode(errors="replace").strip()
                 if (await process.wait()).returncode != 0:
-                    raise OSError(f"a command failed on the machine: {complaint}")
+                    raise OSError(f"a command failed on the machine: {stderr}")
 
     async def channel(self, address: int | str) -> Channel:
-        """To a port on the host's loopback, or to a Unix socket there."""
+        """Connect to a port on the host's loopback, or to a Unix socket there."""
         from asyncssh import ChannelOpenError
 
-        with _plain_errors():
+        with _as_os_errors():
             try:
                 if isinstance(address, int):
                     return Channel(*await self.connection.open_connection("127.0.0.1", address))
@@ -67,21 +72,21 @@ class Shell:
 
 @asynccontextmanager
 async def open_shell(host: str, **options: Any) -> AsyncIterator[Shell]:
-    """The options are those of `asyncssh.connect`."""
+    """Connect to a host, with the options of `asyncssh.connect`."""
     asyncssh = await import_sdk("asyncssh")
-    asyncssh.set_log_level("WARNING")  # it logs twenty lines for each dial
-    with _plain_errors():
+    asyncssh.set_log_level("WARNING")  # it logs twenty lines for each connection
+    with _as_os_errors():
         connection = await asyncssh.connect(host, connect_timeout=20, **options)
     try:
         yield Shell(connection)
     finally:
-        connection.abort()  # a polite close would wait on a dead network
+        connection.abort()  # a graceful close would wait on a dead network
 
 
 async def pinned(
     host: str, *, user: str, user_key: str, host_key: str, proxy_command: str | None
 ) -> dict[str, Any]:
-    """Options that trust one host key, and use nothing of the user's own SSH set-up."""
+    """Build options that trust one host key, and ignore the user's own SSH config."""
     asyncssh = await import_sdk("asyncssh")
     proxy = None
     if proxy_command:
@@ -101,7 +106,7 @@ async def pinned(
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
+def _as_os_errors() -> Iterator[None]:
     from asyncssh import Error
 
     try:

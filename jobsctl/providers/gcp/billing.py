@@ -1,10 +1,10 @@
-"""Prices from the Cloud Billing catalog, which sells vCPUs, memory and GPUs apart."""
+"""Computes prices from the Cloud Billing catalog, which lists vCPUs, memory and GPUs apart."""
 
 import re
 from dataclasses import dataclass
 from typing import Self
 
-from jobsctl.providers.common.catalog_csv import Shape
+from jobsctl.providers.common.catalog_csv import InstanceType
 from jobsctl.providers.gcp.api import Api
 from jobsctl.providers.gcp.hardware import GPUS, TYPE_OF_GPU
 
@@ -32,6 +32,8 @@ _BILLED_AS = {
 
 @dataclass(frozen=True)
 class Rates:
+    """The hourly price of each part of a VM."""
+
     hourly: dict[tuple[str, str, bool], float]  # by part, region, and whether it is spot
 
     @classmethod
@@ -47,10 +49,10 @@ class Rates:
                     hourly[words["part"], region, bool(words["spot"] or words["gpu_spot"])] = price
         return cls(hourly)
 
-    def price(self, shape: Shape, region: str, spot: bool) -> float | None:
-        """None unless the price of every part is known."""
+    def price(self, vm_type: InstanceType, region: str, spot: bool) -> float | None:
+        """Add up the hourly price of a VM. It is None if any part's is unknown."""
         total = 0.0
-        for names, amount in _parts(shape).items():
+        for names, amount in _parts(vm_type).items():
             known = filter(None, (self.hourly.get((name, region, spot)) for name in names))
             if (rate := next(known, None)) is None:
                 return None
@@ -58,16 +60,16 @@ class Rates:
         return round(total, 6) or None
 
 
-def _parts(shape: Shape) -> dict[tuple[str, ...], float]:
+def _parts(vm_type: InstanceType) -> dict[tuple[str, ...], float]:
     """The names that each part may be billed under, and how much of it the machine has."""
-    series, *rest = shape.name.split("-")
+    series, *rest = vm_type.name.split("-")
     if len(rest) < 2:  # as e2-micro, which is billed for a share of its vCPUs
         return {}
-    billed = (name for start, name in _BILLED_AS.items() if shape.name.startswith(start))
+    billed = (name for start, name in _BILLED_AS.items() if vm_type.name.startswith(start))
     name = next(billed, f"{series.upper()} Instance")
     parts: dict[tuple[str, ...], float] = {}
     if series != "a4":  # there, the price of the GPUs covers the machine
-        parts = {(f"{name} Core",): shape.cpus, (f"{name} Ram",): shape.memory}
-    if shape.accelerator:
-        parts[GPUS[TYPE_OF_GPU[shape.accelerator]].skus] = shape.accelerator_count
+        parts = {(f"{name} Core",): vm_type.cpus, (f"{name} Ram",): vm_type.memory}
+    if vm_type.accelerator:
+        parts[GPUS[TYPE_OF_GPU[vm_type.accelerator]].skus] = vm_type.accelerator_count
     return parts

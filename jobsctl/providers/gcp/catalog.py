@@ -1,78 +1,55 @@
-"""The machine types of each zone, with their prices."""
+"""Compute Engine's machine types in each zone, with their prices."""
 
 import asyncio
 import logging
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
 
-from jobsctl.aio.single_flight import SingleFlight
-from jobsctl.providers.common.catalog import Catalog
-from jobsctl.providers.common.catalog_csv import Row, Shape
-from jobsctl.providers.common.prices import PriceBook, available
+from jobsctl.providers.common.catalog_csv import InstanceType, PriceRow
+from jobsctl.providers.common.prices import CloudCatalog, select_regions
 from jobsctl.providers.errors import PermanentError, ProviderError
 from jobsctl.providers.gcp.api import Api
 from jobsctl.providers.gcp.billing import Rates
-from jobsctl.providers.gcp.hardware import shape_of, split, takes_gpus, with_added_gpus
-from jobsctl.spec import Candidate
+from jobsctl.providers.gcp.hardware import can_attach_gpus, instance_type_of, with_attached_gpus
 
 log = logging.getLogger(__name__)
 
-# Those chosen from when a job names no type. Any other is looked up when a job names it.
-_USUAL = "(e2|n2|n2d)-(standard|highmem|highcpu)-[0-9]+|(a2|a3|a4|g2|g4)-[a-z]+-[0-9]+g?"
 _GPU_HOSTS = "n1-(standard|highmem)-[0-9]+"
-_LEAST_CPUS_PER_GPU = 4
+_MIN_CPUS_PER_GPU = 4
 
 
-@dataclass(frozen=True)
-class PriceCatalog:
-    api: Api
-    book: PriceBook
-    memo: SingleFlight
+class PriceCatalog(CloudCatalog[Api]):
+    """GCP's catalog, from the Compute and Cloud Billing APIs."""
+
+    valid_types = "[a-z0-9-]+"
+    default_types = "(e2|n2|n2d)-(standard|highmem|highcpu)-[0-9]+|(a2|a3|a4|g2|g4)-[a-z]+-[0-9]+g?"
 
     async def zones(self) -> dict[str, list[str]]:
-        return await self.memo.get("zones", self.api.zones, seconds=3600, failure_seconds=5)
+        """The zones of each region, cached."""
+        return await self.api.cache.get("zones", self.api.zones, seconds=3600, failure_seconds=5)
 
-    async def catalogs(self, candidate: Candidate, wanted: set[str] | None) -> Sequence[Catalog]:
-        named = candidate.instance_type and split(candidate.instance_type)[0]
-        if named and not re.fullmatch(r"[a-z0-9-]+", named):
-            raise PermanentError(f"there is no instance type {named}")
-        if named and re.fullmatch(_USUAL, named):
-            named = None
-        tables = (
-            self.book.fetched(r, named, partial(self._fetch, r, named))
-            for r in await self._regions(wanted)
-            if not candidate.zone or candidate.zone.startswith(f"{r}-")
-        )
-        return await available(tables)
-
-    async def _regions(self, wanted: set[str] | None) -> list[str]:
+    async def usable_regions(self, allowed: set[str] | None) -> set[str]:
         try:
             known = set(await self.zones())
         except ProviderError:
-            known = self.book.cached_regions()
-            if known.isdisjoint(wanted or known):
+            known = self.prices.cached_regions()
+            if known.isdisjoint(allowed or known):
                 raise
-        if wanted and wanted.isdisjoint(known):
-            names = ", ".join(sorted(wanted))
-            raise PermanentError(f"GCP has no region {names}, only {', '.join(sorted(known))}")
-        return sorted(known & (wanted or known))
+        return select_regions(known, allowed)
 
-    async def _fetch(self, region: str, named: str | None) -> list[Row]:
+    async def fetch(self, region: str, type_name: str | None) -> list[PriceRow]:
         zones = (await self.zones())[region]
         rates, by_zone = await asyncio.gather(
-            self.memo.get("rates", self._rates),
-            asyncio.gather(*(self._shapes(zone, named) for zone in zones)),
+            self.api.cache.get("rates", self._rates),
+            asyncio.gather(*(self._types(zone, type_name) for zone in zones)),
         )
-        return [
-            Row(shape, region, zone, *(rates.price(shape, region, spot) for spot in (False, True)))
-            for zone, shapes in zip(zones, by_zone, strict=True)
-            for shape in shapes
-        ]
+        rows = []
+        for zone, vm_types in zip(zones, by_zone, strict=True):
+            for each in vm_types:
+                price, spot_price = (rates.price(each, region, spot) for spot in (False, True))
+                rows.append(PriceRow(each, region, zone, price, spot_price))
+        return rows
 
-    async def _shapes(self, zone: str, named: str | None) -> list[Shape]:
-        pattern = named or f"{_USUAL}|{_GPU_HOSTS}"
+    async def _types(self, zone: str, type_name: str | None) -> list[InstanceType]:
+        pattern = type_name or f"{self.default_types}|{_GPU_HOSTS}"
         types, gpus = await asyncio.gather(
             self.api.pages(
                 f"~/zones/{zone}/machineTypes",
@@ -81,17 +58,17 @@ class PriceCatalog:
             ),
             self.api.pages(f"~/zones/{zone}/acceleratorTypes"),
         )
-        on_sale = {each["name"]: each["maximumCardsPerInstance"] for each in gpus}
-        plain = list(filter(None, map(shape_of, types)))
-        added = [each for shape in plain for each in with_added_gpus(shape, on_sale)]
-        if not named:
-            plain = [shape for shape in plain if not takes_gpus(shape.name)]
-            added = [s for s in added if s.cpus >= _LEAST_CPUS_PER_GPU * s.accelerator_count]
-        return plain + added
+        max_gpus = {each["name"]: each["maximumCardsPerInstance"] for each in gpus}
+        plain = list(filter(None, map(instance_type_of, types)))
+        with_gpus = [each for host in plain for each in with_attached_gpus(host, max_gpus)]
+        if not type_name:
+            plain = [each for each in plain if not can_attach_gpus(each.name)]
+            with_gpus = [t for t in with_gpus if t.cpus >= _MIN_CPUS_PER_GPU * t.accelerator_count]
+        return plain + with_gpus
 
     async def _rates(self) -> Rates:
         try:
             return await Rates.fetch(self.api)
-        except PermanentError as error:  # jobs can do without
+        except PermanentError as error:  # jobs can run without prices
             log.warning("GCP's prices are unknown: %s", error)
             return Rates({})

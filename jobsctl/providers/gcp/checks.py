@@ -1,4 +1,4 @@
-"""What `jobsctl check` says of a project. It changes nothing there."""
+"""The read-only checks of a GCP project, for `jobsctl check`."""
 
 from jobsctl.providers.errors import ProviderError
 from jobsctl.providers.gcp.api import Api
@@ -16,10 +16,11 @@ _PERMISSIONS = {
     "roles/compute.securityAdmin": """
         firewalls.get firewalls.create networks.updatePolicy globalOperations.get""",
 }
-_USUAL_REGION = "us-central1"
+_PREFERRED_REGION = "us-central1"
 
 
 async def check_project(api: Api, network: Network, config: GcpConfig) -> list[Finding]:
+    """Report whether the project can launch, and which roles or APIs are missing."""
     project, regions = await api.project(), list(await api.zones())
     if config.allowed_regions:
         regions = [region for region in regions if region in config.allowed_regions]
@@ -28,8 +29,8 @@ async def check_project(api: Api, network: Network, config: GcpConfig) -> list[F
     region = await _first_with_subnet(network, regions, config)
     findings = [Finding(True, f"the project {project} can launch, as in {region}")]
     try:
-        if lacking := await _lacking(api, project, await network.is_shared(config)):
-            return lacking
+        if missing := await _missing_roles(api, project, await network.is_shared(config)):
+            return missing
     except ProviderError as error:
         findings.append(Finding(False, f"permissions are not checked: {error}"))
     try:
@@ -41,7 +42,7 @@ async def check_project(api: Api, network: Network, config: GcpConfig) -> list[F
 
 async def _first_with_subnet(network: Network, regions: list[str], config: GcpConfig) -> str:
     errors = []
-    for region in sorted(regions, key=lambda region: region != _USUAL_REGION):
+    for region in sorted(regions, key=lambda region: region != _PREFERRED_REGION):
         try:
             await network.subnet(region, config)
             return region
@@ -50,16 +51,18 @@ async def _first_with_subnet(network: Network, regions: list[str], config: GcpCo
     raise errors[0]
 
 
-async def _lacking(api: Api, project: str, vpc_is_shared: bool) -> list[Finding]:
+async def _missing_roles(api: Api, project: str, vpc_is_shared: bool) -> list[Finding]:
     needs = {role: [f"compute.{p}" for p in names.split()] for role, names in _PERMISSIONS.items()}
     if vpc_is_shared:
         del needs["roles/compute.securityAdmin"]
-    asked = {"permissions": [name for names in needs.values() for name in names]}
-    reply = await api.call("POST", "v1/~:testIamPermissions", asked, service="cloudresourcemanager")
-    held = reply.get("permissions", ())
+    request = {"permissions": [name for names in needs.values() for name in names]}
+    reply = await api.call(
+        "POST", "v1/~:testIamPermissions", request, service="cloudresourcemanager"
+    )
+    granted = reply.get("permissions", ())
     grant = f"gcloud projects add-iam-policy-binding {project} --member user:EMAIL --role"
     return [
         Finding(False, f"the credentials lack {', '.join(missing)}; run `{grant} {role}`")
         for role, names in needs.items()
-        if (missing := [name for name in names if name not in held])
+        if (missing := [name for name in names if name not in granted])
     ]

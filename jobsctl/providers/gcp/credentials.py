@@ -19,13 +19,15 @@ SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 @dataclass(frozen=True)
 class AccessToken:
+    """The headers that authorize a request, and the project that it acts in."""
+
     project: str
     headers: dict[str, str] = field(repr=False)
     renew_at: float
 
 
 async def sign_in(session: "ClientSession") -> AccessToken:
-    """It reads the user's files anew each time, so it notices a new login."""
+    """Get a token. The user's files are read each time, so that a new login is noticed."""
     from aiohttp import ClientConnectionError
 
     sdk = await import_sdk("gcloud.aio.auth", extra="gcp")
@@ -47,7 +49,7 @@ async def sign_in(session: "ClientSession") -> AccessToken:
     headers = {"Authorization": f"Bearer {token.value}"}
     if payer := source.service_data.get("quota_project_id"):
         headers["X-Goog-User-Project"] = payer
-    return AccessToken(project, headers, monotonic() + token.expires_in / 2)
+    return AccessToken(project, headers, monotonic() + max(token.expires_in / 2, 1))
 
 
 def _project_of_gcloud() -> str | None:

@@ -1,21 +1,23 @@
-"""What Compute Engine's API does not say of its GPUs and machine types."""
+"""Facts about GPUs and machine types that Compute Engine's API does not give."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from jobsctl.providers.common.catalog_csv import Shape
+from jobsctl.providers.common.catalog_csv import InstanceType
 from jobsctl.providers.vm.api import Json
 from jobsctl.spec.base.units import format_number
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """One model of GPU."""
+
     name: str  # SkyPilot's
     gib: int
     skus: tuple[str, ...]  # what the billing catalog calls it
-    # For those that are added to an N1 machine: the most vCPUs that go with each count.
-    most_cpus: Mapping[int, int] = field(default_factory=dict)
+    # For a GPU that is attached to an N1 machine: the most vCPUs that go with each count.
+    max_cpus: Mapping[int, int] = field(default_factory=dict)
 
 
 GPUS = {
@@ -37,45 +39,46 @@ GPUS = {
 TYPE_OF_GPU = {gpu.name: kind for kind, gpu in GPUS.items()}
 
 
-def shape_of(machine_type: Json) -> Shape | None:
-    """None for a type with a TPU, or with a GPU that is not in the table."""
-    shape = Shape(
+def instance_type_of(machine_type: Json) -> InstanceType | None:
+    """Convert GCP's description. None means a TPU, or a GPU that is not in `GPUS`."""
+    vm_type = InstanceType(
         machine_type["name"],
         float(machine_type["guestCpus"]),
         machine_type["memoryMb"] / 1024,
         arm=machine_type.get("architecture") == "ARM64",
     )
     if not machine_type.get("accelerators"):
-        return shape
+        return vm_type
     built_in = machine_type["accelerators"][0]
     gpu = GPUS.get(built_in["guestAcceleratorType"])
-    return _with(shape, gpu, built_in["guestAcceleratorCount"]) if gpu else None
+    return _with_gpus(vm_type, gpu, built_in["guestAcceleratorCount"]) if gpu else None
 
 
-def with_added_gpus(shape: Shape, on_sale: Mapping[str, int]) -> Iterator[Shape]:
-    """`on_sale` has the most cards of each type that a machine of the zone can have."""
-    for kind, gpu in GPUS.items():
-        for count, most_cpus in gpu.most_cpus.items():
-            if takes_gpus(shape.name) and count <= on_sale.get(kind, 0) and shape.cpus <= most_cpus:
-                yield replace(_with(shape, gpu, count), name=joined(shape.name, gpu.name, count))
+def with_attached_gpus(host: InstanceType, max_gpus: Mapping[str, int]) -> Iterator[InstanceType]:
+    """Yield each way to attach GPUs to a machine type, given the zone's limit for each model."""
+    for kind, gpu in GPUS.items() if can_attach_gpus(host.name) else ():
+        for count, max_cpus in gpu.max_cpus.items():
+            if count <= max_gpus.get(kind, 0) and host.cpus <= max_cpus:
+                name = join_name(host.name, gpu.name, count)
+                yield _with_gpus(replace(host, name=name), gpu, count)
 
 
-def takes_gpus(name: str) -> bool:
+def can_attach_gpus(name: str) -> bool:
     return bool(re.fullmatch(r"n1-[a-z]+-\d+", name))
 
 
-def joined(machine_type: str, gpu: str, count: float) -> str:
-    """Our name for a machine type with GPUs added, as in n1-standard-8+2xT4."""
+def join_name(machine_type: str, gpu: str, count: float) -> str:
+    """Name a machine type with GPUs attached, as in n1-standard-8+2xT4."""
     return f"{machine_type}+{format_number(count)}x{gpu.upper()}"
 
 
-def split(name: str) -> tuple[str, dict[str, int]]:
-    """The machine type, and how many GPUs of which type are added to it."""
+def split_name(name: str) -> tuple[str, dict[str, int]]:
+    """Split such a name into the machine type, and the number of GPUs by model."""
     parts = re.fullmatch(r"(.+)\+(\d+)x(.+)", name)
     return (parts[1], {TYPE_OF_GPU.get(parts[3], parts[3]): int(parts[2])}) if parts else (name, {})
 
 
-def _with(shape: Shape, gpu: Gpu, count: int) -> Shape:
+def _with_gpus(host: InstanceType, gpu: Gpu, count: int) -> InstanceType:
     return replace(
-        shape, accelerator=gpu.name, accelerator_count=float(count), accelerator_mib=gpu.gib * 1024
+        host, accelerator=gpu.name, accelerator_count=float(count), accelerator_mib=gpu.gib * 1024
     )

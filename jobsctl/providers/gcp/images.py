@@ -1,29 +1,23 @@
-"""The image of a launch, and its boot disk."""
+"""Chooses the image of a launch, and configures its boot disk."""
 
 import re
 
-from jobsctl.aio.single_flight import SingleFlight
-from jobsctl.providers.common.catalog_csv import Shape
+from jobsctl.providers.common.catalog_csv import InstanceType
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, path_of
 from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.images import (
-    UBUNTU_TAG,
-    disk_size,
-    machine_image,
-    machine_images,
-    ubuntu_of,
-)
+from jobsctl.providers.vm.images import UBUNTU_TAG, disk_size, machine_images, resolve_image
 from jobsctl.spec import Candidate
 
 _IMAGE = re.compile(r"projects/[a-z][\w.:-]*/global/images/(family/)?[a-z][a-z0-9-]*")
 # The older series. The others boot only from Hyperdisk.
-_TAKES_STANDARD = re.compile(r"(e2|f1|g1|n1|n2d?|c2d?|t2[ad]|m[12]|a2)-")
-_TAKES_PERSISTENT = re.compile(rf"{_TAKES_STANDARD.pattern}|(g2|c3d?|m3|a3-(high|mega|edge)gpu)-")
+_HAS_STANDARD = re.compile(r"(e2|f1|g1|n1|n2d?|c2d?|t2[ad]|m[12]|a2)-")
+_HAS_PERSISTENT = re.compile(rf"{_HAS_STANDARD.pattern}|(g2|c3d?|m3|a3-(high|mega|edge)gpu)-")
 _HYPERDISK_IOPS = {"high": 7000, "best": 16000, "ultra": 20000}
 
 
 def check_images(candidate: Candidate) -> None:
+    """Raise PermanentError if `image_id` is not valid for GCP."""
     for name in machine_images(candidate).values():
         is_tag = name and UBUNTU_TAG.fullmatch(name) and not name.endswith("2004")
         if name and not is_tag and not _IMAGE.fullmatch(name):
@@ -33,18 +27,18 @@ def check_images(candidate: Candidate) -> None:
             )
 
 
-async def find_image(
-    api: Api, memo: SingleFlight, region: str, candidate: Candidate, shape: Shape
+async def find_image(api: Api, region: str, candidate: Candidate, vm_type: InstanceType) -> Json:
+    """Return GCP's description of the image to boot."""
+    path = resolve_image(candidate, region, vm_type, _ubuntu_family)
+    return await api.cache.get(("image", path), lambda: api.call("GET", path))
+
+
+def boot_disk(
+    image: Json, candidate: Candidate, vm_type: InstanceType, zone: str, labels: Json
 ) -> Json:
-    named = machine_image(candidate, region)
-    path = _family(*ubuntu, shape.arm) if (ubuntu := ubuntu_of(named, shape)) else str(named)
-    return await memo.get(("image", path), lambda: api.call("GET", path))
-
-
-def boot_disk(image: Json, candidate: Candidate, shape: Shape, zone: str, labels: Json) -> Json:
     size = disk_size(candidate, int(image["diskSizeGb"]))
     tier = candidate.disk_tier or "medium"
-    kind = _disk_type(shape.name, tier)
+    kind = _disk_type(vm_type.name, tier)
     disk = {
         "sourceImage": path_of(image["selfLink"]),
         "diskSizeGb": str(size),
@@ -57,14 +51,14 @@ def boot_disk(image: Json, candidate: Candidate, shape: Shape, zone: str, labels
 
 
 def _disk_type(machine_type: str, tier: str) -> str:
-    if not _TAKES_PERSISTENT.match(machine_type):
+    if not _HAS_PERSISTENT.match(machine_type):
         return "hyperdisk-balanced"
-    if tier == "low" and _TAKES_STANDARD.match(machine_type):
+    if tier == "low" and _HAS_STANDARD.match(machine_type):
         return "pd-standard"
     return "pd-balanced" if tier in ("low", "medium") else "pd-ssd"
 
 
-def _family(gpu: bool, release: str, arm: bool) -> str:
+def _ubuntu_family(gpu: bool, release: str, arm: bool) -> str:
     if gpu:
         project = "deeplearning-platform-release"
         family = f"common-cu129-ubuntu-{release}-nvidia-580"

@@ -1,4 +1,4 @@
-"""The subnet, firewall rules and network interface of a launch."""
+"""Finds or creates the subnet, firewall rules and network interface of a launch."""
 
 import hashlib
 import json
@@ -8,37 +8,43 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, name_of, path_of
 from jobsctl.providers.gcp.config import GcpConfig
-from jobsctl.providers.gcp.errors import ExistsError, NotFoundError
-from jobsctl.providers.vm.api import Json
+from jobsctl.providers.vm.api import AlreadyExistsError, Json, NotFoundError
 
 _ANYWHERE = ["0.0.0.0/0"]
 # The last is where Identity-Aware Proxy's tunnels come from.
-_INSIDE = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "35.235.240.0/20"]
+_PRIVATE_RANGES = [
+    "10.0.0.0/8",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "100.64.0.0/10",
+    "35.235.240.0/20",
+]
 _VPC = re.compile(r"(?:([a-z][\w.:-]*)/)?([a-z][a-z0-9-]*)")
 
 
 @dataclass(frozen=True)
 class Network:
+    """The project's VPCs, and this installation's firewall rules in them."""
+
     api: Api
-    memo: SingleFlight
     installation: str
 
     async def attachment(self, region: str, config: GcpConfig, ports: Sequence[str]) -> Json:
-        """The part of a VM that joins it to the network."""
+        """Build the part of a create request that attaches the VM to the network."""
         subnet = await self.subnet(region, config)
         interface: Json = {"subnetwork": path_of(subnet["selfLink"])}
         if config.force_enable_external_ips or not config.use_internal_ips:
             interface["accessConfigs"] = [{"name": "External NAT", "type": "ONE_TO_ONE_NAT"}]
         if config.enable_gvnic:
             interface["nicType"] = "GVNIC"
-        tags = await self._open(path_of(subnet["network"]), config, ports)
+        tags = await self._firewall_tags(path_of(subnet["network"]), config, ports)
         return {"networkInterfaces": [interface], "tags": {"items": tags}}
 
     async def subnet(self, region: str, config: GcpConfig) -> Json:
+        """Choose the region's subnet, as the config says."""
         parts = _VPC.fullmatch(config.vpc_name or "default")
         if not parts:
             raise PermanentError(f"`gcp.vpc_name` is {config.vpc_name}, not NAME or PROJECT/NAME")
@@ -46,7 +52,7 @@ class Network:
         path = f"{f'projects/{host}' if host else '~'}/regions/{region}/subnetworks"
         usable = {
             subnet["name"]: subnet
-            for subnet in await self.memo.get(path, partial(self.api.pages, path))
+            for subnet in await self.api.cache.get(path, partial(self.api.pages, path))
             if subnet.get("purpose", "PRIVATE") in ("PRIVATE", "PRIVATE_RFC_1918")
             and (name_of(subnet["network"]) == vpc or (names and not config.vpc_name))
         }
@@ -60,14 +66,14 @@ class Network:
         """Whether the VPC, and with it the firewall, is another project's."""
         return (config.vpc_name or "").rpartition("/")[0] not in ("", await self.api.project())
 
-    async def _open(self, vpc: str, config: GcpConfig, ports: Sequence[str]) -> list[str]:
-        """Make the rules, and return the tags that put a VM under them."""
+    async def _firewall_tags(self, vpc: str, config: GcpConfig, ports: Sequence[str]) -> list[str]:
+        """Create the firewall rules, and return the network tags that apply them."""
         if await self.is_shared(config):
             if ports:
                 raise PermanentError("in a Shared VPC, only its owner can open `ports`")
             return ["jobsctl"]
         rules: dict[str, Json] = {
-            "ssh": _tcp(["22"], _INSIDE if config.use_internal_ips else _ANYWHERE),
+            "ssh": _tcp(["22"], _PRIVATE_RANGES if config.use_internal_ips else _ANYWHERE),
             "nodes": {"allowed": [{"IPProtocol": "all"}]},
         }
         if ports:
@@ -75,21 +81,21 @@ class Network:
         return [await self._rule(kind, rule | {"network": vpc}) for kind, rule in rules.items()]
 
     async def _rule(self, kind: str, rule: Json) -> str:
-        """It is named for what it says, and applies to the VMs that have that name as a tag."""
+        """Create a rule named for its content, which applies to VMs with that name as a tag."""
         digest = hashlib.sha256(json.dumps(rule).encode()).hexdigest()[:12]
         name = f"jobsctl-{self.installation}-{kind}-{digest}"
         rule |= {"name": name, "targetTags": [name], "description": "For the machines of jobsctl"}
         if "sourceRanges" not in rule:
             rule["sourceTags"] = [name]
-        await self.memo.get(("rule", name), partial(self._make, rule))
+        await self.api.cache.get(("rule", name), partial(self._ensure, rule))
         return name
 
-    async def _make(self, rule: Json) -> None:
+    async def _ensure(self, rule: Json) -> None:
         try:
             await self.api.call("GET", f"~/global/firewalls/{rule['name']}")
         except NotFoundError:
-            with suppress(ExistsError):
-                await self.api.change("POST", "~/global/firewalls", rule)
+            with suppress(AlreadyExistsError):
+                await self.api.call_and_wait("POST", "~/global/firewalls", rule)
 
 
 def _tcp(ports: list[str], sources: list[str]) -> Json:

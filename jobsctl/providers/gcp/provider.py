@@ -1,12 +1,11 @@
-"""Compute Engine, in the terms that all clouds of virtual machines share."""
+"""The GCP provider, which builds the create request for a launch."""
 
 import re
 from collections.abc import Sequence
 
 from jobsctl.machines import Offer
 from jobsctl.providers.base import Context, LaunchRequest
-from jobsctl.providers.common.catalog import Catalog
-from jobsctl.providers.common.catalog_csv import Shape
+from jobsctl.providers.common.catalog_csv import InstanceType
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp import hardware, scheduling
 from jobsctl.providers.gcp.api import Api
@@ -20,38 +19,40 @@ from jobsctl.providers.gcp.network import Network
 from jobsctl.providers.gcp.reservations import Reservations
 from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.config import VmCloudConfig
-from jobsctl.providers.vm.labels import user_labels
 from jobsctl.providers.vm.provider import VmProvider
-from jobsctl.providers.vm.settings import NO_IDENTITY, by_glob, honoured
+from jobsctl.providers.vm.settings import NO_IDENTITY, for_task, supported_keys, user_labels
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
 
-_SETTINGS = (
-    *("vpc_name", "subnet_names", "force_enable_external_ips", "enable_gvnic"),
-    *("specific_reservations", "prioritize_reservations", "managed_instance_group"),
-)
+_KEYS = """vpc_name subnet_names force_enable_external_ips enable_gvnic specific_reservations
+    prioritize_reservations managed_instance_group"""
 
 
 class GcpProvider(VmProvider):
+    """Runs nodes on Compute Engine VMs."""
+
     cloud = "gcp"
     display_name = "GCP"
-    honours = honoured(cloud, *_SETTINGS)
+    honours = supported_keys(cloud, _KEYS)
     credential_env_vars = (
-        *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"),
-        *("CLOUDSDK_CONFIG", "CLOUDSDK_CORE_PROJECT", "CLOUDSDK_ACTIVE_CONFIG_NAME"),
+        "GOOGLE_APPLICATION_CREDENTIALS",
+        "GOOGLE_CLOUD_PROJECT",
+        "CLOUDSDK_CONFIG",
+        "CLOUDSDK_CORE_PROJECT",
+        "CLOUDSDK_ACTIVE_CONFIG_NAME",
     )
     notice_source = "gcp"
     api: Api
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.api = api = Api(self.background)
-        self._market = PriceCatalog(api, self.prices, self.memo)
-        self._network = Network(api, self.memo, context.installation)
-        self._reservations = Reservations(api, self.memo)
-        self.instances = GcpInstances(api, self._market, context.installation)
+        self.api = api = Api(self.tasks)
+        self.catalog = PriceCatalog(api, self.prices)
+        self._network = Network(api, context.installation)
+        self._reservations = Reservations(api)
+        self.instances = GcpInstances(api, self.catalog, context.installation)
 
-    async def examine(self, config: Config) -> Sequence[Finding]:
+    async def check_account(self, config: Config) -> Sequence[Finding]:
         return await check_project(self.api, self._network, GcpConfig.of(config))
 
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
@@ -61,45 +62,42 @@ class GcpProvider(VmProvider):
         check_images(candidate)
         _check_labels(user_labels(GcpConfig.of(task.config), candidate))
         scheduling.check_queue(GcpConfig.of(task.config), candidate)
-        if wanted and wanted.name and named and hardware.takes_gpus(named):
-            named = hardware.joined(named, wanted.name, wanted.count)
+        if wanted and wanted.name and named and hardware.can_attach_gpus(named):
+            named = hardware.join_name(named, wanted.name, wanted.count)
             candidate = candidate.model_copy(update={"instance_type": named})
         offers = await super().offers(task, candidate)
-        return await self._reservations.repriced(offers, GcpConfig.of(task.config), task.num_nodes)
+        return await self._reservations.discount(offers, GcpConfig.of(task.config), task.num_nodes)
 
     def identity_reaches(self, task: TaskSpec, bucket_url: str) -> bool:
         return bucket_url.startswith("gs://") and bool(_service_account(task))
 
     def settings(self, config: Config) -> VmCloudConfig:
-        """The time in a queue is no part of `boot_timeout`."""
-        limit = GcpConfig.of(config).boot_timeout + scheduling.queue_seconds(GcpConfig.of(config))
-        return GcpConfig.of(config).model_copy(update={"boot_timeout": limit})
+        """The `gcp` section, with the time in a queue added to `boot_timeout`."""
+        settings = GcpConfig.of(config)
+        timeout = settings.boot_timeout + scheduling.queue_seconds(settings)
+        return settings.model_copy(update={"boot_timeout": timeout})
 
-    async def catalogs(self, candidate: Candidate, regions: set[str] | None) -> Sequence[Catalog]:
-        return await self._market.catalogs(candidate, regions)
-
-    async def compose(self, request: LaunchRequest, shape: Shape, stops: bool) -> Json:
-        offer, candidate, config = (
-            request.offer,
-            request.candidate,
-            GcpConfig.of(request.task.config),
-        )
+    async def build_request(
+        self, request: LaunchRequest, vm_type: InstanceType, keeps_disk: bool
+    ) -> Json:
+        config = GcpConfig.of(request.task.config)
+        offer, candidate = request.offer, request.candidate
         if not (zone := offer.zone):
-            raise PermanentError(f"`price_table` gives no AvailabilityZone for {shape.name}")
+            raise PermanentError(f"`price_table` gives no AvailabilityZone for {vm_type.name}")
         given = self.labels(request) | {"jobsctl-name": request.job_name}
         labels = {key: _as_label(value) for key, value in given.items()}
-        image = await find_image(self.api, self.memo, offer.region, candidate, shape)
-        machine_type, added = hardware.split(shape.name)
+        image = await find_image(self.api, offer.region, candidate, vm_type)
+        machine_type, attached = hardware.split_name(vm_type.name)
         call: Json = {
             "machineType": f"zones/{zone}/machineTypes/{machine_type}",
             "guestAccelerators": [
                 {"acceleratorType": f"zones/{zone}/acceleratorTypes/{kind}", "acceleratorCount": n}
-                for kind, n in added.items()
+                for kind, n in attached.items()
             ],
             "labels": labels,
-            "disks": [boot_disk(image, candidate, shape, zone, labels)],
+            "disks": [boot_disk(image, candidate, vm_type, zone, labels)],
             **await self._network.attachment(offer.region, config, candidate.ports),
-            **scheduling.terms(offer, shape, config),
+            **scheduling.request_fields(offer, vm_type, config),
         }
         if affinity := await self._reservations.affinity(offer, config, request.count):
             call["reservationAffinity"] = affinity
@@ -112,7 +110,7 @@ class GcpProvider(VmProvider):
     async def account(self) -> str:
         return await self.api.project()
 
-    def keeps_disk(self, offer: Offer, asked: bool) -> bool:
+    def keeps_disk_when_off(self, offer: Offer, requested: bool) -> bool:
         return True  # a VM cannot delete itself
 
 
@@ -130,7 +128,7 @@ def _as_label(text: str) -> str:
 
 
 def _service_account(task: TaskSpec) -> str | None:
-    identity = by_glob(GcpConfig.of(task.config).remote_identity, task)
+    identity = for_task(GcpConfig.of(task.config).remote_identity, task)
     if identity in NO_IDENTITY:
         return None
     return "default" if identity == "SERVICE_ACCOUNT" else identity

@@ -1,17 +1,16 @@
-"""Capacity that is paid for already."""
+"""Finds the reservations that a task may use."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.machines import Offer
-from jobsctl.providers.common.catalog import free_where_reserved
+from jobsctl.providers.common.price_table import discount_reserved
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, name_of
 from jobsctl.providers.gcp.config import GcpConfig
-from jobsctl.providers.gcp.hardware import split, takes_gpus
+from jobsctl.providers.gcp.hardware import can_attach_gpus, split_name
 from jobsctl.providers.vm.api import Json
 
 _FRESH_SECONDS = 30
@@ -20,22 +19,24 @@ _NAME = re.compile(r"(?:projects/([a-z][\w.:-]*)/reservations/)?([a-z][a-z0-9-]*
 
 @dataclass(frozen=True)
 class Reservations:
-    api: Api
-    memo: SingleFlight
+    """The project's reservations, which are billed whether used or not."""
 
-    async def repriced(
+    api: Api
+
+    async def discount(
         self, offers: Sequence[Offer], config: GcpConfig, count: int
     ) -> Sequence[Offer]:
+        """Set the price to 0 for the offers that a reservation covers."""
         if not (_named(config) or config.prioritize_reservations):
             return offers
-        return await free_where_reserved(offers, lambda offer: self.affinity(offer, config, count))
+        return await discount_reserved(offers, lambda offer: self.affinity(offer, config, count))
 
     async def affinity(self, offer: Offer, config: GcpConfig, count: int) -> Json | None:
-        """What puts a launch in a reservation, if one has room for it."""
+        """Build the `reservationAffinity` for a launch, if a reservation has capacity for it."""
         if offer.spot or config.managed_instance_group:
             return None
         for given, (project, name) in _named(config).items():
-            for each in await self._with_room(project, offer, count):
+            for each in await self._with_capacity(project, offer, count):
                 if each["name"] != name:
                     continue
                 if not each.get("specificReservationRequired"):  # then it cannot be named
@@ -47,21 +48,21 @@ class Reservations:
                 }
         if config.prioritize_reservations and any(
             not each.get("specificReservationRequired")
-            for each in await self._with_room(None, offer, count)
+            for each in await self._with_capacity(None, offer, count)
         ):
             return {"consumeReservationType": "ANY_RESERVATION"}
         return None
 
-    async def _with_room(self, project: str | None, offer: Offer, count: int) -> list[Json]:
+    async def _with_capacity(self, project: str | None, offer: Offer, count: int) -> list[Json]:
         path = f"{f'projects/{project}' if project else '~'}/zones/{offer.zone}/reservations"
-        ask = partial(self.api.pages, path)
+        fetch = partial(self.api.pages, path)
         return [
             each
-            for each in await self.memo.get(path, ask, _FRESH_SECONDS, _FRESH_SECONDS)
+            for each in await self.api.cache.get(path, fetch, _FRESH_SECONDS, _FRESH_SECONDS)
             if each["status"] == "READY"
-            and (held := each.get("specificReservation"))
-            and int(held["count"]) - int(held.get("inUseCount", 0)) >= count
-            and _hardware(held["instanceProperties"]) == split(offer.instance_type or "")
+            and (reserved := each.get("specificReservation"))
+            and int(reserved["count"]) - int(reserved.get("inUseCount", 0)) >= count
+            and _hardware(reserved["instanceProperties"]) == split_name(offer.instance_type or "")
         ]
 
 
@@ -78,5 +79,5 @@ def _named(config: GcpConfig) -> dict[str, tuple[str | None, str]]:
 
 def _hardware(properties: Json) -> tuple[str, dict[str, int]]:
     machine_type = name_of(properties["machineType"])
-    added = properties.get("guestAccelerators", ()) if takes_gpus(machine_type) else ()
-    return machine_type, {name_of(g["acceleratorType"]): g["acceleratorCount"] for g in added}
+    gpus = properties.get("guestAccelerators", ()) if can_attach_gpus(machine_type) else ()
+    return machine_type, {name_of(g["acceleratorType"]): g["acceleratorCount"] for g in gpus}

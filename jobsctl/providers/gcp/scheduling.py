@@ -1,7 +1,7 @@
-"""The terms that a VM is rented on: spot, on demand, or through Dynamic Workload Scheduler."""
+"""A VM's provisioning model: spot, on demand, or queued by Dynamic Workload Scheduler."""
 
 from jobsctl.machines import Offer
-from jobsctl.providers.common.catalog_csv import Shape
+from jobsctl.providers.common.catalog_csv import InstanceType
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.config import GcpConfig
 from jobsctl.providers.vm.api import Json
@@ -12,6 +12,7 @@ _NOTICE = {"seconds": "120"}  # by default the shutdown begins with the notice
 
 
 def queue_seconds(config: GcpConfig) -> int:
+    """How long a launch may wait in GCP's queue."""
     if not (queue := config.managed_instance_group):
         return 0
     given = queue.provision_timeout
@@ -19,6 +20,7 @@ def queue_seconds(config: GcpConfig) -> int:
 
 
 def check_queue(config: GcpConfig, candidate: Candidate) -> None:
+    """Raise PermanentError if `managed_instance_group` is not valid."""
     if not (queue := config.managed_instance_group):
         return
     if candidate.use_spot:
@@ -29,8 +31,11 @@ def check_queue(config: GcpConfig, candidate: Candidate) -> None:
         raise PermanentError("GCP takes a `provision_timeout` from 90 seconds to 2 hours")
 
 
-def terms(offer: Offer, shape: Shape, config: GcpConfig) -> Json:
-    """GCP must not restart a VM: by then its job may be running elsewhere."""
+def request_fields(offer: Offer, vm_type: InstanceType, config: GcpConfig) -> Json:
+    """Build the scheduling part of a create request.
+
+    GCP must never restart a VM, as by then its job may be running elsewhere.
+    """
     fixed = {"automaticRestart": False, "onHostMaintenance": "TERMINATE"}
     deleted = fixed | {"instanceTerminationAction": "DELETE"}
     if offer.spot:
@@ -43,6 +48,6 @@ def terms(offer: Offer, shape: Shape, config: GcpConfig) -> Json:
             "params": {"requestValidForDuration": {"seconds": str(queue_seconds(config))}},
             "reservationAffinity": {"consumeReservationType": "NO_RESERVATION"},
         }
-    if not shape.accelerator:  # each type's default, which is to migrate where it can
+    if not vm_type.accelerator:  # each type's default, which is to migrate where it can
         del fixed["onHostMaintenance"]
     return {"scheduling": fixed | {"provisioningModel": "STANDARD"}}

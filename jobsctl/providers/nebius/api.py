@@ -1,4 +1,4 @@
-"""Every call to Nebius: in the JSON form of its protobufs, paced, and with our own errors."""
+"""The Nebius API client, which takes and returns the JSON form of its protobufs."""
 
 import asyncio
 import importlib
@@ -7,11 +7,12 @@ import os
 import re
 import uuid
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import Any
+from contextlib import AsyncExitStack, suppress
+from typing import Any, NamedTuple
 
 import jobsctl
-from jobsctl.aio.tasks import monotonic
+from jobsctl.aio.retry import retry
+from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.providers.errors import (
     CredentialsError,
     OutcomeUnknownError,
@@ -20,44 +21,58 @@ from jobsctl.providers.errors import (
     describe,
 )
 from jobsctl.providers.nebius.config import NebiusConfig
-from jobsctl.providers.nebius.errors import AlreadyExistsError, from_status
-from jobsctl.providers.nebius.login import SIGN_IN, Login
-from jobsctl.providers.vm.api import Client, Json, import_sdk
+from jobsctl.providers.nebius.credentials import SIGN_IN, Credentials
+from jobsctl.providers.nebius.errors import from_status
+from jobsctl.providers.vm.api import AlreadyExistsError, CloudApi, Json, import_sdk
 from jobsctl.providers.vm.pacing import RateLimit
 
 # Each service that we use, and its package.
 SERVICES = {
-    **dict.fromkeys(("Instance", "Platform"), "compute.v1"),
-    **dict.fromkeys(("Subnet", "SecurityGroup", "SecurityRule"), "vpc.v1"),
+    "Instance": "compute.v1",
+    "Platform": "compute.v1",
+    "Subnet": "vpc.v1",
+    "SecurityGroup": "vpc.v1",
+    "SecurityRule": "vpc.v1",
     "Profile": "iam.v1",
     "Project": "iam.v2",
     "Calculator": "billing.v1",
 }
-_LIMITS: Json = {"timeout": 30, "auth_timeout": 40, "retries": 0}
-# After this, a creation that is still under way is followed by looking at what it makes.
-_OPERATION_SECONDS = 60
+_CALL_OPTIONS: Json = {"timeout": 30, "auth_timeout": 40, "retries": 0}
+_OPERATION_TIMEOUT = 60  # after this, the resource is polled in place of its operation
 
 
-class Api(Client):
-    """An action is a service and its method, as in "Instance.Get"."""
+class _Client(NamedTuple):
+    """An SDK, and the credentials and domain that it was opened with."""
 
-    def __init__(self, settings: Callable[[], NebiusConfig]) -> None:
+    sdk: Any
+    opened_with: tuple[Credentials, str | None]
+
+
+class Api(CloudApi[_Client]):
+    """Calls Nebius. An action is a service and its method, as in `Instance.Get`."""
+
+    def __init__(self, tasks: Supervisor, settings: Callable[[], NebiusConfig]) -> None:
+        super().__init__(tasks)
         self._settings = settings
-        self._sdks: dict[tuple[Login, str | None], Any] = {}
-        self._opening = asyncio.Lock()
         self._limits = {service: RateLimit(50, 20) for service in SERVICES}
 
-    async def close(self) -> None:
-        while self._sdks:
-            await self._sdks.popitem()[1].close()
+    async def open_client(self, resources: AsyncExitStack) -> _Client:
+        credentials, domain = Credentials.find(), self._settings().domain
+        await import_sdk("nebius.sdk", extra="nebius")
+        sdk = await asyncio.to_thread(_open_sdk, credentials, domain)
+        resources.push_async_callback(sdk.close)
+        return _Client(sdk, (credentials, domain))
+
+    def is_stale(self, client: _Client) -> bool:
+        return client.opened_with != (Credentials.find(), self._settings().domain)
 
     async def call(self, action: str, /, **request: Any) -> Json:
-        from_sdk = await self._send(action, request)
+        reply = await self.send(action, request)
         from nebius.base.protos.json_format import message_to_dict
 
-        return message_to_dict(from_sdk, preserving_proto_field_name=True)
+        return message_to_dict(reply, preserving_proto_field_name=True)
 
-    async def listed(self, service: str, parent: str) -> list[Json]:
+    async def list_all(self, service: str, parent: str) -> list[Json]:
         items: list[Json] = []
         page: Json = {"next_page_token": ""}
         while "next_page_token" in page:
@@ -68,51 +83,36 @@ class Api(Client):
             items += page.get("items", [])
         return items
 
-    async def begin(self, action: str, /, **request: Any) -> None:
-        """Start an operation, and do not wait for it."""
-        await self._send(action, request)
-
     async def create(self, service: str, metadata: Json, spec: Json, key: str | None = None) -> str:
-        """Return the id of what has that name, made now or before. `key` marks a repeat."""
+        """Create a resource, or find the one that has its name, and return its id."""
         action = f"{service}.Create"
-        try:
-            operation = await self._send(action, {"metadata": metadata, "spec": spec}, key)
-        except AlreadyExistsError:
-            where = {"parent_id": metadata["parent_id"], "name": metadata["name"]}
-            return id_of(await self.call(f"{service}.GetByName", **where))
-        deadline, pause = monotonic() + _OPERATION_SECONDS, 0.1
-        while not operation.done() and monotonic() < deadline:
-            await asyncio.sleep(pause := min(2 * pause, 3))
-            with suppress(ProviderError):  # a failed look says nothing of the operation
-                await _answer(action, operation.update(**_LIMITS))
+        async with self.client():  # the operation is polled on it
+            try:
+                operation = await self.send(action, {"metadata": metadata, "spec": spec}, key)
+            except AlreadyExistsError:
+                where = {"parent_id": metadata["parent_id"], "name": metadata["name"]}
+                return id_of(await self.call(f"{service}.GetByName", **where))
+            await _wait_for(action, operation)
         if operation.done() and not operation.successful():
             raise from_status(action, operation.status())
         return str(operation.resource_id)
 
-    async def _send(self, action: str, request: Json, key: str | None = None) -> Any:
-        service, _, method = action.partition(".")
-        sdk = await self._sdk()
-        from nebius.base.protos.json_format import parse_dict
-
-        package = _package(SERVICES[service])
-        client = getattr(package, f"{service}ServiceClient")(sdk)
-        takes = client.get_descriptor().methods_by_name[method].input_type.full_name
-        message = parse_dict(request, package.REGISTRY.message_class(takes)())
-        send = getattr(client, re.sub(r"\B(?=[A-Z])", "_", method).lower())
+    async def send(self, action: str, request: Json, key: str | None = None) -> Any:
+        """Return the SDK's own reply, which may be an operation. `key` is an idempotency key."""
+        service, method = action.split(".")
         headers = [("x-idempotency-key", str(uuid.uuid5(uuid.NAMESPACE_OID, key)))] if key else []
-        return await self._limits[service].call(
-            lambda: _answer(action, send(message, metadata=headers, **_LIMITS))
-        )
+        async with self.client() as (sdk, _):
+            from nebius.base.protos.json_format import parse_dict
 
-    async def _sdk(self) -> Any:
-        """An earlier login's stays open, as calls may be under way on it."""
-        key = Login.find(), self._settings().domain
-        async with self._opening:
-            if key not in self._sdks:
-                await import_sdk("nebius.sdk", extra="nebius")
-                self._sdks[key] = await asyncio.to_thread(_open_sdk, *key)
-        await _sign_in(self._sdks[key])
-        return self._sdks[key]
+            await _sign_in(sdk)
+            package = _package(SERVICES[service])
+            stub = getattr(package, f"{service}ServiceClient")(sdk)
+            input_type = stub.get_descriptor().methods_by_name[method].input_type.full_name
+            message = parse_dict(request, package.REGISTRY.message_class(input_type)())
+            rpc = getattr(stub, re.sub(r"\B(?=[A-Z])", "_", method).lower())
+            return await self._limits[service].call(
+                lambda: _translate_errors(action, rpc(message, metadata=headers, **_CALL_OPTIONS))
+            )
 
 
 def id_of(resource: Json) -> str:
@@ -123,7 +123,7 @@ def _package(name: str) -> Any:
     return importlib.import_module(f"nebius.api.nebius.{name}")
 
 
-def _open_sdk(login: Login, domain: str | None) -> Any:
+def _open_sdk(credentials: Credentials, domain: str | None) -> Any:
     from nebius.base.options import INSECURE
     from nebius.base.resolver import Constant
     from nebius.sdk import SDK
@@ -135,25 +135,40 @@ def _open_sdk(login: Login, domain: str | None) -> Any:
     options: Json = {"user_agent_prefix": f"jobsctl/{jobsctl.__version__}", "domain": domain}
     if port := os.environ.get("JOBSCTL_NEBIUS_LOOPBACK_PORT"):  # for tests
         options |= {"resolver": Constant(f"127.0.0.1:{port}"), "options": [(INSECURE, True)]}
-    if not login.key_file:
-        return SDK(credentials=login.secret, **options)
+    if not credentials.key_file:
+        return SDK(credentials=credentials.secret, **options)
     try:
-        return SDK(credentials_file_name=login.key_file, **options)
+        return SDK(credentials_file_name=credentials.key_file, **options)
     except Exception:  # of many kinds, and they may quote the key
-        raise CredentialsError(f"{login.key_file} is no service account's key; {SIGN_IN}") from None
+        raise CredentialsError(f"{credentials.key_file} is not a valid key; {SIGN_IN}") from None
+
+
+async def _wait_for(action: str, operation: Any) -> None:
+    """Poll an operation until it is done or times out. A failed poll says nothing about it."""
+    deadline = monotonic() + _OPERATION_TIMEOUT
+
+    async def poll() -> None:
+        if not operation.done():
+            await _translate_errors(action, operation.update(**_CALL_OPTIONS))
+        if not operation.done():
+            raise OutcomeUnknownError(f"{action} is still running")
+
+    with suppress(ProviderError):
+        await retry(poll, lambda _: monotonic() < deadline, tries=30, first=0.2, most=3)
 
 
 async def _sign_in(sdk: Any) -> None:
-    """Apart from the call: the NOT_FOUND of a deleted key must not pass for that of a VM."""
+    """Get the token first, so that a deleted key's NOT_FOUND is not mistaken for a VM's."""
     from nebius.aio.token.options import OPTION_REPORT_ERROR
 
     try:
-        await _answer("signing in", sdk.get_token(_LIMITS["timeout"], {OPTION_REPORT_ERROR: "yes"}))
+        token = sdk.get_token(_CALL_OPTIONS["timeout"], {OPTION_REPORT_ERROR: "yes"})
+        await _translate_errors("signing in", token)
     except RefusedError as error:
         raise CredentialsError(f"{error}; {SIGN_IN}") from None
 
 
-async def _answer(action: str, call: Awaitable[Any]) -> Any:
+async def _translate_errors(action: str, call: Awaitable[Any]) -> Any:
     from nebius.aio.service_error import RequestError
 
     try:

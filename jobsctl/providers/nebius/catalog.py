@@ -1,12 +1,14 @@
-"""A region's platforms and presets, with their prices from Nebius's calculator."""
+"""Nebius's platforms and presets in each region, with prices from its calculator."""
 
 import asyncio
 import logging
 from dataclasses import dataclass
 
-from jobsctl.providers.common.catalog_csv import Row, Shape
+from jobsctl.providers.common.catalog_csv import InstanceType, PriceRow
+from jobsctl.providers.common.prices import CloudCatalog
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.nebius.api import Api
+from jobsctl.providers.nebius.projects import Projects
 from jobsctl.providers.vm.api import Json
 
 log = logging.getLogger(__name__)
@@ -15,33 +17,38 @@ _PREEMPTIBLE: Json = {"preemptible": {"on_preemption": "STOP"}, "follows_spot_pr
 _HOURLY = {"filter_aggregation_unit_values": ["FILTER_AGGREGATION_UNIT_HOUR"]}
 
 
-def rental(instance_type: str, spot: bool) -> Json:
+def pricing_spec(instance_type: str, spot: bool) -> Json:
     """The part of an instance's spec that sets its price."""
     platform, _, preset = instance_type.partition("_")
     return {"resources": {"platform": platform, "preset": preset}} | (_PREEMPTIBLE if spot else {})
 
 
-@dataclass(frozen=True)
-class PriceCatalog:
-    api: Api
-    region: str
-    project: str
+@dataclass
+class PriceCatalog(CloudCatalog[Api]):
+    """Nebius's catalog. An instance type is a platform and a preset, joined by `_`."""
 
-    async def rows(self) -> list[Row]:
-        platforms = await self.api.listed("Platform", self.project)
-        return await asyncio.gather(
-            *(
-                self._row(each, size)
-                for each in platforms
-                for size in each["spec"].get("presets", ())
-            )
-        )
+    projects: Projects
 
-    async def price(self, instance_type: str, spot: bool) -> float | None:
+    async def usable_regions(self, allowed: set[str] | None) -> set[str]:
+        known = (await self.projects.tenant()).projects
+        if allowed and allowed.isdisjoint(known):
+            await self.projects.of(min(allowed))  # raises, naming the regions that have a project
+        return set(known).intersection(allowed or known)
+
+    async def fetch(self, region: str, type_name: str | None) -> list[PriceRow]:
+        project = await self.projects.of(region)
+        rows = [
+            self._row(region, project, platform, preset)
+            for platform in await self.api.list_all("Platform", project)
+            for preset in platform["spec"].get("presets", ())
+        ]
+        return await asyncio.gather(*rows)
+
+    async def _price(self, project: str, instance_type: str, spot: bool) -> float | None:
         create = {
             "@type": "type.googleapis.com/nebius.compute.v1.CreateInstanceRequest",
-            "metadata": {"parent_id": self.project},
-            "spec": rental(instance_type, spot),
+            "metadata": {"parent_id": project},
+            "spec": pricing_spec(instance_type, spot),
         }
         estimate = await self.api.call(
             "Calculator.EstimateBatch",
@@ -54,23 +61,23 @@ class PriceCatalog:
                 return float(total["general"]["total"].get("cost", 0)) or None
         return None
 
-    async def _row(self, platform: Json, preset: Json) -> Row:
-        shape = _shape(platform, preset)
+    async def _row(self, region: str, project: str, platform: Json, preset: Json) -> PriceRow:
+        vm_type = _instance_type_of(platform, preset)
         price = spot_price = None
         try:
-            price = await self.price(shape.name, spot=False)
+            price = await self._price(project, vm_type.name, spot=False)
             if platform.get("status", {}).get("allowed_for_preemptibles"):
-                spot_price = await self.price(shape.name, spot=True)
+                spot_price = await self._price(project, vm_type.name, spot=True)
         except PermanentError as error:  # jobs can do without
-            log.info("A price of %s in %s is unknown: %s", shape.name, self.region, error)
-        return Row(shape, self.region, None, price, spot_price)
+            log.info("A price of %s in %s is unknown: %s", vm_type.name, region, error)
+        return PriceRow(vm_type, region, None, price, spot_price)
 
 
-def _shape(platform: Json, preset: Json) -> Shape:
+def _instance_type_of(platform: Json, preset: Json) -> InstanceType:
     name, size = platform["metadata"]["name"], preset["resources"]
     count = int(size.get("gpu_count", 0))
     gpu = name.removeprefix("gpu-").partition("-")[0].upper() if count else None  # gpu-h100-sxm
-    return Shape(
+    return InstanceType(
         f"{name}_{preset['name']}",
         float(size["vcpu_count"]),
         float(size["memory_gibibytes"]),

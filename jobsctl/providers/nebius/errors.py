@@ -1,52 +1,39 @@
-"""Nebius's gRPC statuses, as our own errors."""
+"""Translates Nebius's gRPC statuses into provider errors."""
 
 from typing import Any
 
-from jobsctl.providers.errors import (
-    CapacityError,
-    CredentialsError,
-    OutcomeUnknownError,
-    PermanentError,
-    ProviderError,
-    QuotaError,
-    ThrottledError,
-)
-from jobsctl.providers.nebius.login import SIGN_IN
+from jobsctl.providers import errors
+from jobsctl.providers.nebius.credentials import SIGN_IN
+from jobsctl.providers.vm.api import AlreadyExistsError, NotFoundError
 
 
-class NotFoundError(PermanentError):
-    pass
-
-
-class AlreadyExistsError(PermanentError):
-    pass
-
-
-class DeniedError(PermanentError):
-    pass
+class DeniedError(errors.PermanentError):
+    """The credentials lack a permission."""
 
 
 # All three come with the code RESOURCE_EXHAUSTED.
-_BY_DETAIL: dict[str, type[ProviderError]] = {
-    "not_enough_resources": CapacityError,
-    "quota_failure": QuotaError,
-    "too_many_requests": ThrottledError,
+_BY_DETAIL: dict[str, type[errors.ProviderError]] = {
+    "not_enough_resources": errors.CapacityError,
+    "quota_failure": errors.QuotaError,
+    "too_many_requests": errors.ThrottledError,
 }
-_BY_CODE: dict[str, type[ProviderError]] = {
-    "RESOURCE_EXHAUSTED": CapacityError,
+_BY_CODE: dict[str, type[errors.ProviderError]] = {
+    "RESOURCE_EXHAUSTED": errors.CapacityError,
     "NOT_FOUND": NotFoundError,
     "ALREADY_EXISTS": AlreadyExistsError,
     "PERMISSION_DENIED": DeniedError,
-    **dict.fromkeys(("INVALID_ARGUMENT", "OUT_OF_RANGE", "FAILED_PRECONDITION"), PermanentError),
+    "INVALID_ARGUMENT": errors.PermanentError,
+    "OUT_OF_RANGE": errors.PermanentError,
+    "FAILED_PRECONDITION": errors.PermanentError,
 }
 
 
-def from_status(action: str, status: Any) -> ProviderError:
-    """For a call that failed, or an operation."""
+def from_status(action: str, status: Any) -> errors.ProviderError:
+    """Build the error for a failed call or operation."""
     code = status.code.name
     if code == "UNAUTHENTICATED":
-        return CredentialsError(f"Nebius refuses the credentials ({status.message}); {SIGN_IN}")
+        return errors.CredentialsError(f"Nebius rejects the login ({status.message}); {SIGN_IN}")
     details = (each.WhichOneof("details") for each in status.service_errors)
     kind = next((_BY_DETAIL[name] for name in details if name in _BY_DETAIL), None)
-    kind = kind or _BY_CODE.get(code, OutcomeUnknownError)
+    kind = kind or _BY_CODE.get(code, errors.OutcomeUnknownError)
     return kind(f"{action}: {status.message or code}")

@@ -1,4 +1,4 @@
-"""Makes, finds and removes instances."""
+"""Creates, lists and deletes Nebius instances."""
 
 import json
 from collections.abc import Awaitable, Sequence
@@ -9,33 +9,39 @@ from typing import TypeVar
 from jobsctl.machines import Launch, Machine
 from jobsctl.providers.errors import all_of
 from jobsctl.providers.nebius.api import Api, id_of
-from jobsctl.providers.nebius.errors import NotFoundError
 from jobsctl.providers.nebius.projects import Projects
-from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.boot import check_fits
-from jobsctl.providers.vm.instances import Instances, InstanceStatus, Phase
-from jobsctl.providers.vm.labels import INSTALLATION_TAG, LAUNCH_TAG
+from jobsctl.providers.vm.api import Json, NotFoundError
+from jobsctl.providers.vm.boot_script import check_user_data_size
+from jobsctl.providers.vm.instances import (
+    INSTALLATION_TAG,
+    LAUNCH_TAG,
+    Instances,
+    InstanceStatus,
+    Phase,
+)
 
 T = TypeVar("T")
 
-_MOST_USER_DATA = 32768
+_USER_DATA_BYTES = 32768
 _PHASES = {
     **dict.fromkeys(("RUNNING", "UPDATING"), Phase.RUNNING),
-    **dict.fromkeys(("STOPPING", "DELETING"), Phase.ENDING),
+    **dict.fromkeys(("STOPPING", "DELETING"), Phase.STOPPING),
     **dict.fromkeys(("STOPPED", "ERROR"), Phase.STOPPED),
 }
 
 
 @dataclass(frozen=True)
 class NebiusInstances(Instances):
-    unlisted_seconds = 0  # it is asked by id, and forgets a VM once that is deleted
+    """This installation's Nebius instances."""
+
+    unlisted_seconds = 0  # a lookup by id is always up to date
 
     api: Api
     projects: Projects
     installation: str
 
     async def create(self, launch: Launch, call: Json, script: str) -> list[InstanceStatus]:
-        check_fits(user_data := _cloud_config(script), _MOST_USER_DATA)
+        check_user_data_size(user_data := _cloud_config(script), _USER_DATA_BYTES)
 
         async def create_one(name: str) -> str:
             metadata = call["metadata"] | {"name": name}
@@ -51,34 +57,34 @@ class NebiusInstances(Instances):
         return list((await self.describe(launch.offer.region, ids)).values())
 
     async def find(self, region: str, launch_key: str | None) -> list[InstanceStatus]:
-        """Nebius has no filter, so this reads the whole project."""
+        """List the whole project and filter it, as Nebius has no filters."""
         ours = {INSTALLATION_TAG: self.installation}
         ours |= {LAUNCH_TAG: launch_key} if launch_key else {}
         return [
-            _sighting(region, instance)
-            for instance in await self.api.listed("Instance", await self.projects.of(region))
+            _status_of(region, instance)
+            for instance in await self.api.list_all("Instance", await self.projects.of(region))
             if ours.items() <= instance["metadata"].get("labels", {}).items()
         ]
 
     async def describe(self, region: str, ids: Sequence[str]) -> dict[str, InstanceStatus]:
         found = await all_of(_if_found(self.api.call("Instance.Get", id=id)) for id in ids)
-        return {id_of(instance): _sighting(region, instance) for instance in found if instance}
+        return {id_of(instance): _status_of(region, instance) for instance in found if instance}
 
     async def delete(self, region: str, ids: Sequence[str]) -> None:
-        await all_of(_if_found(self.api.begin("Instance.Delete", id=id)) for id in ids)
+        await all_of(_if_found(self.api.send("Instance.Delete", {"id": id})) for id in ids)
 
     async def start(self, machine: Machine) -> None:
-        await self.api.begin("Instance.Start", id=machine.id)
+        await self.api.send("Instance.Start", {"id": machine.id})
 
 
 def _cloud_config(script: str) -> str:
-    """Nebius asks for cloud-init's format, and promises nothing for a bare script."""
+    """Wrap the script in cloud-init's format, the only one that Nebius documents."""
     file = {"path": "/run/jobsctl-boot", "permissions": "0700", "content": script}
     config = {"write_files": [file], "runcmd": [["bash", file["path"]]]}
     return "#cloud-config\n" + json.dumps(config, ensure_ascii=False)
 
 
-def _sighting(region: str, instance: Json) -> InstanceStatus:
+def _status_of(region: str, instance: Json) -> InstanceStatus:
     status = instance.get("status", {})
     state, is_spot = status.get("state", ""), "preemptible" in instance["spec"]
     if state == "STOPPED" and status.get("reconciling"):  # as a new one is, before it starts

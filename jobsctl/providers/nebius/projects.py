@@ -3,45 +3,48 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.nebius.api import Api, id_of
 from jobsctl.providers.nebius.config import NebiusConfig
+from jobsctl.providers.nebius.credentials import Credentials, read_saved
 from jobsctl.providers.nebius.errors import DeniedError
-from jobsctl.providers.nebius.login import Login, saved
 from jobsctl.providers.vm.api import Json
 
 
 @dataclass(frozen=True)
 class Tenant:
+    """A Nebius tenant, which is what other clouds call an account."""
+
     id: str
     projects: dict[str, str]  # by region
 
 
 @dataclass(frozen=True)
 class Projects:
+    """Finds the tenant, and the project to use in each region."""
+
     api: Api
-    memo: SingleFlight
     settings: Callable[[], NebiusConfig]
 
     async def tenant(self) -> Tenant:
         config = self.settings()
-        id, named = config.tenant_id or saved("NEBIUS_TENANT_ID.txt"), _named_projects(config)
-        key = ("tenant", Login.find(), config.domain, id, *named.items())
-        return await self.memo.get(key, lambda: self._find(id, named), failure_seconds=2)
+        id, named = config.tenant_id or read_saved("NEBIUS_TENANT_ID.txt"), _named_projects(config)
+        key = ("tenant", Credentials.find(), config.domain, id, *named.items())
+        return await self.api.cache.get(key, lambda: self._find(id, named), failure_seconds=2)
 
     async def of(self, region: str) -> str:
+        """The id of the region's project."""
         if region not in (tenant := await self.tenant()).projects:
             known = ", ".join(sorted(tenant.projects))
             raise PermanentError(f"{tenant.id} has no project in {region}, only in {known}")
         return tenant.projects[region]
 
-    def require_same(self, of_task: NebiusConfig) -> None:
-        """Machines are looked for only where the installation's config says. Others would leak."""
+    def require_same(self, task_config: NebiusConfig) -> None:
+        """Reject a job's own tenant or project. The gc would never look there for its VMs."""
         ours = self.settings()
         keys = ("tenant_id", "domain")
-        own = [key for key in keys if getattr(of_task, key) not in (None, getattr(ours, key))]
-        if _named_projects(of_task).items() - _named_projects(ours).items():
+        own = [key for key in keys if getattr(task_config, key) not in (None, getattr(ours, key))]
+        if _named_projects(task_config).items() - _named_projects(ours).items():
             own.append("region_configs.REGION.project_id")
         if own:
             raise PermanentError(f"set `nebius.{own[0]}` in the controller's config, not per job")
@@ -51,9 +54,9 @@ class Projects:
         for region, project in zip(named, chosen, strict=True):
             if _region(project) != region:
                 raise PermanentError(f"{id_of(project)} is in {_region(project)}, not in {region}")
-        id = id or (chosen[0]["metadata"]["parent_id"] if chosen else await self._own_tenant())
+        id = id or (chosen[0]["metadata"]["parent_id"] if chosen else await self._default_tenant())
         try:
-            others = await self.api.listed("Project", id)
+            others = await self.api.list_all("Project", id)
         except DeniedError as error:
             if not chosen:
                 key = "nebius.region_configs.REGION.project_id"
@@ -65,7 +68,7 @@ class Projects:
             raise PermanentError(f"{id} has no project")
         return Tenant(id, projects)
 
-    async def _own_tenant(self) -> str:
+    async def _default_tenant(self) -> str:
         profile = await self.api.call("Profile.Get")
         if account := profile.get("service_account_profile"):
             home = await self.api.call("Project.Get", id=account["info"]["metadata"]["parent_id"])

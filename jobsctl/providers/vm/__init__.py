@@ -1,1 +1,1 @@
-"""What every cloud of virtual machines needs. An adapter subclasses `provider.VmProvider`."""
+"""The code that all VM clouds share. Each cloud subclasses `provider.VmProvider`."""

@@ -1,4 +1,4 @@
-"""Keeps track of one cloud's machines, and removes them. Calls about many are made as one."""
+"""Tracks, starts and terminates one cloud's VMs, with the API calls batched by region."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -6,136 +6,135 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
+from jobsctl.aio.backoff import Backoff
 from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.machines import Launch, Machine
+from jobsctl.providers import errors
 from jobsctl.providers.base import Context
-from jobsctl.providers.errors import (
-    CredentialsError,
-    OutcomeUnknownError,
-    PermanentError,
-    ProviderError,
-    RefusedError,
-    all_of,
-)
-from jobsctl.providers.vm.bootstrap import Guest
 from jobsctl.providers.vm.config import VmCloudConfig
-from jobsctl.providers.vm.health import is_removed, judge
-from jobsctl.providers.vm.instances import Instances, InstanceStatus, Phase, is_in
+from jobsctl.providers.vm.handle import VmHandle
+from jobsctl.providers.vm.instances import Instances, InstanceStatus, Phase, has_phase
 from jobsctl.providers.vm.pacing import Batcher, RateLimit
 from jobsctl.providers.vm.records import Access, Record, Records, access_of
 
-_WAKE_SECONDS = 600
+_START_TIMEOUT = 600
 
 
 @dataclass
 class Fleet:
+    """This installation's VMs in one cloud."""
+
     context: Context
     instances: Instances
     records: Records
-    background: Supervisor
+    tasks: Supervisor
     account: Callable[[], Awaitable[str]]
     settings: Callable[[], VmCloudConfig]
-    guests: dict[Machine, Guest] = field(default_factory=dict)
-    _looks: dict[str, Batcher[InstanceStatus]] = field(default_factory=dict)
-    _deletions: dict[str, Batcher[ProviderError]] = field(default_factory=dict)
+    handles: dict[Machine, VmHandle] = field(default_factory=dict)
+    _describes: dict[str, Batcher[InstanceStatus]] = field(default_factory=dict)
+    _deletes: dict[str, Batcher[errors.ProviderError]] = field(default_factory=dict)
 
-    async def terminate(self, machine: Machine) -> None:
-        guest = self.guest(machine)
-        await self.require_account(guest.record.access)
-        seen, refusal, is_accepted, pause = guest.sighting, None, False, 0.5
-        while not is_in(seen, Phase.DELETED):
-            # One that is ending may be merely stopping, and stuck at that.
-            if not (is_accepted and is_in(seen, Phase.ENDING)):
-                is_accepted = not (refusal := await self._ask_to_delete(machine))
-            seen = await self.look(guest)
-            if is_removed(guest, seen):
-                break
-            if refusal and not is_in(seen, Phase.ENDING):
-                raise refusal
-            await asyncio.sleep(pause := min(2 * pause, 5))
-        self.guests.pop(machine, None)
-        self.records.remove(machine.name)
-
-    async def made_by(self, launch: Launch) -> Sequence[InstanceStatus]:
-        """The machines of a launch that are not yet deleted."""
-        if record := self.records.load(launch.names[0]):
-            await self.require_account(record.access)
-        with _no_refusal():
-            return await self.instances.find(launch.offer.region, launch.key)
-
-    async def undo(self, launch: Launch) -> None:
-        """Remove whatever a launch has made."""
-        made = await self.made_by(launch)
-        with _no_refusal():
-            await all_of(self.terminate(each.machine) for each in made)
-        for name in launch.names:
-            self.records.remove(name)
-
-    async def wake(self, machine: Machine) -> InstanceStatus:
-        """Return once it runs. If it has stopped, it is started."""
-        guest, is_started = self.guest(machine), False
-        async with asyncio.timeout(_WAKE_SECONDS):
-            while not is_removed(guest, seen := await self.look(guest)):
-                if seen and seen.phase is Phase.RUNNING:
-                    return seen
-                if is_in(seen, Phase.STOPPED) and not is_started:
-                    await self.instances.start(machine)
-                    is_started = True
-                await asyncio.sleep(1)
-        raise PermanentError(f"{machine.id} is gone: {judge(guest, seen).reason}")
-
-    def guest(self, machine: Machine) -> Guest:
-        if machine not in self.guests:
+    def handle(self, machine: Machine) -> VmHandle:
+        if machine not in self.handles:
             # With no record, nothing shows that it is still booting, so it gets no deadline.
             record = self.records.load(machine.name) or Record(
                 access_of(self.settings(), machine.region), came_up=True
             )
-            unlisted_seconds = self.instances.unlisted_seconds
-            self.guests[machine] = Guest(
-                self.context, self.records, machine, record, unlisted_seconds=unlisted_seconds
+            self.handles[machine] = VmHandle(
+                self.context, self.records, machine, record, self.instances.unlisted_seconds
             )
-        return self.guests[machine]
+        return self.handles[machine]
 
-    async def look(self, guest: Guest) -> InstanceStatus | None:
-        region = guest.machine.region
-        if region not in self._looks:
-            call = partial(self.instances.describe, region)
-            self._looks[region] = Batcher(call, RateLimit(30, 0.2), self.background)
-        seen = await self._looks[region].ask(guest.machine.id)
-        if seen:
-            guest.sighting, guest.sighted_at = seen, monotonic()
+    async def refresh(self, vm: VmHandle) -> InstanceStatus | None:
+        """Get the VM's status from the cloud. None means that the cloud does not list it."""
+        region = vm.machine.region
+        if region not in self._describes:
+            describe = partial(self.instances.describe, region)
+            self._describes[region] = Batcher(describe, RateLimit(30, 0.2), self.tasks)
+        if status := await self._describes[region].submit(vm.machine.id):
+            vm.status, vm.status_at = status, monotonic()
         else:
-            await self.require_account(guest.record.access)
-        return seen
+            await self.require_account(vm.record.access)
+        return status
 
-    async def _ask_to_delete(self, machine: Machine) -> ProviderError | None:
-        """An error may be about another machine of the batch, or about one that is long gone."""
+    async def ensure_running(self, machine: Machine) -> InstanceStatus:
+        """Wait until the VM runs, starting it if it is stopped."""
+        vm = self.handle(machine)
+        is_started = False
+        async with asyncio.timeout(_START_TIMEOUT):
+            while not vm.is_deleted(status := await self.refresh(vm)):
+                if status and status.phase is Phase.RUNNING:
+                    return status
+                if has_phase(status, Phase.STOPPED) and not is_started:
+                    await self.instances.start(machine)
+                    is_started = True
+                await asyncio.sleep(1)
+        raise errors.PermanentError(f"{machine.id} is gone: {vm.health(status).reason}")
 
-        async def delete_all(ids: Sequence[str]) -> dict[str, ProviderError]:
+    async def terminate(self, machine: Machine) -> None:
+        """Delete the VM, and wait until the cloud confirms that it is gone."""
+        vm = self.handle(machine)
+        await self.require_account(vm.record.access)
+        status, error = vm.status, None
+        is_accepted = False
+        backoff = Backoff(first=1, most=5)
+        while not has_phase(status, Phase.DELETED):
+            # A VM may be stopping for another reason than our delete, and be stuck at that.
+            if not (is_accepted and has_phase(status, Phase.STOPPING)):
+                error = await self._request_delete(machine)
+                is_accepted = not error
+            status = await self.refresh(vm)
+            if vm.is_deleted(status):
+                break
+            if error and not has_phase(status, Phase.STOPPING):
+                raise error
+            await backoff.sleep()
+        self.handles.pop(machine, None)
+        self.records.remove(machine.name)
+
+    async def find_launch(self, launch: Launch) -> Sequence[InstanceStatus]:
+        """List the VMs of a launch that are not yet deleted."""
+        if record := self.records.load(launch.names[0]):
+            await self.require_account(record.access)
+        with _refusal_as_unknown_outcome():
+            return await self.instances.find(launch.offer.region, launch.key)
+
+    async def terminate_launch(self, launch: Launch) -> None:
+        """Terminate every VM that a launch has created."""
+        created = await self.find_launch(launch)
+        with _refusal_as_unknown_outcome():
+            await errors.all_of(self.terminate(each.machine) for each in created)
+        for name in launch.names:
+            self.records.remove(name)
+
+    async def require_account(self, access: Access) -> None:
+        """Raise unless the credentials are for the VM's account. In another it would look gone."""
+        with _refusal_as_unknown_outcome():
+            current = access.account and await self.account()
+        if current != access.account:
+            raise errors.CredentialsError(
+                f"the machine is in account {access.account}, and the credentials are for {current}"
+            )
+
+    async def _request_delete(self, machine: Machine) -> errors.ProviderError | None:
+        """Return the batch's error, which may be about another VM, or one that is long gone."""
+
+        async def delete_all(ids: Sequence[str]) -> dict[str, errors.ProviderError]:
             try:
                 await self.instances.delete(machine.region, ids)
-            except ProviderError as error:
+            except errors.ProviderError as error:
                 return dict.fromkeys(ids, error)
             return {}
 
-        if machine.region not in self._deletions:
-            self._deletions[machine.region] = Batcher(delete_all, RateLimit(10, 1), self.background)
-        return await self._deletions[machine.region].ask(machine.id)
-
-    async def require_account(self, access: Access) -> None:
-        """In another account every machine of ours looks gone."""
-        with _no_refusal():
-            present = access.account and await self.account()
-        if present != access.account:
-            raise CredentialsError(
-                f"the machine is in account {access.account}, and the credentials are for {present}"
-            )
+        if machine.region not in self._deletes:
+            self._deletes[machine.region] = Batcher(delete_all, RateLimit(10, 1), self.tasks)
+        return await self._deletes[machine.region].submit(machine.id)
 
 
 @contextmanager
-def _no_refusal() -> Iterator[None]:
-    """A refusal would promise that there is no machine."""
+def _refusal_as_unknown_outcome() -> Iterator[None]:
+    """Convert a refusal, which would promise the controller that there is no machine."""
     try:
         yield
-    except RefusedError as error:
-        raise OutcomeUnknownError(str(error)) from error
+    except errors.RefusedError as error:
+        raise errors.OutcomeUnknownError(str(error)) from error

@@ -1,8 +1,9 @@
-"""What `image_id` and `disk_size` ask for."""
+"""Interprets `image_id` and `disk_size`."""
 
 import re
+from collections.abc import Callable
 
-from jobsctl.providers.common.catalog_csv import Shape
+from jobsctl.providers.common.catalog_csv import InstanceType
 from jobsctl.providers.errors import PermanentError
 from jobsctl.spec import Candidate
 
@@ -15,6 +16,7 @@ _DEFAULT_DISK_GIB = 256
 
 
 def docker_image(candidate: Candidate) -> str | None:
+    """The Docker image that the job runs in, if `image_id` names one."""
     image = candidate.image_id
     if isinstance(image, dict):
         if "docker" in image:
@@ -27,7 +29,10 @@ def docker_image(candidate: Candidate) -> str | None:
 
 
 def machine_images(candidate: Candidate) -> dict[str | None, str | None]:
-    """By region, the only ones allowed; under None, for any region. None is the default image."""
+    """The VM image for each region that `image_id` allows.
+
+    The key None stands for any region, and the value None for the default image.
+    """
     image = candidate.image_id
     by_region: dict[str | None, str | None] = {None: None}
     if isinstance(image, str):
@@ -45,15 +50,19 @@ def machine_image(candidate: Candidate, region: str) -> str | None:
     return images.get(region) or images.get(None)
 
 
-def ubuntu_of(image: str | None, shape: Shape) -> tuple[bool, str] | None:
-    """For a tag or the default image: whether it has drivers, and its release, as in "2404"."""
+def resolve_image(
+    candidate: Candidate, region: str, vm_type: InstanceType, ubuntu: Callable[..., str]
+) -> str:
+    """The cloud's name for the VM image. `ubuntu` gives that for a tag or the default image."""
+    image = machine_image(candidate, region)
     if tag := UBUNTU_TAG.fullmatch(image or ""):
-        return tag[1] == "gpu", tag[2] or _DEFAULT_RELEASE
-    return None if image else (bool(shape.accelerator), _DEFAULT_RELEASE)
+        return ubuntu(gpu=tag[1] == "gpu", release=tag[2] or _DEFAULT_RELEASE, arm=vm_type.arm)
+    return image or ubuntu(gpu=bool(vm_type.accelerator), release=_DEFAULT_RELEASE, arm=vm_type.arm)
 
 
-def disk_size(candidate: Candidate, of_image: int = 0) -> int:
-    size = candidate.disk_size or max(_DEFAULT_DISK_GIB, of_image)
-    if size < of_image:
-        raise PermanentError(f"`disk_size` is {size}, and the image takes {of_image} GB")
+def disk_size(candidate: Candidate, image_gib: int = 0) -> int:
+    """The size of the boot disk in GiB."""
+    size = candidate.disk_size or max(_DEFAULT_DISK_GIB, image_gib)
+    if size < image_gib:
+        raise PermanentError(f"`disk_size` is {size}, and the image takes {image_gib} GB")
     return size

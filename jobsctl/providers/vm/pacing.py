@@ -1,15 +1,16 @@
-"""Ways to call a cloud less: at a limited rate, or for many callers at once."""
+"""Rate limiting and batching, to stay within an API's request limits."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
+from jobsctl.aio.backoff import Backoff
 from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.providers.errors import ThrottledError
 
 T = TypeVar("T")
 
-_THROTTLED_PAUSES = (0.5, 1, 2, 4)
+_THROTTLED_RETRIES = 4
 
 
 class RateLimit:
@@ -19,51 +20,55 @@ class RateLimit:
         self._interval = 1 / per_second
         self._depth = (burst - 1) * self._interval
         self._full_at = 0.0
-        self._line = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def wait(self) -> None:
-        async with self._line:
+        async with self._lock:
             while (early := self._full_at - self._depth - monotonic()) > 0:
                 await asyncio.sleep(max(early, 0.001))
             self._full_at = max(self._full_at, monotonic()) + self._interval
 
     async def call(self, send: Callable[[], Awaitable[T]]) -> T:
-        """A throttled call is repeated, and slows all down: others draw on the cloud's bucket."""
-        for pause in _THROTTLED_PAUSES:
+        """Send within the limit. If throttled, delay every caller and retry."""
+        backoff = Backoff(first=0.5, most=4)
+        for _ in range(_THROTTLED_RETRIES):
             await self.wait()
             try:
                 return await send()
             except ThrottledError as error:
-                resume_at = monotonic() + max(pause, error.retry_after)
+                resume_at = monotonic() + max(backoff.next_delay(), error.retry_after)
                 self._full_at = max(self._full_at, resume_at + self._depth)
         await self.wait()
         return await send()
 
 
 class Batcher(Generic[T]):
-    """Asks about many ids in one call. Each answer is from a call made after its question."""
+    """Merges concurrent requests about single ids into one call.
 
-    GATHER_SECONDS = 0.05
+    Each result comes from a call that was sent after its request was submitted.
+    """
+
+    WINDOW_SECONDS = 0.05
 
     def __init__(
         self,
         call: Callable[[Sequence[str]], Awaitable[Mapping[str, T]]],
         limit: RateLimit,
-        background: Supervisor,
+        tasks: Supervisor,
     ) -> None:
         self._call = call
         self._limit = limit
-        self._background = background
+        self._tasks = tasks
         self._ids: dict[str, None] = {}
         self._next: asyncio.Task[Mapping[str, T]] | None = None
 
-    async def ask(self, id: str) -> T | None:
+    async def submit(self, id: str) -> T | None:
         self._ids[id] = None
-        self._next = self._next or self._background.start(self._send())
+        self._next = self._next or self._tasks.start(self._send())
         return (await asyncio.shield(self._next)).get(id)
 
     async def _send(self) -> Mapping[str, T]:
         await self._limit.wait()
-        await asyncio.sleep(self.GATHER_SECONDS)
+        await asyncio.sleep(self.WINDOW_SECONDS)
         ids, self._ids, self._next = list(self._ids), {}, None
         return await self._call(ids)

@@ -1,99 +1,116 @@
-"""The provider protocol for any cloud of virtual machines, on a few calls that an adapter makes."""
+"""The provider protocol, implemented once for all VM clouds."""
 
+import os
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, ClassVar
 
 from pydantic import TypeAdapter
 
-from jobsctl.aio.single_flight import SingleFlight
+from jobsctl.agent.options import Options
 from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.protocol.messages import Output, StatusReport
-from jobsctl.providers.base import (
-    Condition,
-    Context,
-    LaunchRequest,
-    MachineState,
-    Provider,
-    Stream,
-)
+from jobsctl.providers.base import Condition, Context, LaunchRequest, MachineState, Provider, Stream
 from jobsctl.providers.common import keys
-from jobsctl.providers.common.catalog import Catalog, why_nothing
-from jobsctl.providers.common.catalog_csv import Shape
-from jobsctl.providers.common.prices import PriceBook
-from jobsctl.providers.errors import (
-    CapacityError,
-    PermanentError,
-    ProviderError,
-    RefusedError,
-)
-from jobsctl.providers.vm.adapter import Adapter
-from jobsctl.providers.vm.api import Json
-from jobsctl.providers.vm.boot import Boot, check_bootable
+from jobsctl.providers.common.catalog_csv import InstanceType
+from jobsctl.providers.common.price_table import PriceTable, no_offers_error
+from jobsctl.providers.common.prices import CloudCatalog, PriceCache
+from jobsctl.providers.errors import CapacityError, PermanentError, ProviderError, RefusedError
+from jobsctl.providers.vm.api import CloudApi, Json
+from jobsctl.providers.vm.boot_script import BootScript, check_bootable
 from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.providers.vm.fleet import Fleet
-from jobsctl.providers.vm.health import judge
+from jobsctl.providers.vm.handle import AGENT_OPTIONS
 from jobsctl.providers.vm.images import docker_image
-from jobsctl.providers.vm.instances import Phase, is_in
-from jobsctl.providers.vm.labels import all_labels, user_labels
+from jobsctl.providers.vm.instances import INSTALLATION_TAG, LAUNCH_TAG, Instances, Phase, has_phase
 from jobsctl.providers.vm.records import Access, Record, Records, access_of
-from jobsctl.providers.vm.settings import allowed_regions
+from jobsctl.providers.vm.settings import allowed_regions, user_labels
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
 
-# While a machine boots, a failed dial is no news, and not worth a call each time.
-_BOOTING_LOOK_SECONDS = 5
+# Connections to a booting VM are expected to fail, so not each failure is worth an API call.
+_BOOTING_POLL_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class _Order:
-    """What is stored as a launch's request."""
+class _PreparedLaunch:
+    """What `prepare` returns as JSON, and the controller stores as `Launch.request`."""
 
     call: Json
-    boot: Boot
+    boot: BootScript
     access: Access
 
 
-_ORDER = TypeAdapter(_Order)
+_PREPARED_LAUNCH = TypeAdapter(_PreparedLaunch)
 
 
-class VmProvider(Provider, Adapter):
+class VmProvider(Provider):
+    """The base class of providers that run each node on a VM, and reach it over SSH.
+
+    A subclass sets `api`, `catalog` and `instances`, and implements the three abstract methods.
+    """
+
     needs_bucket = True
+    cloud: ClassVar[str]
+    notice_source: ClassVar[str | None] = None  # the metadata service that the agent polls
+    notice_seconds: ClassVar[float] = Options.notice_seconds  # how long a VM lives after SIGTERM
+    # The variable that tells a controller on a VM its account, if it cannot find that out.
+    account_variable: ClassVar[str | None] = None
+
+    api: CloudApi[Any]
+    catalog: CloudCatalog[Any]
+    instances: Instances
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.background = Supervisor()
-        self.memo = SingleFlight(self.background)
-        self.prices = PriceBook(self.cloud, context, self.background)
+        self.tasks = Supervisor()
+        self.prices = PriceCache(self.cloud, context, self.tasks)
+
+    @abstractmethod
+    async def account(self) -> str:
+        """The id of the account, project or subscription that the credentials act in."""
+
+    @abstractmethod
+    async def check_account(self, config: Config) -> Sequence[Finding]:
+        """Report what works, for `jobsctl check`. A ProviderError means that nothing does."""
+
+    @abstractmethod
+    async def build_request(
+        self, request: LaunchRequest, vm_type: InstanceType, keeps_disk: bool
+    ) -> Json:
+        """Build the cloud's create request, all but its boot script."""
+
+    def keeps_disk_when_off(self, offer: Offer, requested: bool) -> bool:
+        """Whether a VM that powers off can be started again, which `autostop` may request."""
+        return requested
 
     @cached_property
     def fleet(self) -> Fleet:
-        context = self.context
-        records = Records(context.home.path / "machines" / self.cloud)
         return Fleet(
-            context,
+            self.context,
             self.instances,
-            records,
-            self.background,
+            Records(self.context.home.path / "machines" / self.cloud),
+            self.tasks,
             self.account,
-            lambda: self.settings(context.config()),
+            lambda: self.settings(self.context.config()),
         )
 
     async def close(self) -> None:
-        await self.background.close()
+        await self.tasks.close()
         await self.api.close()
 
     async def check(self, config: Config) -> Sequence[Finding]:
-        self.api.reread_credentials()
-        self.memo.forget()
+        self.api.reload_credentials()
         self.prices.forget_failures()
-        for guest in self.fleet.guests.values():
-            guest.was_woken = False
+        for vm in self.fleet.handles.values():
+            vm.was_restarted = False
         try:
-            return await self.examine(config)
+            return await self.check_account(config)
         except ProviderError as error:
             return [Finding(False, str(error))]
 
@@ -101,86 +118,86 @@ class VmProvider(Provider, Adapter):
         check_bootable(task, candidate)
         user_labels(self.settings(task.config), candidate)
         regions = allowed_regions(self.settings(task.config), candidate)
-        catalogs = await self._catalogs(task.config, candidate, regions)
-        offers = [offer for catalog in catalogs for offer in catalog.offers(candidate)]
+        tables = await self._price_tables(task.config, candidate, regions)
+        offers = [offer for table in tables for offer in table.offers(candidate)]
         if regions is not None:
             offers = [offer for offer in offers if offer.region in regions]
         if not offers:
-            raise why_nothing(catalogs, candidate)
+            raise no_offers_error(tables, candidate)
         return offers
 
-    async def prepare(
-        self, request: LaunchRequest, scripts: Mapping[str, str] | None = None
-    ) -> str:
-        """`scripts` replace those of the same names, for a machine that is to be no node."""
+    async def prepare(self, request: LaunchRequest, scripts: Mapping[str, str] = {}) -> str:
+        """Build the launch. `scripts` replace parts of the boot script, for a controller's VM."""
         task, candidate, offer = request.task, request.candidate, request.offer
-        account, settings = await self.account(), self.settings(task.config)
-        shape = await self._shape(request)
-        autostop = candidate.autostop
-        stops = self.keeps_disk(offer, asked=bool(autostop and not autostop.down))
-        has_gpus = bool(shape.accelerator)
-        boot = Boot.plan(task, candidate, settings, has_gpus=has_gpus, keeps_disk=stops)
-        boot = replace(boot, scripts={**boot.scripts, **(scripts or {})})
+        settings = self.settings(task.config)
         access = replace(
             access_of(settings, offer.region),
             job_id=request.job_id,
             task_index=request.task_index,
             has_peers=task.num_nodes > 1,
             has_image=bool(docker_image(candidate)),
-            account=account,
+            account=await self.account(),
         )
-        order = _Order(await self.compose(request, shape, stops), boot, access)
-        return _ORDER.dump_json(order).decode()
+        vm_type = await self._instance_type(request)
+        requested = bool(candidate.autostop and not candidate.autostop.down)
+        keeps_disk = self.keeps_disk_when_off(offer, requested)
+        has_gpus = bool(vm_type.accelerator)
+        boot = BootScript.build(task, candidate, settings, has_gpus=has_gpus, keeps_disk=keeps_disk)
+        boot = replace(boot, scripts={**boot.scripts, **scripts})
+        call = await self.build_request(request, vm_type, keeps_disk)
+        return _PREPARED_LAUNCH.dump_json(_PreparedLaunch(call, boot, access)).decode()
 
     async def launch(self, launch: Launch) -> Sequence[Machine]:
-        order = _ORDER.validate_json(launch.request)
-        await self.fleet.require_account(order.access)
-        is_repeat = bool(self.fleet.records.load(launch.names[0]))
+        prepared = _PREPARED_LAUNCH.validate_json(launch.request)
+        await self.fleet.require_account(prepared.access)
+        records = self.fleet.records
+        is_retry = bool(records.load(launch.names[0]))
         for name in launch.names:
-            record = self.fleet.records.load(name) or Record(order.access)
-            await self.fleet.records.save(name, replace(record, asked_at=self.context.clock.now()))
+            record = records.load(name) or Record(prepared.access)
+            await records.save(name, replace(record, requested_at=self.context.clock.now()))
         try:
-            # The cloud may have forgotten the token of a launch that was made long ago.
-            made = await self.fleet.made_by(launch) if is_repeat else []
-            if len(made) < launch.count:
-                made = await self.instances.create(launch, order.call, self._script(launch, order))
-            if len(made) < launch.count or any(each.phase is Phase.DELETED for each in made):
+            # The cloud may have forgotten the idempotency token of an old launch.
+            vms = await self.fleet.find_launch(launch) if is_retry else []
+            if len(vms) < launch.count:
+                host_key = keys.bootstrap_host_key(self.context, launch.key).private
+                script = prepared.boot.render(keys.controller_key(self.context).public, host_key)
+                vms = await self.instances.create(launch, prepared.call, script)
+            if len(vms) < launch.count or any(each.phase is Phase.DELETED for each in vms):
                 raise CapacityError("the machines were gone as soon as they were launched")
         except RefusedError as error:
             if isinstance(error, PermanentError):
-                self.memo.forget()  # a subnet, group, role or image may have been removed
-            # This call, or an earlier one, may have made machines all the same.
-            await self.fleet.undo(launch)
+                self.api.cache.forget()  # a subnet, security group, role or image may be gone
+            # This call, or an earlier one, may have created some VMs all the same.
+            await self.fleet.terminate_launch(launch)
             raise
-        for each in made:
-            self.fleet.guest(each.machine).sighting = each
-        return sorted((each.machine for each in made), key=lambda m: launch.names.index(m.name))
+        for each in vms:
+            self.fleet.handle(each.machine).status = each
+        return sorted((each.machine for each in vms), key=lambda m: launch.names.index(m.name))
 
     async def inspect(self, machine: Machine) -> MachineState:
-        guest = self.fleet.guest(machine)
-        seen = guest.sighting
-        is_booting = not guest.record.came_up and is_in(seen, Phase.RUNNING)
-        if not is_booting or monotonic() - guest.sighted_at > _BOOTING_LOOK_SECONDS:
-            seen = await self.fleet.look(guest)
-        state = judge(guest, seen)
-        if state.condition is Condition.RUNNING and (fault := await self.instances.fault(machine)):
-            return MachineState(Condition.UNHEALTHY, fault)
+        vm = self.fleet.handle(machine)
+        is_booting = not vm.record.came_up and has_phase(vm.status, Phase.RUNNING)
+        is_fresh = is_booting and monotonic() - vm.status_at <= _BOOTING_POLL_SECONDS
+        state = vm.health(vm.status if is_fresh else await self.fleet.refresh(vm))
+        is_running = state.condition is Condition.RUNNING
+        if is_running and (problem := await self.instances.health_problem(machine)):
+            return MachineState(Condition.UNHEALTHY, problem)
         return state
 
     async def machines(self, region: str) -> Sequence[Machine]:
         found = await self.instances.find(region, None)
         for each in found:
-            if each.phase in (Phase.ENDING, Phase.STOPPED):
+            if each.phase in (Phase.STOPPING, Phase.STOPPED):
                 self.context.machine_changed(each.machine.name)
         return [each.machine for each in found]
 
     @asynccontextmanager
     async def connect(self, machine: Machine) -> AsyncIterator[Stream]:
-        guest = self.fleet.guest(machine)
-        is_running = is_in(guest.sighting, Phase.RUNNING)
-        if not is_running and not is_in(await self.fleet.look(guest), Phase.RUNNING):
+        vm = self.fleet.handle(machine)
+        was_running = has_phase(vm.status, Phase.RUNNING)
+        if not was_running and not has_phase(await self.fleet.refresh(vm), Phase.RUNNING):
             raise OSError("the machine is not running")
-        async with guest.agent(self.agent_options()) as stream:
+        async with vm.connect_to_agent(self.agent_options()) as stream:
             yield stream
 
     async def terminate(self, machine: Machine) -> None:
@@ -189,42 +206,56 @@ class VmProvider(Provider, Adapter):
     async def remains(
         self, machine: Machine, attempt: int, offset: int
     ) -> AsyncIterator[Output | StatusReport]:
-        guest = self.fleet.guest(machine)
-        if not is_in(seen := guest.sighting, Phase.DELETED):
-            seen = await self.fleet.look(guest)
-        if seen and seen.phase is Phase.STOPPED and seen.ended_itself:
-            if guest.was_woken:  # or it would be billed for as long as it is out of reach
+        """Read the agent's final state. A VM that powered itself off is started once for that."""
+        vm = self.fleet.handle(machine)
+        status = vm.status if has_phase(vm.status, Phase.DELETED) else await self.fleet.refresh(vm)
+        if status and status.phase is Phase.STOPPED and status.ended_itself:
+            if vm.was_restarted:  # or it would be billed for as long as it is unreachable
                 raise OSError(
-                    f"it was started to read its disk, and stopped again unread ({guest.fault});"
-                    f" `jobsctl check {self.cloud}` has it started once more"
+                    f"it was started to read its disk, but stopped again first ({vm.ssh_error});"
+                    f" run `jobsctl check {self.cloud}` to try once more"
                 )
             with suppress(PermanentError):  # then its disk cannot be read at all
-                seen, guest.was_woken = await self.fleet.wake(machine), True
-        if seen and seen.phase not in (Phase.STOPPED, Phase.DELETED):
-            async for message in guest.last_words(attempt, offset):
+                status = await self.fleet.ensure_running(machine)
+                vm.was_restarted = True
+        if status and status.phase not in (Phase.STOPPED, Phase.DELETED):
+            async for message in vm.final_state(attempt, offset):
                 yield message
 
     def labels(self, request: LaunchRequest) -> dict[str, str]:
-        return all_labels(self.settings(request.task.config), request, self.context.installation)
+        """The labels for a launch's VMs: the user's, and those that mark them as ours."""
+        return user_labels(self.settings(request.task.config), request.candidate) | {
+            INSTALLATION_TAG: self.context.installation,
+            LAUNCH_TAG: request.key,
+            "jobsctl-job": str(request.job_id),
+            "jobsctl-attempt": str(request.attempt),
+            "jobsctl-user": request.user,
+        }
 
     def settings(self, config: Config) -> VmCloudConfig:
+        """This cloud's section of the config."""
         section: VmCloudConfig = getattr(config, self.cloud)
         return section
 
-    async def _catalogs(
+    def agent_options(self) -> Options:
+        variable = f"JOBSCTL_{self.notice_source}_METADATA_URL".upper()
+        return replace(
+            AGENT_OPTIONS,
+            notice_source=self.notice_source,
+            notice_seconds=self.notice_seconds,
+            metadata_url=os.environ.get(variable, Options.metadata_url),
+        )
+
+    async def _price_tables(
         self, config: Config, candidate: Candidate, regions: set[str] | None
-    ) -> Sequence[Catalog]:
+    ) -> Sequence[PriceTable]:
         if path := self.settings(config).price_table:
-            return [await self.prices.of_file(self.context.home.path / Path(path).expanduser())]
-        return await self.catalogs(candidate, regions)
+            return [await self.prices.from_file(self.context.home.path / Path(path).expanduser())]
+        return await self.catalog.tables(candidate, regions)
 
-    async def _shape(self, request: LaunchRequest) -> Shape:
-        offer = request.offer
-        for catalog in await self._catalogs(request.task.config, request.candidate, {offer.region}):
-            if shape := catalog.shapes.get(offer.instance_type or ""):
-                return shape
+    async def _instance_type(self, request: LaunchRequest) -> InstanceType:
+        offer, config = request.offer, request.task.config
+        for table in await self._price_tables(config, request.candidate, {offer.region}):
+            if vm_type := table.types.get(offer.instance_type or ""):
+                return vm_type
         raise CapacityError(f"{offer.instance_type} is no longer offered")
-
-    def _script(self, launch: Launch, order: _Order) -> str:
-        introduction = keys.introduction_key(self.context, launch.key)
-        return order.boot.script(keys.controller_key(self.context).public, introduction.private)

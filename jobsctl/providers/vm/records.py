@@ -1,20 +1,19 @@
-"""What the controller must remember of a machine to dial it, and to judge its silence."""
+"""The record of each VM that the controller keeps on disk, to reconnect after a restart."""
 
 import asyncio
-import os
-import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from jobsctl.aio.files import atomic_write
 from jobsctl.providers.vm.config import VmCloudConfig
 
 
 @dataclass(frozen=True)
 class Access:
-    """How to reach a launch's machines, and what to hand them. It holds no secret."""
+    """How to reach a launch's VMs, and what to upload to them. It holds no secret."""
 
     internal: bool = False
     proxy_command: str | None = None
@@ -34,10 +33,12 @@ def access_of(settings: VmCloudConfig, region: str) -> Access:
 
 @dataclass
 class Record:
+    """What is stored about one VM."""
+
     access: Access
-    asked_at: float = 0
+    requested_at: float = field(default=0, metadata={"alias": "asked_at"})
     host_key: str | None = None
-    came_up: bool = False
+    came_up: bool = False  # its agent has answered at least once
 
 
 _RECORD = TypeAdapter(Record)
@@ -45,6 +46,8 @@ _RECORD = TypeAdapter(Record)
 
 @dataclass(frozen=True)
 class Records:
+    """A directory with one JSON record for each VM."""
+
     directory: Path
 
     def load(self, name: str) -> Record | None:
@@ -53,7 +56,7 @@ class Records:
         return None
 
     async def save(self, name: str, record: Record) -> None:
-        await replace_file(self._path(name), _RECORD.dump_json(record))
+        await replace_file(self._path(name), _RECORD.dump_json(record, by_alias=True))
 
     def remove(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)
@@ -64,14 +67,11 @@ class Records:
 
 
 async def replace_file(path: Path, content: bytes) -> None:
-    """The file is whole at every moment, also after a power cut."""
+    """Write a file atomically in a thread, creating its directory if need be."""
 
     def write() -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        with atomic_write(path) as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(file.name, path)
 
     await asyncio.to_thread(write)

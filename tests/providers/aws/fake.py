@@ -21,8 +21,8 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_ba
 from werkzeug import Request, Response
 from werkzeug.test import EnvironBuilder
 
+from tests.providers.aws.catalog import FakeCatalog, json_reply, xml, xml_reply
 from tests.providers.aws.instance import Instance
-from tests.providers.aws.market import Market, json_reply, xml, xml_reply
 from tests.providers.vm.serving import Server
 
 ACCOUNT = "123456789012"
@@ -33,6 +33,8 @@ _PUBLIC_IMAGE = re.compile(r"/aws/service/(canonical/ubuntu|deeplearning/ami)/.*
 
 @dataclass
 class Call:
+    """One request that the fake received."""
+
     service: str
     region: str
     action: str
@@ -60,10 +62,10 @@ class Fault:
 
 
 class FakeAws:
-    """With no `network` of test hosts, instances exist only on paper."""
+    """A fake AWS account. With no `network` of test hosts, instances exist only in the API."""
 
     def __init__(self, network=None):
-        self.market = Market()
+        self.catalog = FakeCatalog()
         self.calls = []  # all but S3's
         self.instances = []
         self.full_zones = set()
@@ -71,7 +73,7 @@ class FakeAws:
         self.reuses_addresses = False
         self.boots = True  # if not, new instances run, and nothing answers there
         self.image_files = {}  # extra files on each new host
-        self.components = {}  # ports on each new host's loopback, and the ports here that they reach
+        self.components = {}  # forwarded ports: each new host's, to this machine's
         self.lock = threading.RLock()
         self._network = network
         self._faults = {}
@@ -95,7 +97,7 @@ class FakeAws:
     def alive(self):
         return [instance for instance in self.instances if instance.state != "terminated"]
 
-    def asked(self, action):
+    def calls_to(self, action):
         return [c for c in self.calls if c.action == action and "DryRun" not in c.fields]
 
     def fail(self, action, code, times=float("inf"), takes_effect=False):
@@ -139,8 +141,8 @@ class FakeAws:
 
         if "DryRun" in call.fields:
             return _error(call, "DryRunOperation")
-        if hasattr(self.market, call.action):
-            return getattr(self.market, call.action)(call)
+        if hasattr(self.catalog, call.action):
+            return getattr(self.catalog, call.action)(call)
         if hasattr(self, f"_{call.action}"):
             return getattr(self, f"_{call.action}")(call, ask_moto)
         return ask_moto()

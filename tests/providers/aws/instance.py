@@ -14,6 +14,8 @@ _TOKEN = "a-metadata-token"
 
 
 class Instance:
+    """One fake EC2 instance."""
+
     def __init__(self, aws, record, call):
         self.id = record.id
         self.zone = record.placement.zone
@@ -35,7 +37,7 @@ class Instance:
         return self.state == "stopped"
 
     def give_notice(self, seconds=120):
-        """Post a spot interruption notice. It is for the test to `preempt` afterwards."""
+        """Post a spot interruption notice. The test calls `preempt` afterwards."""
         moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + seconds))
         self.metadata["spot/instance-action"] = json.dumps({"action": "terminate", "time": moment})
 
@@ -68,8 +70,8 @@ class Instance:
             },
             number=number,
         )
-        stops = self.request["InstanceInitiatedShutdownBehavior"] == "stop"
-        self.host.on_power_off = lambda: self.end("Client.InstanceInitiatedShutdown", stops)
+        keeps_disk = self.request["InstanceInitiatedShutdownBehavior"] == "stop"
+        self.host.on_power_off = lambda: self.end("Client.InstanceInitiatedShutdown", keeps_disk)
         self.host.boot()
 
     def close(self):

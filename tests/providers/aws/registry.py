@@ -47,7 +47,7 @@ def _layer():
         for name in ("etc", "root", "tmp", "usr", "bin", "sbin", "lib", "lib64"):
             member, is_link = tarfile.TarInfo(name), name.endswith(("bin", "lib", "lib64"))
             member.type = tarfile.SYMTYPE if is_link else tarfile.DIRTYPE
-            member.linkname, member.mode = f"usr/{name}" * is_link, 0o755
+            member.linkname, member.mode = f"usr/{name}" if is_link else "", 0o755
             archive.addfile(member)
         member, users = tarfile.TarInfo("etc/passwd"), b"root:x:0:0::/root:/bin/bash\n"
         member.size = len(users)

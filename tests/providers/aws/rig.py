@@ -7,7 +7,7 @@ import pytest
 
 from tests.providers.aws.fake import FakeAws
 from tests.providers.aws.instance import METADATA_URL
-from tests.providers.vm.rig import Rig
+from tests.providers.vm.fixtures import CloudFixture
 
 SPOT = {"infra": "aws", "cpus": 2, "use_spot": True}
 ON_DEMAND = {"infra": "aws", "cpus": 2}
@@ -21,10 +21,22 @@ def serving_aws(network=None):
         yield fake
 
 
-AWS = Rig("aws", serving_aws, SPOT, config={})
-aws, paper_aws, ec2_site, account = AWS.fixtures()
+AWS = CloudFixture("aws", serving_aws, SPOT, config={})
+aws, paper_aws = AWS.fixtures()
+
+
+@pytest.fixture
+async def ec2_site(aws, tmp_path):
+    async with AWS.site(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture
+async def account(paper_aws, tmp_path):
+    async with AWS.account(tmp_path) as account:
+        yield account
 
 
 def client(fake, service, region="us-east-1"):
-    """For setting the account up, and looking at it, as its owner would."""
+    """A boto3 client, to set up and inspect the account as its owner would."""
     return boto3.client(service, region, endpoint_url=fake.url)

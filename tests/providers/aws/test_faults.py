@@ -1,4 +1,4 @@
-"""What the provider makes of EC2's errors, delays and lies."""
+"""How the provider handles EC2's errors, delays and stale reads."""
 
 import asyncio
 
@@ -33,7 +33,7 @@ async def test_errors_are_typed_and_a_launch_is_sent_once(paper_aws, account):
         paper_aws.fail("RunInstances", code)
         with pytest.raises(kind):
             await account.launch()
-    assert len(paper_aws.asked("RunInstances")) == len(kinds)
+    assert len(paper_aws.calls_to("RunInstances")) == len(kinds)
 
 
 async def test_a_throttled_launch_waits_and_goes_through(paper_aws, account):
@@ -41,7 +41,7 @@ async def test_a_throttled_launch_waits_and_goes_through(paper_aws, account):
     assert len(await account.launch()) == 1
 
 
-async def test_a_lost_reply_is_settled_by_the_token(paper_aws, account):
+async def test_a_lost_reply_is_resolved_by_the_idempotency_token(paper_aws, account):
     paper_aws.stale_reads = 5
     paper_aws.lose_reply("RunInstances")
     launch = await account.plan()
@@ -51,13 +51,13 @@ async def test_a_lost_reply_is_settled_by_the_token(paper_aws, account):
     assert [instance.id for instance in paper_aws.instances] == [machine.id]
 
 
-async def test_a_repeat_needs_no_token_once_the_machine_is_listed(paper_aws, account):
+async def test_a_retry_needs_no_token_once_the_machine_is_listed(paper_aws, account):
     launch = await account.plan()
     assert await account.provider.launch(launch) == await account.provider.launch(launch)
-    assert len(paper_aws.asked("RunInstances")) == 1
+    assert len(paper_aws.calls_to("RunInstances")) == 1
 
 
-async def test_c4_a_refusal_that_made_a_machine_removes_ours_alone(paper_aws, account, tmp_path):
+async def test_a_refusal_that_made_a_machine_removes_ours_alone(paper_aws, account, tmp_path):
     async with AWS.account(tmp_path, "theirs") as other:
         (theirs,) = await other.launch()
     paper_aws.fail("RunInstances", "InsufficientInstanceCapacity", takes_effect=True)
@@ -120,20 +120,20 @@ async def test_another_accounts_credentials_do_not_make_machines_look_gone(
 async def test_many_machines_are_inspected_and_terminated_in_single_calls(paper_aws, account):
     machines = await account.job(num_nodes=20).launch()
     await asyncio.gather(*map(account.provider.inspect, machines))
-    assert len(paper_aws.asked("DescribeInstances")) == 1
+    assert len(paper_aws.calls_to("DescribeInstances")) == 1
     await asyncio.gather(*map(account.provider.terminate, machines))
-    assert (len(paper_aws.asked("TerminateInstances")), paper_aws.alive) == (1, [])
+    assert (len(paper_aws.calls_to("TerminateInstances")), paper_aws.alive) == (1, [])
 
 
 async def test_a_listing_follows_its_pages(paper_aws, account, monkeypatch):
     monkeypatch.setattr("jobsctl.providers.aws.instances._PAGE", 5)
     machines = await account.job(num_nodes=11).launch()
     assert await account.provider.machines("us-east-1") == machines
-    assert len(paper_aws.asked("DescribeInstances")) == 3
+    assert len(paper_aws.calls_to("DescribeInstances")) == 3
 
 
-async def test_c15_queued_jobs_are_cancelled_with_no_call(paper_aws, tmp_path):
-    paper_aws.full_zones |= set(paper_aws.market.zones)
+async def test_queued_jobs_are_cancelled_with_no_call(paper_aws, tmp_path):
+    paper_aws.full_zones |= set(paper_aws.catalog.zones)
     async with open_installation(tmp_path) as site:
         first = await site.submit("true", resources=SPOT)
         await until(lambda: "no capacity" in site.cli("show", first.id).stdout)
@@ -142,13 +142,13 @@ async def test_c15_queued_jobs_are_cancelled_with_no_call(paper_aws, tmp_path):
         site.cli("cancel", "-a", "-y")
         statuses = [job.status for job in await site.client.jobs(limit=1000)]
     assert statuses == [Status.CANCELLED] * 1000
-    assert not paper_aws.asked("TerminateInstances")
+    assert not paper_aws.calls_to("TerminateInstances")
     # The zones are probed once a minute, however many jobs wait for them.
-    assert len(paper_aws.asked("RunInstances")) <= 2 * len(paper_aws.market.zones)
+    assert len(paper_aws.calls_to("RunInstances")) <= 2 * len(paper_aws.catalog.zones)
 
 
-async def test_c16_with_no_capacity_each_place_is_shown_until_the_wait_ends(paper_aws, tmp_path):
-    paper_aws.full_zones |= set(paper_aws.market.zones)
+async def test_with_no_capacity_each_place_is_shown_until_the_wait_ends(paper_aws, tmp_path):
+    paper_aws.full_zones |= set(paper_aws.catalog.zones)
     async with open_installation(tmp_path) as site:
         job = await site.submit("true", resources=SPOT)
         await until(lambda: "no capacity" in site.cli("show", job.id).stdout)
@@ -156,5 +156,5 @@ async def test_c16_with_no_capacity_each_place_is_shown_until_the_wait_ends(pape
         limited = await site.submit("true", resources=SPOT, job={"wait_for_scheduling_timeout": 1})
         assert "wait_for_scheduling_timeout" in (await site.settled(limited)).reason
     assert "next try" in shown.lower()
-    for zone in paper_aws.market.zones:
+    for zone in paper_aws.catalog.zones:
         assert any(zone in line and "InsufficientInst" in line for line in shown.splitlines())

@@ -7,7 +7,7 @@ import pytest
 from jobsctl.status import Status
 from tests.harness import until
 from tests.providers.aws.rig import ON_DEMAND, SPOT
-from tests.providers.vm.rig import UNTIL_TOLD
+from tests.providers.vm.fixtures import UNTIL_RELEASED
 
 pytestmark = pytest.mark.hosts
 
@@ -22,12 +22,12 @@ async def test_refused_twice_then_preempted_it_ends_in_another_region(aws, ec2_s
     info = await ec2_site.settled(job)
     assert (info.status, info.recoveries) == (Status.SUCCEEDED, 1)
     assert [instance.zone for instance in aws.instances] == ["us-east-1c", "us-west-2a"]
-    assert len(aws.asked("RunInstances")) == 4
+    assert len(aws.calls_to("RunInstances")) == 4
     assert not aws.alive
     assert not list((ec2_site.home.path / "machines" / "aws").iterdir())
 
 
-async def test_c1_a_launch_that_succeeds_after_the_cancel_is_terminated(aws, ec2_site):
+async def test_a_launch_that_succeeds_after_the_cancel_is_terminated(aws, ec2_site):
     held = aws.hold_reply("RunInstances")
     job = await ec2_site.submit("sleep 600", resources=SPOT)
     await until(held.reached.is_set)
@@ -38,7 +38,7 @@ async def test_c1_a_launch_that_succeeds_after_the_cancel_is_terminated(aws, ec2
     assert (len(aws.instances), aws.alive) == (1, [])
 
 
-async def test_c2_a_launch_cut_off_by_a_crash_is_adopted(aws, ec2_site):
+async def test_a_launch_cut_off_by_a_crash_is_adopted(aws, ec2_site):
     aws.stale_reads = 2
     held = aws.hold_reply("RunInstances")
     job = await ec2_site.submit("echo ran", resources=SPOT)
@@ -47,24 +47,24 @@ async def test_c2_a_launch_cut_off_by_a_crash_is_adopted(aws, ec2_site):
     held.clear()
     info = await ec2_site.settled(job)
     assert (info.status, info.recoveries) == (Status.SUCCEEDED, 0)
-    assert (len(aws.asked("RunInstances")), len(aws.instances), aws.alive) == (2, 1, [])
+    assert (len(aws.calls_to("RunInstances")), len(aws.instances), aws.alive) == (2, 1, [])
 
 
-async def test_c3_a_failing_terminate_is_shown_and_retried_across_a_restart(aws, ec2_site):
+async def test_a_failing_terminate_is_shown_and_retried_across_a_restart(aws, ec2_site):
     fault = aws.fail("TerminateInstances", "InternalError")
     job = await ec2_site.submit("true", resources=SPOT)
     await until(lambda: "not yet removed" in ec2_site.cli("show", job.id).stdout)
     await ec2_site.kill_controller()
-    tries = len(aws.asked("TerminateInstances"))
+    tries = len(aws.calls_to("TerminateInstances"))
     assert "not yet removed" in ec2_site.cli("show", job.id).stdout
-    await until(lambda: len(aws.asked("TerminateInstances")) > tries)
+    await until(lambda: len(aws.calls_to("TerminateInstances")) > tries)
     assert aws.alive
     fault.clear()
     assert (await ec2_site.settled(job)).status is Status.SUCCEEDED
     assert not aws.alive
 
 
-async def test_c5_a_replacement_with_the_dead_nodes_address_is_another_machine(aws, ec2_site):
+async def test_a_replacement_with_the_dead_nodes_address_is_another_machine(aws, ec2_site):
     aws.reuses_addresses = True
     job = await ec2_site.submit(UNTIL_SECOND_ATTEMPT, resources=SPOT)
     await ec2_site.until_logged(job, "attempt 1")
@@ -75,9 +75,9 @@ async def test_c5_a_replacement_with_the_dead_nodes_address_is_another_machine(a
     assert (info.status, info.recoveries, aws.alive) == (Status.SUCCEEDED, 1, [])
 
 
-async def test_c9_an_unreachable_node_is_kept_and_its_log_catches_up(aws, ec2_site):
+async def test_an_unreachable_node_is_kept_and_its_log_catches_up(aws, ec2_site):
     ec2_site.configure({"jobs": {"unreachable_timeout": 1}})
-    job = await ec2_site.submit(UNTIL_TOLD, resources=SPOT)
+    job = await ec2_site.submit(UNTIL_RELEASED, resources=SPOT)
     await ec2_site.until_logged(job, "started")
     host = aws.instances[0].host
     host.disconnect()
@@ -100,7 +100,7 @@ async def test_an_unreachable_node_that_fails_its_status_checks_is_replaced(aws,
     assert (info.status, info.recoveries, aws.alive) == (Status.SUCCEEDED, 1, [])
 
 
-async def test_c12_one_of_eight_nodes_is_replaced_in_its_zone(aws, ec2_site):
+async def test_one_of_eight_nodes_is_replaced_in_its_zone(aws, ec2_site):
     script = 'echo "at $JOBSCTL_ATTEMPT:" $SKYPILOT_NODE_IPS; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600'
     job = await ec2_site.submit(script, resources=SPOT, num_nodes=8)
     await ec2_site.until_logged(job, "at 1:", times=8)
@@ -108,14 +108,14 @@ async def test_c12_one_of_eight_nodes_is_replaced_in_its_zone(aws, ec2_site):
     aws.instances[3].preempt()
     info = await ec2_site.settled(job)
     assert (info.status, info.recoveries, aws.alive) == (Status.SUCCEEDED, 1, [])
-    assert [call.fields["MinCount"] for call in aws.asked("RunInstances")] == ["8", "1"]
+    assert [call.fields["MinCount"] for call in aws.calls_to("RunInstances")] == ["8", "1"]
     assert {instance.zone for instance in aws.instances} == {"us-east-1a"}
     addresses[3] = aws.instances[8].host.private_address
     assert (await ec2_site.lines(job)).count(f"at 2: {' '.join(addresses)}") == 8
 
 
 @pytest.mark.parametrize("is_orderly", [True, False])
-async def test_c13_a_reboot_is_a_lost_attempt(aws, ec2_site, is_orderly):
+async def test_a_reboot_is_a_lost_attempt(aws, ec2_site, is_orderly):
     job = await ec2_site.submit(UNTIL_SECOND_ATTEMPT, resources=SPOT)
     await ec2_site.until_logged(job, "attempt 1")
     host = aws.instances[0].host
@@ -125,10 +125,10 @@ async def test_c13_a_reboot_is_a_lost_attempt(aws, ec2_site, is_orderly):
     assert not aws.alive
 
 
-async def test_c14_a_machine_deleted_before_it_is_ready_gives_way_to_the_next_offer(aws, ec2_site):
+async def test_a_machine_deleted_before_it_is_ready_gives_way_to_the_next_offer(aws, ec2_site):
     aws.boots = False
     job = await ec2_site.submit("true", resources=SPOT)
-    await until(lambda: aws.asked("DescribeInstances") and aws.instances)
+    await until(lambda: aws.calls_to("DescribeInstances") and aws.instances)
     aws.boots = True
     aws.instances[0].end("Server.InsufficientInstanceCapacity")
     info = await ec2_site.settled(job)
@@ -142,13 +142,13 @@ async def test_a_machine_that_no_controller_reaches_ends_itself(aws, ec2_site):
     job = await ec2_site.submit("true", resources=ON_DEMAND)
     await until(held.reached.is_set)
     await until(lambda: not aws.alive)
-    assert not aws.asked("TerminateInstances")
+    assert not aws.calls_to("TerminateInstances")
     await job.cancel()
     held.clear()
 
 
 async def test_the_host_key_in_user_data_serves_only_once(aws, ec2_site):
-    job = await ec2_site.submit(UNTIL_TOLD, resources=SPOT, secrets={"TOKEN": "a-marker"})
+    job = await ec2_site.submit(UNTIL_RELEASED, resources=SPOT, secrets={"TOKEN": "a-marker"})
     await ec2_site.until_logged(job, "started")
     (instance,) = aws.instances
     assert b"a-marker" not in base64.b64decode(instance.request["UserData"])
@@ -162,7 +162,7 @@ async def test_the_host_key_in_user_data_serves_only_once(aws, ec2_site):
 @pytest.mark.parametrize(("down", "state"), [(True, "running"), (False, "stopped")])
 async def test_a_result_stored_nowhere_is_read_from_the_disk(aws, ec2_site, down, state):
     resources = ON_DEMAND | {"autostop": {"idle_minutes": 10, "down": down}}
-    job = await ec2_site.submit(UNTIL_TOLD, resources=resources)
+    job = await ec2_site.submit(UNTIL_RELEASED, resources=resources)
     await ec2_site.until_logged(job, "started")
     ec2_site.stop_controller()
     (instance,) = aws.instances
@@ -176,9 +176,9 @@ async def test_a_result_stored_nowhere_is_read_from_the_disk(aws, ec2_site, down
     assert await ec2_site.lines(job) == ["started", "finished"]
 
 
-async def test_c6_a_job_that_ends_with_the_controller_away_is_not_run_again(aws, ec2_site):
+async def test_a_job_that_ends_with_the_controller_away_is_not_run_again(aws, ec2_site):
     resources = SPOT | {"autostop": {"idle_minutes": 0, "down": True}}
-    job = await ec2_site.submit(UNTIL_TOLD, resources=resources)
+    job = await ec2_site.submit(UNTIL_RELEASED, resources=resources)
     await ec2_site.until_logged(job, "started")
     ec2_site.stop_controller()
     aws.instances[0].host.run("touch /tmp/go")

@@ -42,15 +42,20 @@ async def test_a_job_has_sudo_pip_git_and_what_the_config_adds(ec2_site):
     script = "id -nu; sudo id -nu; command -v pip python git; cat /added"
     environment = "/home/trainer/sky-user-env/bin"
     assert await output_of(ec2_site, script, resources=SPOT) == [
-        *("trainer", "root", f"{environment}/pip", f"{environment}/python", "/usr/bin/git"),
-        *("one", "two $HOME"),
+        "trainer",
+        "root",
+        f"{environment}/pip",
+        f"{environment}/python",
+        "/usr/bin/git",
+        "one",
+        "two $HOME",
     ]
 
 
 async def test_a_tool_that_cannot_be_installed_is_named_in_the_log(aws, ec2_site):
     aws.image_files["/usr/local/bin/curl"] = "#!/bin/sh\nexit 6\n"
-    complaint, *rest = await output_of(ec2_site, "echo no conda needed", resources=SPOT)
-    assert "could not install conda" in complaint
+    error_message, *rest = await output_of(ec2_site, "echo no conda needed", resources=SPOT)
+    assert "could not install conda" in error_message
     assert rest == ["no conda needed"]
 
 

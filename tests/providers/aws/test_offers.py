@@ -16,7 +16,7 @@ def prices(offers):
 async def test_prices_are_fetched_once_and_renewed_in_the_background(paper_aws, account, tmp_path):
     first = {"us-east-1a": 0.02, "us-east-1b": 0.03, "us-east-1c": 0.04, "us-west-2a": 0.05}
     assert prices(await account.offers()) == first
-    paper_aws.market.types["m6i.large"] = 0.2
+    paper_aws.catalog.types["m6i.large"] = 0.2
     async with AWS.account(tmp_path) as restarted:
         assert prices(await restarted.offers()) == first
     account.skipped_seconds = 3700
@@ -29,7 +29,7 @@ async def test_prices_are_fetched_once_and_renewed_in_the_background(paper_aws, 
 
 
 async def test_a_named_type_is_looked_up(paper_aws, account):
-    paper_aws.market.types["t3.micro"] = 0.01
+    paper_aws.catalog.types["t3.micro"] = 0.01
     offers = await account.job({"instance_type": "t3.micro", "zone": "us-east-1b"}).offers()
     assert prices(offers) == {"us-east-1b": 0.01}
 
@@ -57,7 +57,7 @@ async def test_a_table_of_the_users_replaces_the_clouds(paper_aws, account, tmp_
     )
     await account.launch()
     assert paper_aws.instances[0].request["InstanceType"] == "m5.large"
-    assert not paper_aws.asked("DescribeSpotPriceHistory")
+    assert not paper_aws.calls_to("DescribeSpotPriceHistory")
 
 
 async def test_what_cannot_work_is_refused_before_any_launch(account):
@@ -67,7 +67,7 @@ async def test_what_cannot_work_is_refused_before_any_launch(account):
         "is reserved": {"labels": {"aws:cloudformation": "x"}},
         "no instance type ../x": {"instance_type": "../x"},
         "has no region eu-west-9": {"region": "eu-west-9"},
-        "no region agrees": {"region": "us-east-1", "image_id": {"us-west-2": "ami-0123"}},
+        "no region satisfies": {"region": "us-east-1", "image_id": {"us-west-2": "ami-0123"}},
     }
     for reason, resources in cases.items():
         with pytest.raises(PermanentError, match=reason):

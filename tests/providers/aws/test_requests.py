@@ -1,4 +1,4 @@
-"""What a job's keys and the config come to in EC2 and IAM."""
+"""The EC2 and IAM requests that a job's keys and the config lead to."""
 
 import pytest
 
@@ -59,7 +59,7 @@ async def test_disks_labels_and_images(paper_aws, sent):
     tags = {tag["Key"]: tag["Value"] for tag in reservation["Instances"][0]["Tags"]}
     assert tags.items() >= {"a": "b", "team": "ml", "jobsctl-installation": "ours"}.items()
     await sent(EAST | {"image_id": "skypilot:cpu-ubuntu-2204"})
-    assert [call.fields["Name"] for call in paper_aws.asked("GetParameter")] == [
+    assert [call.fields["Name"] for call in paper_aws.calls_to("GetParameter")] == [
         "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id",
         "/aws/service/canonical/ubuntu/server/22.04/stable/current/amd64/hvm/ebs-gp2/ami-id",
     ]
@@ -96,7 +96,7 @@ async def test_the_best_network_is_efa(sent, internal, kinds):
 
 async def test_a_reservation_is_used_only_if_the_config_allows_it(paper_aws, sent):
     free = {"instanceType": "m6i.large", "availableInstanceCount": 1}
-    paper_aws.market.reservations = [
+    paper_aws.catalog.reservations = [
         {"capacityReservationId": id, "availabilityZone": zone, "instanceMatchCriteria": how} | free
         for id, zone, how in [("cr-1", "us-east-1c", "targeted"), ("cr-2", "us-west-2a", "open")]
     ]
@@ -118,7 +118,7 @@ async def test_our_role_reaches_only_the_mounted_buckets(paper_aws, account, sen
         (["arn:aws:s3:::data", "arn:aws:s3:::data/*"], False),
         (["arn:aws:s3:::runs", "arn:aws:s3:::runs/*"], True),
     ]
-    account.provider.memo.forget()
+    account.provider.api.cache.forget()
     assert (await sent(SPOT, file_mounts=mounts))["IamInstanceProfile.Name"] == name
     with pytest.raises(PermanentError, match="S3 does not allow"):
         await sent(SPOT, file_mounts={"/all": "s3://*"})

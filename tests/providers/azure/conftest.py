@@ -1,1 +1,1 @@
-from tests.providers.azure.rig import account, azure, azure_site, paper_azure  # noqa: F401
+from tests.providers.azure.fixtures import account, azure, azure_api_only, azure_site  # noqa: F401

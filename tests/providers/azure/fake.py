@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 from werkzeug import Request, Response
 
-from tests.providers.azure.market import SIZES, Market
+from tests.providers.azure.catalog import SIZES, FakeCatalog
 from tests.providers.azure.sdk import operation_of
 from tests.providers.azure.vm import Vm
 from tests.providers.vm.serving import Server
@@ -26,23 +26,27 @@ _PAGE = 7
 
 @dataclass
 class RefusalError(Exception):
+    """An error that the fake answers with."""
+
     status: int
     code: str
-    message: str = "so it went"
+    message: str = "a test failure"
 
 
 @dataclass
 class Fault:
+    """What happens to the next calls of an operation."""
+
     error: RefusalError | None  # None loses the reply
     times: float
     skipped: int = 0
 
 
 class FakeAzure:
-    """With no `network` of test hosts, VMs exist only on paper."""
+    """A fake subscription. With no `network` of test hosts, VMs exist only in the API."""
 
     def __init__(self, network=None):
-        self.market = Market()
+        self.catalog = FakeCatalog()
         self.calls = []  # by the SDK's names
         self.instances = []
         self.resources = {}  # groups, networks and role assignments, by path in lower case
@@ -53,7 +57,7 @@ class FakeAzure:
         self.unregistered = set()
         self.is_signed_in = True
         self.image_files = {}  # extra files on each new host
-        self.components = {}  # ports on each new host's loopback, and the ports here that they reach
+        self.components = {}  # forwarded ports: each new host's, to this machine's
         self._network = network
         self._lock = threading.RLock()
         self._faults = {}
@@ -76,7 +80,9 @@ class FakeAzure:
     def alive(self):
         return [vm for vm in self.instances if vm.exists]
 
-    def fail(self, operation, status, code, message="so it went", times=float("inf"), skipped=0):
+    def fail(
+        self, operation, status, code, message="a test failure", times=float("inf"), skipped=0
+    ):
         self._faults[operation] = fault = Fault(RefusalError(status, code, message), times, skipped)
         return fault
 
@@ -170,13 +176,13 @@ class FakeAzure:
         raise RefusalError(404, "ResourceNotFound")
 
     def _retail_prices(self, path, request):
-        return _page(self.market.prices(request.args["$filter"]), request, "Items", "NextPageLink")
+        return _page(self.catalog.prices(request.args["$filter"]), request, "Items", "NextPageLink")
 
     def _subscriptions_list_locations(self, path, request):
-        return _page(self.market.locations(), request)
+        return _page(self.catalog.locations(), request)
 
     def _resource_skus_list(self, path, request):
-        return _page(self.market.skus(request.args["$filter"]), request)
+        return _page(self.catalog.skus(request.args["$filter"]), request)
 
     def _providers_get(self, path, request):
         is_new = request.path.rpartition("/")[2] in self.unregistered

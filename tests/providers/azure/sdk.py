@@ -1,4 +1,4 @@
-"""Holds requests and replies against what Azure's own SDK packages say of the API."""
+"""Validates requests and replies against Azure's own SDK packages."""
 
 import re
 import typing

@@ -16,6 +16,8 @@ METADATA_URL = f"http://127.0.0.1:{METADATA_PORT}"
 
 
 class Vm:
+    """One fake Azure VM."""
+
     def __init__(self, azure, id, request):
         self.id = id
         self.name = id.rpartition("/")[2]
@@ -43,7 +45,7 @@ class Vm:
         return self.power == "deallocated"  # "stopped" is still billed
 
     def give_notice(self, seconds=30, kind="Preempt"):
-        """Schedule an event. It is for the test to `preempt` afterwards."""
+        """Schedule an event. The test calls `preempt` afterwards."""
         event = {"EventType": kind, "EventStatus": "Scheduled", "Resources": [self.name]}
         self.events.append(event | {"NotBefore": formatdate(time.time() + seconds, usegmt=True)})
 
@@ -97,7 +99,9 @@ class Vm:
             "networkProfile": {"networkInterfaces": [{"id": self._interface_id}]},
         }
         if with_status:
-            statuses = [{"code": f"ProvisioningState/{self.operation}", "message": "so it went"}]
+            statuses = [
+                {"code": f"ProvisioningState/{self.operation}", "message": "a test failure"}
+            ]
             statuses += [{"code": f"PowerState/{self.power}"}] if self.power else []
             properties["instanceView"] = {"statuses": statuses}
         *subscription, group, rest = self.id.split("/", 5)
@@ -114,7 +118,7 @@ class Vm:
         return checked_reply("compute", "VirtualMachine", view)
 
     def network_resources(self):
-        """A VM on paper has no address, so that nothing is ever dialled for it."""
+        """Its interface and address. A VM with no host has none, so nothing connects to it."""
         own = {"privateIPAddress": self.host.private_address} if self.host else {}
         address = {"ipAddress": self.host.public_address} if self.host else {}
         if self.host and "publicIPAddressConfiguration" in self.addressing:

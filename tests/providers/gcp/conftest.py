@@ -1,1 +1,1 @@
-from tests.providers.gcp.rig import account, paper_gcp  # noqa: F401
+from tests.providers.gcp.fixtures import account, gcp_api_only  # noqa: F401

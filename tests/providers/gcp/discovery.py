@@ -9,7 +9,7 @@ _TYPES = {"string": str, "integer": int, "number": int | float, "boolean": bool,
 
 
 class SpecError(Exception):
-    pass
+    """A request or reply that breaks the discovery document."""
 
 
 @cache
@@ -21,6 +21,8 @@ def specification(service):
 
 
 class Specification:
+    """One service's discovery document."""
+
     def __init__(self, document):
         self._document = document
         self._methods = list(_methods(document))

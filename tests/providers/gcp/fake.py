@@ -15,9 +15,9 @@ from dataclasses import dataclass
 
 from werkzeug import Request, Response
 
+from tests.providers.gcp.catalog import LINK, FakeCatalog
 from tests.providers.gcp.discovery import SpecError, specification
 from tests.providers.gcp.instance import Instance
-from tests.providers.gcp.market import LINK, Market
 from tests.providers.vm.serving import Server
 
 PROJECT = "test-project"
@@ -27,12 +27,16 @@ _PAGE = 20
 
 @dataclass
 class ApiError(Exception):
+    """An error that the fake answers with."""
+
     status: int
     reason: str
 
 
 @dataclass
 class Call:
+    """One request that the fake received."""
+
     method: str  # as in "instances.insert"
     path: str
     values: dict  # those in the path, and the query's
@@ -40,21 +44,21 @@ class Call:
 
 
 class FakeGcp:
-    """With no `network` of test hosts, VMs exist only on paper."""
+    """A fake GCP project. With no `network` of test hosts, VMs exist only in the API."""
 
     def __init__(self, network=None):
         self.network = network
-        self.market = Market()
+        self.catalog = FakeCatalog()
         self.calls = []
         self.instances = []
         self.firewalls = {}
         self.reservations = defaultdict(list)  # by zone
         self.subnets = {"default": "default"}  # in each region, with their VPCs
-        self.room = defaultdict(lambda: float("inf"))  # for how many more VMs, by zone
+        self.capacity = defaultdict(lambda: float("inf"))  # for how many more VMs, by zone
         self.refusal = "ZONE_RESOURCE_POOL_EXHAUSTED"  # where there is none
         self.denied = set()  # permissions
         self.access_token = "an-access-token"
-        self.components = {}  # ports on each new host's loopback, and the ports here that they reach
+        self.components = {}  # forwarded ports: each new host's, to this machine's
         self.violations = []
         self._lock = threading.RLock()
         self._operations = {}
@@ -76,7 +80,7 @@ class FakeGcp:
     def alive(self):
         return [instance for instance in self.instances if instance.status]
 
-    def asked(self, method):
+    def calls_to(self, method):
         return [call for call in self.calls if call.method == method]
 
     def fail(self, method, status, reason, times=1000):
@@ -133,16 +137,16 @@ class FakeGcp:
         return spec.checked_reply(method, reply, request.args.get("fields"))
 
     def _regions_list(self, call):
-        return _page(call, self.market.region_list())
+        return _page(call, self.catalog.region_list())
 
     def _machineTypes_list(self, call):
-        return _page(call, self.market.machine_types())
+        return _page(call, self.catalog.machine_types())
 
     def _acceleratorTypes_list(self, call):
-        return _page(call, self.market.accelerator_types(call.values["zone"]))
+        return _page(call, self.catalog.accelerator_types(call.values["zone"]))
 
     def _skus_list(self, call):
-        return _page(call, self.market.skus(), "skus")
+        return _page(call, self.catalog.skus(), "skus")
 
     def _reservations_list(self, call):
         return _page(call, self.reservations[call.values["zone"]])
@@ -192,7 +196,7 @@ class FakeGcp:
 
     def _make_instance(self, call):
         zone, terms = call.values["zone"], call.body["scheduling"]
-        size = self.market.types[
+        size = self.catalog.types[
             call.body["machineType"].removeprefix(f"zones/{zone}/machineTypes/")
         ]
         has_gpus = len(size) > 2 or call.body.get("guestAccelerators")
@@ -203,13 +207,13 @@ class FakeGcp:
         new = Instance(self, call.values["project"], zone, call.body)
         if any(each.link == new.link for each in self.alive):
             raise ApiError(409, "alreadyExists")
-        if self.room[zone] < 1 and terms["provisioningModel"] != "FLEX_START":
+        if self.capacity[zone] < 1 and terms["provisioningModel"] != "FLEX_START":
             return self.operation(new.link, "insert", self.refusal)
         operation = self.operation(new.link, "insert")
-        if self.room[zone] < 1:  # it waits in the queue, until the test calls `power_on`
+        if self.capacity[zone] < 1:  # it waits in the queue, until the test calls `power_on`
             self._operations[operation["name"]] = operation
         else:
-            self.room[zone] -= 1
+            self.capacity[zone] -= 1
             new.power_on()
         self.instances.append(new)
         return operation

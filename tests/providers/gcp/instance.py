@@ -2,7 +2,7 @@
 
 from werkzeug import Request, Response
 
-from tests.providers.gcp.market import LINK
+from tests.providers.gcp.catalog import LINK
 from tests.providers.vm.serving import Server
 
 METADATA_PORT = 8170
@@ -10,6 +10,8 @@ METADATA_URL = f"http://127.0.0.1:{METADATA_PORT}"
 
 
 class Instance:
+    """One fake Compute Engine VM."""
+
     def __init__(self, gcp, project, zone, request):
         self.name, self.zone, self.request = request["name"], zone, request
         self.link = f"{LINK}projects/{project}/zones/{zone}/instances/{self.name}"
@@ -33,7 +35,7 @@ class Instance:
         return self.request | own
 
     def give_notice(self):
-        """It is for the test to `preempt` afterwards."""
+        """The test calls `preempt` afterwards."""
         self._has_notice = True
 
     def preempt(self):

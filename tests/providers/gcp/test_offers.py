@@ -1,7 +1,7 @@
 import pytest
 
 from jobsctl.providers.errors import PermanentError
-from tests.providers.gcp.rig import ON_DEMAND
+from tests.providers.gcp.fixtures import ON_DEMAND
 
 QUEUE = {"run_duration": 3600}
 
@@ -29,12 +29,12 @@ async def test_a_price_is_the_sum_of_its_parts_in_each_region(account):
         assert (offer.instance_type, offer.price) == (name, price)
 
 
-async def test_without_the_billing_api_prices_are_unknown(paper_gcp, account):
-    paper_gcp.fail("skus.list", 403, "accessNotConfigured")
+async def test_without_the_billing_api_prices_are_unknown(gcp_api_only, account):
+    gcp_api_only.fail("skus.list", 403, "accessNotConfigured")
     assert {offer.price for offer in await account.offers()} == {None}
 
 
-async def test_what_cannot_be_had_is_refused_with_why(account):
+async def test_an_impossible_request_is_refused_with_the_reason(account):
     for resources, settings, why in [
         ({"accelerators": "tpu-v4-8"}, {}, "does not run TPU VMs"),
         ({"instance_type": "ct6e-standard-4t"}, {}, "no instance type"),
@@ -61,18 +61,18 @@ async def test_what_cannot_be_had_is_refused_with_why(account):
         ({"prioritize_reservations": True}, True, 0, None),
     ],
 )
-async def test_a_reservation_with_room_is_used_first(
-    paper_gcp, account, settings, is_specific, in_use, consumed
+async def test_a_reservation_with_capacity_is_used_first(
+    gcp_api_only, account, settings, is_specific, in_use, consumed
 ):
     held = {"count": "2", "inUseCount": str(in_use)}
     held["instanceProperties"] = {"machineType": "n2-standard-2"}
-    paper_gcp.reservations["us-central1-b"].append(
+    gcp_api_only.reservations["us-central1-b"].append(
         {"name": "held", "status": "READY", "specificReservationRequired": is_specific}
         | {"specificReservation": held}
     )
     launch = await account.job(ON_DEMAND, **settings).plan()
     await account.provider.launch(launch)
-    affinity = paper_gcp.instances[0].request.get("reservationAffinity", {})
+    affinity = gcp_api_only.instances[0].request.get("reservationAffinity", {})
     assert (launch.offer.price == 0) == (launch.offer.zone == "us-central1-b") == bool(consumed)
     assert affinity.get("consumeReservationType") == (consumed and f"{consumed}_RESERVATION")
     assert affinity.get("values") == (

@@ -1,1 +1,1 @@
-from tests.providers.nebius.rig import account, paper_nebius  # noqa: F401
+from tests.providers.nebius.fixtures import account, nebius_api_only  # noqa: F401

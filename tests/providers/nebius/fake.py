@@ -15,7 +15,7 @@ _ID_PREFIXES |= {"SecurityRule": "vpcsecurityrule", "Instance": "computeinstance
 
 
 class FakeNebius:
-    """With no `network` of test hosts, instances exist only on paper."""
+    """A fake Nebius tenant. With no `network` of test hosts, VMs exist only in the API."""
 
     def __init__(self, network=None):
         self.projects = {"project-e00north": "eu-north1", "project-u00central": "us-central1"}
@@ -27,14 +27,14 @@ class FakeNebius:
         }
         self.spot_parts = {"eu-north1": 0.25, "us-central1": 0.5}  # of the regular price
         self.preemptible = {"gpu-h100-sxm"}  # platforms
-        self.room = defaultdict(lambda: 100)  # for how many more VMs, by region
+        self.capacity = defaultdict(lambda: 100)  # for how many more VMs, by region
         self.faults = {}  # by action: a StatusError, or a list of them to use up
         self.lost_replies = set()  # actions that take effect, and then fail once
         self.tenant, self.token = TENANT, TOKEN
         self.calls = []
         self.instances = []
         self.image_files = {}  # extra files on each new host
-        self.components = {}  # ports on each new host's loopback, and the ports here that they reach
+        self.components = {}  # forwarded ports: each new host's, to this machine's
         self.resources = defaultdict(list)  # subnets, groups and rules, by service
         self.network = network
         self._lock = threading.RLock()
@@ -58,7 +58,7 @@ class FakeNebius:
         """Stopped ones too: their disks are billed."""
         return [instance for instance in self.instances if instance.state != "DELETED"]
 
-    def asked(self, action):
+    def calls_to(self, action):
         return [call for call in self.calls if call.action == action]
 
     def forget_keys(self):
@@ -148,7 +148,7 @@ class FakeNebius:
         platforms = [
             {
                 "metadata": {"name": name},
-                "spec": {"presets": sizes, "gpu_memory_gigabytes": 80 * name.startswith("gpu")},
+                "spec": {"presets": sizes, "gpu_memory_gigabytes": 80 if "gpu" in name else 0},
                 "status": {"allowed_for_preemptibles": name in self.preemptible},
             }
             for name, sizes in presets.items()
@@ -174,7 +174,7 @@ class FakeNebius:
     # Instances.
 
     def _instance_create(self, metadata, spec):
-        """Only its operation tells of a lack of room, which leaves a stopped VM."""
+        """Only its operation tells of a lack of capacity, which leaves a stopped VM."""
         self._price(metadata, spec)
         for interface in spec["network_interfaces"]:
             self._get("Subnet", interface["subnet_id"])
@@ -186,12 +186,12 @@ class FakeNebius:
         operation = {"id": f"operation-{next(self._numbers)}"}
         operation["resource_id"] = self.add("Instance", metadata, spec)
         instance, status = self.instances[-1], {}
-        if self.room[instance.region]:
-            self.room[instance.region] -= 1
+        if self.capacity[instance.region]:
+            self.capacity[instance.region] -= 1
             instance.start()
         else:
             instance.is_reconciling = False
-            status = StatusError("RESOURCE_EXHAUSTED", "no room", "not_enough_resources").status
+            status = StatusError("RESOURCE_EXHAUSTED", "no capacity", "not_enough_resources").status
         self._operations[operation["id"]] = operation | {"status": status}
         return operation
 
@@ -207,9 +207,9 @@ class FakeNebius:
         return _only([instance for instance in self.alive if instance.id == id], id)
 
 
-def _require(condition, complaint):
+def _require(condition, error_message):
     if not condition:
-        raise StatusError("INVALID_ARGUMENT", complaint, "bad_request")
+        raise StatusError("INVALID_ARGUMENT", error_message, "bad_request")
 
 
 def _only(found, name):
@@ -220,4 +220,7 @@ def _only(found, name):
 
 def _page(items, page_size=None, page_token=0):
     end = int(page_token) + _PAGE
-    return {"items": items[end - _PAGE : end], "next_page_token": str(end) * (end < len(items))}
+    return {
+        "items": items[end - _PAGE : end],
+        "next_page_token": str(end) if end < len(items) else "",
+    }

@@ -5,10 +5,12 @@ import shlex
 import yaml
 
 from jobsctl.protocol.node_layout import PID
-from jobsctl.providers.vm.bootstrap import AGENT_OPTIONS
+from jobsctl.providers.vm.handle import AGENT_OPTIONS
 
 
 class Instance:
+    """One fake Nebius VM."""
+
     def __init__(self, cloud, resource):
         self.id = resource["metadata"]["id"]
         self.metadata, self.spec = resource["metadata"], resource["spec"]
@@ -23,7 +25,7 @@ class Instance:
         return self.state == "STOPPED"
 
     def give_notice(self):
-        """The SIGTERM of a preemption. It is for the test to `preempt` afterwards."""
+        """The SIGTERM of a preemption. The test calls `preempt` afterwards."""
         self.host.run(f"kill -TERM $(cat {AGENT_OPTIONS.directory}/{PID})")
 
     def preempt(self):

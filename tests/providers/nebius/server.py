@@ -14,6 +14,8 @@ from tests.providers.nebius.protos import POOL, is_deprecated, load, message, vi
 
 @dataclass
 class Call:
+    """One request that the fake received."""
+
     action: str  # as in "Instance.Create"
     request: dict
     headers: dict
@@ -30,6 +32,8 @@ class StatusError(Exception):
 
 
 class Server:
+    """Serves every Nebius service that the provider uses, by calling `answer`."""
+
     def __init__(self, answer):
         self.invalid = []  # how requests broke the protobufs' rules
         self._answer = answer
@@ -54,10 +58,10 @@ class Server:
             request, preserving_proto_field_name=True, descriptor_pool=POOL
         )
         try:
-            if broken := [
-                *violations(request),
-                *[f"{action} is deprecated"] * is_deprecated(method),
-            ]:
+            broken = list(violations(request))
+            if is_deprecated(method):
+                broken.append(f"{action} is deprecated")
+            if broken:
                 self.invalid += broken
                 raise StatusError("INVALID_ARGUMENT", "; ".join(broken), "bad_request")
             reply = self._answer(Call(action, fields, dict(context.invocation_metadata())))

@@ -83,6 +83,8 @@ class Network:
 
 
 class Host:
+    """One test host, which can be booted, disconnected and powered off."""
+
     def __init__(self, network, number, reaches):
         self.number = number
         self.public_address = f"{network._public_prefix}.{number}"
@@ -134,7 +136,7 @@ class Host:
                 Path(f"/proc/{process.pid}/{ids}").write_text(f"0 {self._root_id} 65536")
             self._network.plug(process.pid, self.private_address)
             self._relays = [
-                Relay(self._inside(socket.create_server, ("127.0.0.1", own)), _dialler(ours))
+                Relay(self._inside(socket.create_server, ("127.0.0.1", own)), _connector(ours))
                 for own, ours in self._reaches.items()
             ]
             self.reconnect()
@@ -143,7 +145,7 @@ class Host:
         threading.Thread(target=self._watch, args=(process,), daemon=True).start()
 
     def disconnect(self):
-        """From the outside, as by a dropped VPN. The host runs on."""
+        """Cut the host off from the outside, as a dropped VPN would. It keeps running."""
         if self._ssh:
             self._ssh.close()
 
@@ -167,7 +169,7 @@ class Host:
                     relay and relay.close()
 
     def reboot(self):
-        """In good order: every process gets SIGTERM first."""
+        """Reboot gracefully: every process gets SIGTERM first."""
         self._init.send_signal(signal.SIGUSR1)
 
     def reset(self):
@@ -192,7 +194,7 @@ class Host:
         self.on_power_off()
 
     def _inside(self, make_socket, address):
-        """A socket stays in the namespace that it was made in. The thread is thrown away."""
+        """Make a socket in the host's network namespace, from a thread that is then discarded."""
 
         def make():
             with open(f"/proc/{self._init.pid}/ns/net") as namespace:
@@ -206,15 +208,15 @@ class Host:
             return thread.submit(make).result()
 
 
-def _dialler(port):
+def _connector(port):
     return lambda: socket.create_connection(("127.0.0.1", port))
 
 
 def _start(*command):
-    """Return once it says that it is ready."""
+    """Start a command, and wait until it prints `ready`."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     process = subprocess.Popen(command, bufsize=0, **pipes)
-    assert (said := process.stdout.readline()) == b"ready\n", said
+    assert (line := process.stdout.readline()) == b"ready\n", line
     return process
 
 

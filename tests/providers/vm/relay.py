@@ -6,9 +6,11 @@ from contextlib import suppress
 
 
 class Relay:
-    def __init__(self, listener, dial):
+    """Forwards each connection on `listener` to a socket that `connect` opens."""
+
+    def __init__(self, listener, connect):
         self._listener = listener
-        self._dial = dial
+        self._connect = connect
         self._open = {listener}
         _in_background(self._accept)
 
@@ -26,7 +28,7 @@ class Relay:
                 _in_background(self._serve, caller)
 
     def _serve(self, caller):
-        with suppress(OSError), caller, self._dial() as callee:
+        with suppress(OSError), caller, self._connect() as callee:
             self._open.add(callee)
             replies = _in_background(_copy, callee, caller)
             _copy(caller, callee)

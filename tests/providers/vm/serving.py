@@ -11,6 +11,8 @@ class _Quiet(WSGIRequestHandler):
 
 
 class Server:
+    """Serves a WSGI application on a free port."""
+
     def __init__(self, application):
         self._server = make_server("127.0.0.1", 0, application, True, request_handler=_Quiet)
         self.port = self._server.port

@@ -1,4 +1,4 @@
-"""What holds on every cloud of VMs."""
+"""Behaviour that every VM cloud must have."""
 
 import sys
 
@@ -10,38 +10,38 @@ from jobsctl.providers.job_contract import JobContract
 from jobsctl.status import Status
 from tests.harness import until
 from tests.providers.aws.rig import AWS
-from tests.providers.azure.rig import AZURE
-from tests.providers.gcp.rig import GCP
-from tests.providers.nebius.rig import NEBIUS
-from tests.providers.vm.rig import UNTIL_TOLD
+from tests.providers.azure.fixtures import AZURE
+from tests.providers.gcp.fixtures import GCP
+from tests.providers.nebius.fixtures import NEBIUS
+from tests.providers.vm.fixtures import UNTIL_RELEASED
 
 
-@pytest.fixture(params=[AWS, AZURE, GCP, NEBIUS], ids=lambda rig: rig.cloud)
-def rig(request):
+@pytest.fixture(params=[AWS, AZURE, GCP, NEBIUS], ids=lambda cloud: cloud.name)
+def cloud(request):
     return request.param
 
 
 @pytest.fixture
-def fake(rig):
-    with rig.booting() as fake:
+def fake(cloud):
+    with cloud.booting() as fake:
         yield fake
 
 
 @pytest.fixture
-async def site(rig, fake, tmp_path):
-    async with rig.site(tmp_path) as site:
+async def site(cloud, fake, tmp_path):
+    async with cloud.site(tmp_path) as site:
         yield site
 
 
 @pytest.fixture
-def paper(rig):
-    with rig.serving() as fake:
+def api_only(cloud):
+    with cloud.serving() as fake:
         yield fake
 
 
 @pytest.fixture
-async def account(rig, paper, tmp_path):
-    async with rig.account(tmp_path) as account:
+async def account(cloud, api_only, tmp_path):
+    async with cloud.account(tmp_path) as account:
         yield account
 
 
@@ -51,28 +51,28 @@ class TestContract(MachineContract):
     test_a_preempted_job_recovers = JobContract.test_a_preempted_job_recovers
 
     @pytest.fixture
-    def job_fields(self, rig, fake):
-        self.cloud = rig.cloud
-        return {"resources": rig.spot, "config": rig.config}
+    def job_fields(self, cloud, fake):
+        self.cloud = cloud.name
+        return {"resources": cloud.spot, "config": cloud.config}
 
 
 @pytest.mark.hosts
-@pytest.mark.parametrize("rig", [AWS], ids=["aws"])
+@pytest.mark.parametrize("cloud", [AWS], ids=["aws"])
 class TestJobs(JobContract):
     """One cloud stands for all: what a script sees comes from the boot that they share."""
 
     @pytest.fixture
-    def job_fields(self, rig, fake):
-        return {"resources": rig.spot, "config": rig.config}
+    def job_fields(self, cloud, fake):
+        return {"resources": cloud.spot, "config": cloud.config}
 
 
 @pytest.mark.hosts
-async def test_a_warned_job_saves_while_its_replacement_starts_in_another_region(rig, fake, site):
+async def test_a_warned_job_saves_while_its_replacement_starts_in_another_region(cloud, fake, site):
     script = f"""
         cat $JOBSCTL_CHECKPOINT_DIR/step && exit
-        trap 'echo step 7 >$JOBSCTL_CHECKPOINT_DIR/step; {UNTIL_TOLD}; exit' TERM
+        trap 'echo step 7 >$JOBSCTL_CHECKPOINT_DIR/step; {UNTIL_RELEASED}; exit' TERM
         echo training; sleep 600"""
-    job = await site.submit(script, resources=rig.spot)
+    job = await site.submit(script, resources=cloud.spot)
     await site.until_logged(job, "training")
     fake.instances[0].give_notice()
     await site.until_logged(job, "started")
@@ -85,8 +85,10 @@ async def test_a_warned_job_saves_while_its_replacement_starts_in_another_region
 
 
 @pytest.mark.hosts
-async def test_c6_a_vm_stops_its_own_bill_and_its_job_is_not_run_again(rig, fake, site):
-    job = await site.submit(UNTIL_TOLD, resources=rig.spot | {"use_spot": False, "autostop": 0})
+async def test_a_vm_stops_its_own_bill_and_its_job_is_not_run_again(cloud, fake, site):
+    job = await site.submit(
+        UNTIL_RELEASED, resources=cloud.spot | {"use_spot": False, "autostop": 0}
+    )
     await site.until_logged(job, "started")
     await site.kill_controller()
     (vm,) = fake.instances
@@ -98,15 +100,17 @@ async def test_c6_a_vm_stops_its_own_bill_and_its_job_is_not_run_again(rig, fake
 
 
 @pytest.mark.slow
-async def test_only_a_vm_whose_disk_would_go_with_it_stays_up_for_an_unstored_result(rig, account):
-    launch = await account.job(rig.spot | {"use_spot": False}).plan()
-    assert ('"KEEPS_DISK":"True"' in launch.request) == (rig in (GCP, NEBIUS))
+async def test_only_a_vm_whose_disk_would_go_with_it_stays_up_for_an_unstored_result(
+    cloud, account
+):
+    launch = await account.job(cloud.spot | {"use_spot": False}).plan()
+    assert ('"KEEPS_DISK":"True"' in launch.request) == (cloud in (GCP, NEBIUS))
 
 
 @pytest.mark.slow
-async def test_our_own_labels_cannot_be_forged(rig, account):
+async def test_our_own_labels_cannot_be_forged(cloud, account):
     for job in (
-        {"resources": rig.spot | {"labels": {"jobsctl-launch": "x"}}},
+        {"resources": cloud.spot | {"labels": {"jobsctl-launch": "x"}}},
         {"labels": {"Jobsctl-A": "x"}},
     ):
         with pytest.raises(PermanentError, match="is reserved"):
@@ -114,7 +118,7 @@ async def test_our_own_labels_cannot_be_forged(rig, account):
 
 
 @pytest.mark.slow
-async def test_a_repeat_that_cannot_look_is_no_refusal(account, monkeypatch):
+async def test_a_retry_that_cannot_list_its_vms_has_an_unknown_outcome(account, monkeypatch):
     async def refuse():
         raise PermanentError("who are you?")
 
@@ -125,10 +129,10 @@ async def test_a_repeat_that_cannot_look_is_no_refusal(account, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("rig", "sdk"),
+    ("cloud", "sdk"),
     [(AZURE, "azure.identity.aio"), (GCP, "gcloud.aio.auth"), (NEBIUS, "nebius.sdk")],
 )
-async def test_a_missing_extra_gives_the_command_that_installs_it(rig, sdk, account, monkeypatch):
+async def test_a_missing_extra_gives_the_command_that_installs_it(cloud, sdk, account, monkeypatch):
     monkeypatch.setitem(sys.modules, sdk, None)
     (finding,) = await account.check()
-    assert not finding.works and f"pip install '.[{rig.cloud}]'" in finding.message
+    assert not finding.works and f"pip install '.[{cloud.name}]'" in finding.message

@@ -1,5 +1,5 @@
-# The first boot, as root: lets the controller in. A step that fails must not keep life.sh from
-# starting, as that is what ends the machine.
+# Runs as root at the first boot: sets up users and SSH, and starts supervisor.sh (life.sh on the
+# VM). A step that fails must not keep that from starting, as it is what powers the VM off.
 
 if [ -z "$JOB_USER" ]; then
   JOB_USER=$(id -nu 1000 2>/dev/null || echo ubuntu)

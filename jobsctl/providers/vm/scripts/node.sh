@@ -1,4 +1,4 @@
-# As root, where the job will run: installs what its scripts use, then becomes the agent.
+# Runs as root where the job will run: installs the tools that it uses, then runs the agent.
 
 . ./settings
 . ./steps.sh
@@ -18,7 +18,7 @@ as_user() {
 # Interactive, so that it finds what the image sets up in ~/.bashrc.
 user_has() { as_user "$(command -v bash || echo sh)" -ic "command -v $1" >/dev/null 2>&1; }
 
-on_start() { as_user sh -c 'echo "$1" >>~/.bashrc' sh "$1"; }
+add_to_bashrc() { as_user sh -c 'echo "$1" >>~/.bashrc' sh "$1"; }
 
 make_environment() {
   "$python" -c 'import ensurepip' 2>/dev/null || packages python3-venv python3-pip || return
@@ -41,10 +41,10 @@ get_conda() {
     as_user "$home/miniconda3/bin/conda" init bash
 }
 
-# A script may only mention a tool, so one that cannot be had is no reason to give the node up.
-provide() {
+# A script may only mention a tool, so a failure to install one does not fail the node.
+try_install() {
   step "installing $tool"
-  "$@" || on_start "echo 'jobsctl could not install $tool; see $PWD/boot.log' >&2"
+  "$@" || add_to_bashrc "echo 'jobsctl could not install $tool; see $PWD/boot.log' >&2"
 }
 
 join_peers() {
@@ -72,14 +72,14 @@ if wants rclone; then
   need fusermount3 fuse3
 fi
 
-on_start 'export PATH=~/.local/bin:$PATH'
+add_to_bashrc 'export PATH=~/.local/bin:$PATH'
 for tool in $TOOLS; do
   case $tool in
-    sudo | git | curl | wget | rsync | unzip | make) has $tool || provide packages $tool ;;
-    gcc) has gcc || provide packages build-essential gcc ;;
-    conda | uv) user_has $tool || provide get_$tool ;;
-    pip) user_has pip && user_has python || provide get_pip ;;
-    ssh) [ -z "$IMAGE" ] || [ ! -e peer-key ] || provide get_ssh ;;
+    sudo | git | curl | wget | rsync | unzip | make) has $tool || try_install packages $tool ;;
+    gcc) has gcc || try_install packages build-essential gcc ;;
+    conda | uv) user_has $tool || try_install get_$tool ;;
+    pip) user_has pip && user_has python || try_install get_pip ;;
+    ssh) [ -z "$IMAGE" ] || [ ! -e peer-key ] || try_install get_ssh ;;
   esac
 done
 [ -n "$IMAGE" ] || [ ! -e peer-key ] || join_peers 22

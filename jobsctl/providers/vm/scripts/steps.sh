@@ -1,4 +1,4 @@
-# Shared by the other scripts. A container may have nothing but a POSIX shell.
+# Functions that the other scripts share. A container may have nothing but a POSIX shell.
 
 step() { echo "busy $*" >state; }
 
@@ -8,7 +8,7 @@ wants() { case " $TOOLS " in *" $1 "*) ;; *) false ;; esac; }
 
 off() {
   sync
-  # Where a machine that is off is still billed, its adapter leaves this.
+  # On a cloud that bills a VM that is off, the provider installs this program.
   [ ! -x release ] || ./release
   poweroff
   exit
@@ -18,10 +18,10 @@ off() {
 packages() {
   if has apt-get; then
     # A new machine is often busy with updates of its own.
-    for pause in 1 2 4 8 0; do
+    for delay in 1 2 4 8 0; do
       apt-get -qq update &&
         DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install "$1" && return
-      sleep $pause
+      sleep $delay
     done
     false
   elif has apk; then

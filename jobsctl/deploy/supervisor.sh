@@ -1,4 +1,5 @@
-# Every boot, as root: keeps the controller running, and powers off once it has been idle.
+# Runs as root at every boot, under the name life.sh. It keeps the controller running, and powers
+# the VM off once the controller has been idle.
 
 . ./settings
 . ./steps.sh
@@ -9,7 +10,7 @@ while [ ! -e installed ] && [ $SECONDS -lt "$BOOT_SECONDS" ]; do sleep 1; done
 while [ -e installed ]; do
   runuser -u controller -- bash -c 'exec &>>~/.jobsctl/controller.log
     /usr/local/bin/jobsctl controller run $(<run-options)' 9>&-
-  # 10 means idle. A parcel means that it is being upgraded.
+  # Exit code 10 means idle. While `parcel` exists, an upgrade is under way.
   [ $? != 10 ] || [ -e parcel ] || break
   sleep 1
 done

@@ -21,11 +21,13 @@ _FILTER = re.compile(
 )
 
 
-class Market:
+class FakeCatalog:
+    """Answers the requests for locations, SKUs and retail prices."""
+
     def __init__(self):
         self.regions = {"eastus": 1.0, "westus2": 1.2}  # each with a factor on all prices
         self.spot_share = 0.25  # of the on-demand price
-        self.barred = set()  # of (region, size)
+        self.restricted = set()  # of (region, size)
 
     def locations(self):
         metadata = {"regionType": "Physical", "regionCategory": "Recommended"}
@@ -68,5 +70,5 @@ class Market:
             "name": name,
             "locations": [region],
             "capabilities": [{"name": k, "value": str(v)} for k, v in can.items() if v],
-            "restrictions": [bar] if (region, name) in self.barred else [],
+            "restrictions": [bar] if (region, name) in self.restricted else [],
         }

@@ -4,8 +4,8 @@ import pytest
 
 from jobsctl.status import Status
 from tests.harness import until
-from tests.providers.azure.rig import SPOT
-from tests.providers.vm.rig import UNTIL_TOLD
+from tests.providers.azure.fixtures import SPOT
+from tests.providers.vm.fixtures import UNTIL_RELEASED
 from tests.storage.conftest import azurite  # noqa: F401
 from tests.storage.servers import AZURE_ACCOUNT
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.hosts
 
 
 async def test_refused_then_warned_and_evicted_it_recovers(azure, azure_site):
-    azure.market.regions["westus3"] = 1.5
+    azure.catalog.regions["westus3"] = 1.5
     azure.full_regions.add("eastus")
     script = "trap 'echo saving; exit' TERM; echo attempt; [ -e /second ] || sleep 600"
     job = await azure_site.submit(script, resources=SPOT)
@@ -38,7 +38,7 @@ async def test_a_vm_leaves_its_result_in_the_private_container_and_deletes_itsel
     azure.components[azurite.port] = azurite.port
     azure_site.configure({"azure": {"storage_account": AZURE_ACCOUNT}})
     resources = SPOT | {"autostop": {"idle_minutes": 0, "down": True}}
-    job = await azure_site.submit(UNTIL_TOLD, resources=resources)
+    job = await azure_site.submit(UNTIL_RELEASED, resources=resources)
     await azure_site.until_logged(job, "started")
     azure_site.stop_controller()
     azure.instances[0].host.run("touch /tmp/go")

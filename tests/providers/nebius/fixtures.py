@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.providers.nebius.fake import TOKEN, FakeNebius
-from tests.providers.vm.rig import NO_BUCKET, Rig
+from tests.providers.vm.fixtures import NO_BUCKET, CloudFixture
 
 SPOT = {"infra": "nebius", "accelerators": "H100", "use_spot": True}
 ON_DEMAND = {"infra": "nebius", "cpus": 2}
@@ -19,5 +19,11 @@ def serving_nebius(network=None):
         yield fake
 
 
-NEBIUS = Rig("nebius", serving_nebius, SPOT, NO_BUCKET)
-nebius, paper_nebius, nebius_site, account = NEBIUS.fixtures()
+NEBIUS = CloudFixture("nebius", serving_nebius, SPOT, NO_BUCKET)
+nebius, nebius_api_only = NEBIUS.fixtures()
+
+
+@pytest.fixture
+async def account(nebius_api_only, tmp_path):
+    async with NEBIUS.account(tmp_path) as account:
+        yield account

@@ -1,4 +1,4 @@
-"""What is asked of Azure, and what is made of its answers."""
+"""The requests that a launch sends to Azure, and how its replies are handled."""
 
 import pytest
 
@@ -6,24 +6,24 @@ from jobsctl.machines import RefusalKind
 from jobsctl.providers import errors
 from jobsctl.providers.base import Condition
 from tests.providers.azure.fake import CREATE, ROOT
-from tests.providers.azure.rig import ON_DEMAND
+from tests.providers.azure.fixtures import ON_DEMAND
 from tests.providers.azure.sdk import operation_of
 
 GROUP = f"{ROOT}/resourceGroups/Team"
 
 
-async def test_the_job_decides_image_disk_ports_and_tags(paper_azure, account):
+async def test_the_job_decides_image_disk_ports_and_tags(azure_api_only, account):
     resources = {"accelerators": "T4", "use_spot": True, "disk_size": 100, "disk_tier": "high"}
     resources |= {"ports": ["20-30", "8080"], "labels": {"team": "vision"}}
     await account.job(resources, labels={"site": "lab"}).launch()
-    (vm,) = paper_azure.instances
+    (vm,) = azure_api_only.instances
     asked = vm.request["properties"]
     assert (asked["priority"], asked["evictionPolicy"]) == ("Spot", "Delete")
     assert asked["storageProfile"]["imageReference"]["offer"] == "ubuntu-hpc"
     disk = asked["storageProfile"]["osDisk"]
     assert (disk["diskSizeGB"], disk["managedDisk"]["storageAccountType"]) == (100, "Premium_LRS")
     assert vm.request["tags"].items() >= {"team": "vision", "site": "lab"}.items()
-    firewall = paper_azure.resources[vm.interface["networkSecurityGroup"]["id"].lower()]
+    firewall = azure_api_only.resources[vm.interface["networkSecurityGroup"]["id"].lower()]
     (rule,) = firewall["properties"]["securityRules"]
     assert rule["properties"]["destinationPortRanges"] == ["20-30", "8080"]
 
@@ -40,26 +40,26 @@ async def test_the_job_decides_image_disk_ports_and_tags(paper_azure, account):
         ),
     ],
 )
-async def test_images(paper_azure, account, image, field, value):
+async def test_images(azure_api_only, account, image, field, value):
     await account.job(ON_DEMAND | {"image_id": image}).launch()
-    asked = paper_azure.instances[0].request["properties"]
+    asked = azure_api_only.instances[0].request["properties"]
     assert asked["storageProfile"]["imageReference"][field] == value
     assert "priority" not in asked
 
 
-async def test_the_users_group_network_and_identity_are_used_unchanged(paper_azure, account):
+async def test_the_users_group_network_and_identity_are_used_unchanged(azure_api_only, account):
     settings = {"vpc_name": "corp", "use_internal_ips": True, "remote_identity": "reader"}
     account.job(resource_group_vm="Team", **settings)
     subnets = [{"name": name, "properties": {}} for name in ("GatewaySubnet", "work")]
     network = f"{GROUP}/providers/Microsoft.Network/virtualNetworks/corp"
-    paper_azure.add(network, {"location": "westus2", "properties": {"subnets": subnets}})
+    azure_api_only.add(network, {"location": "westus2", "properties": {"subnets": subnets}})
     with pytest.raises(errors.PermanentError, match="az group create --name Team"):
         await account.plan()
-    paper_azure.add(GROUP, {"location": "eastus"})
+    azure_api_only.add(GROUP, {"location": "eastus"})
     await account.check()
 
     (machine,) = await account.launch()
-    (vm,) = paper_azure.instances
+    (vm,) = azure_api_only.instances
     assert vm.id.startswith(GROUP.lower()) and vm.region == "westus2"
     assert vm.addressing == {"subnet": {"id": f"{network}/subnets/work"}}
     assert list(vm.request["identity"]["userAssignedIdentities"]) == [
@@ -68,15 +68,17 @@ async def test_the_users_group_network_and_identity_are_used_unchanged(paper_azu
     assert account.provider.identity_reaches(account.task, "https://a.blob.core.windows.net/b")
     assert not account.provider.identity_reaches(account.task, "s3://b")
     assert await account.provider.machines("westus2") == [machine]
-    made = {call for call in paper_azure.calls if "create" in call}
+    made = {call for call in azure_api_only.calls if "create" in call}
     assert made == {CREATE, "network_security_groups_create_or_update", "role_assignments_create"}
 
 
-async def test_a_vm_runs_without_an_identity_or_the_right_to_give_it_a_role(paper_azure, account):
-    paper_azure.fail("role_assignments_create", 403, "AuthorizationFailed")
+async def test_a_vm_runs_without_an_identity_or_the_right_to_give_it_a_role(
+    azure_api_only, account
+):
+    azure_api_only.fail("role_assignments_create", 403, "AuthorizationFailed")
     await account.launch()
     await account.job(remote_identity="NO_UPLOAD").launch()
-    assert ["identity" in vm.request for vm in paper_azure.alive] == [True, False]
+    assert ["identity" in vm.request for vm in azure_api_only.alive] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -87,45 +89,49 @@ async def test_a_vm_runs_without_an_identity_or_the_right_to_give_it_a_role(pape
         (403, "RequestDisallowedByPolicy", "", errors.PermanentError),
     ],
 )
-async def test_a_refusal_of_one_node_leaves_none(paper_azure, account, status, code, message, kind):
-    paper_azure.fail(CREATE, status, code, message, skipped=1)
+async def test_a_refusal_of_one_node_leaves_none(
+    azure_api_only, account, status, code, message, kind
+):
+    azure_api_only.fail(CREATE, status, code, message, skipped=1)
     with pytest.raises(kind, match=code):
         await account.job(num_nodes=2).launch()
-    assert (len(paper_azure.instances), paper_azure.alive) == (1, [])
+    assert (len(azure_api_only.instances), azure_api_only.alive) == (1, [])
 
 
 @pytest.mark.parametrize(
     ("status", "kind"), [(401, errors.CredentialsError), (503, errors.OutcomeUnknownError)]
 )
-async def test_a_launch_that_half_failed_is_completed(paper_azure, account, status, kind):
+async def test_a_launch_that_half_failed_is_completed(azure_api_only, account, status, kind):
     launch = await account.job(num_nodes=2).plan()
-    paper_azure.fail(CREATE, status, "Whatever", times=1, skipped=1)
+    azure_api_only.fail(CREATE, status, "Whatever", times=1, skipped=1)
     with pytest.raises(kind):
         await account.provider.launch(launch)
     assert [machine.name for machine in await account.provider.launch(launch)] == launch.names
-    assert len(paper_azure.instances) == 2
+    assert len(azure_api_only.instances) == 2
 
 
-async def test_a_lost_reply_makes_one_vm_which_still_gets_its_role(paper_azure, account):
-    launch, fault = await account.plan(), paper_azure.lose_reply(CREATE)
+async def test_a_lost_reply_makes_one_vm_which_still_gets_its_role(azure_api_only, account):
+    launch, fault = await account.plan(), azure_api_only.lose_reply(CREATE)
     with pytest.raises(errors.OutcomeUnknownError):
         await account.provider.launch(launch)
     fault.times = 0
     await account.provider.launch(launch)
-    assert len(paper_azure.instances) == paper_azure.calls.count("role_assignments_create") == 1
+    assert (
+        len(azure_api_only.instances) == azure_api_only.calls.count("role_assignments_create") == 1
+    )
 
 
-async def test_a_throttled_call_is_repeated(paper_azure, account):
-    paper_azure.fail(CREATE, 429, "TooManyRequests", times=1)
+async def test_a_throttled_call_is_repeated(azure_api_only, account):
+    azure_api_only.fail(CREATE, 429, "TooManyRequests", times=1)
     await account.launch()
-    assert paper_azure.calls.count(CREATE) == 2
+    assert azure_api_only.calls.count(CREATE) == 2
 
 
-async def test_a_vm_that_is_not_found_at_first_is_kept_and_gets_its_role(paper_azure, account):
-    paper_azure.stale_reads = 1
+async def test_a_vm_that_is_not_found_at_first_is_kept_and_gets_its_role(azure_api_only, account):
+    azure_api_only.stale_reads = 1
     (machine,) = await account.launch()
-    assert "role_assignments_create" in paper_azure.calls
-    paper_azure.instances[0].hidden_reads = 1
+    assert "role_assignments_create" in azure_api_only.calls
+    azure_api_only.instances[0].hidden_reads = 1
     assert (await account.provider.inspect(machine)).condition is Condition.BOOTING
 
 
@@ -140,24 +146,24 @@ async def test_a_vm_that_is_not_found_at_first_is_kept_and_gets_its_role(paper_a
         ("failed/OSProvisioningTimedOut", "running", Condition.BOOTING, RefusalKind.CAPACITY),
     ],
 )
-async def test_states(paper_azure, account, operation, power, condition, refusal):
+async def test_states(azure_api_only, account, operation, power, condition, refusal):
     (machine,) = await account.launch()
-    paper_azure.instances[0].operation, paper_azure.instances[0].power = operation, power
+    azure_api_only.instances[0].operation, azure_api_only.instances[0].power = operation, power
     state = await account.provider.inspect(machine)
     assert (state.condition, state.refusal) == (condition, refusal)
 
 
-async def test_a_vm_that_is_stuck_while_it_stops_is_deleted(paper_azure, account):
+async def test_a_vm_that_is_stuck_while_it_stops_is_deleted(azure_api_only, account):
     (machine,) = await account.launch()
-    paper_azure.instances[0].power = "stopping"
+    azure_api_only.instances[0].power = "stopping"
     assert (await account.provider.inspect(machine)).condition is Condition.DOOMED
     await account.provider.terminate(machine)
-    assert not paper_azure.alive
+    assert not azure_api_only.alive
 
 
-async def test_a_subscription_that_is_not_found_proves_nothing(paper_azure, account):
+async def test_a_subscription_that_is_not_found_proves_nothing(azure_api_only, account):
     (machine,) = await account.launch()
-    paper_azure.fail("virtual_machines_get", 404, "SubscriptionNotFound")
+    azure_api_only.fail("virtual_machines_get", 404, "SubscriptionNotFound")
     with pytest.raises(errors.CredentialsError):
         await account.provider.inspect(machine)
 

@@ -1,4 +1,4 @@
-"""Writes a machine's boot script. The scripts that it is made of are in `scripts/`."""
+"""Builds the script that a VM runs at its first boot, from the parts in `scripts/`."""
 
 import re
 import shlex
@@ -16,10 +16,10 @@ from jobsctl.spec.job.variables import REGISTRY_LOGIN
 DIRECTORY = "/var/lib/jobsctl"
 REGISTRY_DIRECTORY = "/run/jobsctl-registry"
 LOGIN = "jobsctl"  # the controller's account; the job runs as another
-# A machine that the controller has not reached by then ends itself.
-REACH_SECONDS = 600
+SUPERVISOR_SCRIPT = "life.sh"  # the name that supervisor.sh has on a VM
+_CONNECT_TIMEOUT = 600  # a VM that the controller has not reached by then powers off
 
-# Each tool, and the words that call for it. A script that runs another hides what that one uses.
+# Each tool, and a pattern for the words that need it. An unseen *.sh may use the common ones.
 _TOOLS = {
     "sudo": r"sudo|\w+\.sh",
     "git": r"git|\w+\.sh",
@@ -33,14 +33,17 @@ _TOOLS = {
 
 
 @dataclass(frozen=True)
-class Boot:
-    """All that the script depends on, but for its keys."""
+class BootScript:
+    """Everything in a boot script but its SSH keys.
+
+    It is stored with the launch, so that a retry after an upgrade sends the same script.
+    """
 
     settings: dict[str, str]
-    scripts: dict[str, str]  # kept with the launch, so that an upgrade cannot change a repeat
+    scripts: dict[str, str]  # by their names on the VM
 
     @classmethod
-    def plan(
+    def build(
         cls,
         task: TaskSpec,
         candidate: Candidate,
@@ -52,7 +55,7 @@ class Boot:
         settings = {
             "LOGIN": LOGIN,
             "JOB_USER": cloud.ssh_user,
-            "REACH_SECONDS": round(min(REACH_SECONDS, cloud.boot_timeout)),
+            "REACH_SECONDS": round(min(_CONNECT_TIMEOUT, cloud.boot_timeout)),
             "BOOT_SECONDS": round(cloud.boot_timeout),
             "KEEPS_DISK": keeps_disk,
             "HAS_GPUS": has_gpus,
@@ -65,10 +68,11 @@ class Boot:
         }
         return cls({name: str(value or "") for name, value in settings.items()}, _scripts())
 
-    def script(self, controller_key: str, introduction_key: str) -> str:
+    def render(self, controller_key: str, bootstrap_host_key: str) -> str:
+        """Return the script to send as user data."""
         contents = {"settings": _assignments(self.settings), **self.scripts}
         first_boot = contents.pop("boot.sh")
-        keys = {"CONTROLLER_KEY": controller_key, "INTRODUCTION_KEY": introduction_key}
+        keys = {"CONTROLLER_KEY": controller_key, "INTRODUCTION_KEY": bootstrap_host_key}
         return "\n".join(
             [
                 "#!/bin/bash",
@@ -83,6 +87,7 @@ class Boot:
 
 
 def tools_for(task: TaskSpec) -> list[str]:
+    """List the tools to install for a task, judging by the words in its scripts."""
     scripts = [task.setup, task.run, *(hook.run for hook in task.config.hooks)]
     code = re.sub(r"(?m)(^|\s)#.*", "", "\n".join(filter(None, scripts)))
     tools = {tool for tool, words in _TOOLS.items() if re.search(rf"\b({words})(?!\w)", code)}
@@ -94,15 +99,16 @@ def tools_for(task: TaskSpec) -> list[str]:
 
 
 def check_bootable(task: TaskSpec, candidate: Candidate) -> None:
+    """Raise PermanentError if no boot script can be built for the task."""
     _run_options(task)
     if docker_image(candidate) and REGISTRY_LOGIN & task.envs.keys():
         raise PermanentError("move SKYPILOT_DOCKER_* from `envs` to `secrets`, which are encrypted")
 
 
-def check_fits(user_data: str, most_bytes: int) -> None:
-    if len(user_data.encode()) > most_bytes:
+def check_user_data_size(user_data: str, max_bytes: int) -> None:
+    if len(user_data.encode()) > max_bytes:
         raise PermanentError(
-            f"the boot script is over the cloud's {round(most_bytes / 1024)} KB; shorten"
+            f"the boot script is over the cloud's {round(max_bytes / 1024)} KB; shorten"
             " `post_provision_runcmd` or `docker.run_options`"
         )
 
@@ -124,9 +130,9 @@ def _assignments(values: dict[str, str]) -> str:
 
 @cache
 def _scripts() -> dict[str, str]:
-    """Without their comments: user data has little room."""
+    """Read the parts without their comments, as the size of user data is limited."""
     folder = files(__package__) / "scripts"
-    return {
-        file.name: re.sub(r"(?m)^ *(# .*)?\n", "", file.read_text())
-        for file in sorted(folder.iterdir(), key=lambda file: file.name)
-    }
+    parts = {name: name for name in ("boot.sh", "host.sh", "node.sh", "steps.sh")}
+    parts[SUPERVISOR_SCRIPT] = "supervisor.sh"
+    texts = {name: (folder / source).read_text() for name, source in parts.items()}
+    return {name: re.sub(r"(?m)^ *(# .*)?\n", "", text) for name, text in texts.items()}

@@ -1,8 +1,8 @@
 import pytest
 
-from jobsctl.providers.aws.catalog import shipped
-from jobsctl.providers.common.catalog import why_nothing
-from jobsctl.providers.common.catalog_csv import Row, Shape, read_csv, write_csv
+from jobsctl.providers.aws.catalog import shipped_table
+from jobsctl.providers.common.catalog_csv import InstanceType, PriceRow, read_csv, write_csv
+from jobsctl.providers.common.price_table import no_offers_error
 from jobsctl.spec import Resources
 
 
@@ -27,7 +27,7 @@ def candidate(**resources):
     ],
 )
 def test_the_smallest_type_of_each_family_that_fits_is_offered(resources, types):
-    offers = shipped().offers(candidate(**resources))
+    offers = shipped_table().offers(candidate(**resources))
     assert sorted(offer.instance_type for offer in offers) == types.split()
 
 
@@ -42,8 +42,8 @@ def test_the_smallest_type_of_each_family_that_fits_is_offered(resources, types)
     ],
 )
 def test_finding_nothing_has_a_reason(resources, reason):
-    assert not shipped().offers(candidate(**resources))
-    assert reason in str(why_nothing([shipped()], candidate(**resources)))
+    assert not shipped_table().offers(candidate(**resources))
+    assert reason in str(no_offers_error([shipped_table()], candidate(**resources)))
 
 
 def test_skypilots_format_is_read_by_column_name_and_written_back():
@@ -52,7 +52,7 @@ def test_skypilots_format_is_read_by_column_name_and_written_back():
         "r,big,L4,1.0,4.0,16.0,\"{'Gpus': [{'MemoryInfo': {'SizeInMiB': 22888}}]}\",0.8,\n"
         "r,,L4,1,,,,0.5,0.2\n"
     )
-    rows = [Row(Shape("big", 4, 16, "L4", 1, 22888), "r", None, 0.8, None)]
+    rows = [PriceRow(InstanceType("big", 4, 16, "L4", 1, 22888), "r", None, 0.8, None)]
     assert list(read_csv(text)) == rows
     assert list(read_csv(write_csv(rows))) == rows
     with pytest.raises(ValueError, match="line 2: Price cannot be -1"):

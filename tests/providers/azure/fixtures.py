@@ -6,7 +6,7 @@ import pytest
 
 from tests.providers.azure.fake import SUBSCRIPTION, FakeAzure
 from tests.providers.azure.vm import METADATA_URL
-from tests.providers.vm.rig import NO_BUCKET, Rig
+from tests.providers.vm.fixtures import NO_BUCKET, CloudFixture
 
 SPOT = {"infra": "azure", "cpus": 2, "use_spot": True}
 ON_DEMAND = {"infra": "azure", "cpus": 2}
@@ -30,5 +30,17 @@ def serving_azure(network=None):
         yield fake
 
 
-AZURE = Rig("azure", serving_azure, SPOT, NO_BUCKET)
-azure, paper_azure, azure_site, account = AZURE.fixtures()
+AZURE = CloudFixture("azure", serving_azure, SPOT, NO_BUCKET)
+azure, azure_api_only = AZURE.fixtures()
+
+
+@pytest.fixture
+async def azure_site(azure, tmp_path):
+    async with AZURE.site(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture
+async def account(azure_api_only, tmp_path):
+    async with AZURE.account(tmp_path) as account:
+        yield account

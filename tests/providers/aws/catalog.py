@@ -1,4 +1,4 @@
-"""The answers that moto lacks about what is for sale. Its prices are made up."""
+"""The fake EC2's instance types and made-up prices, which moto lacks."""
 
 import json
 from fnmatch import fnmatchcase
@@ -7,8 +7,8 @@ from xml.sax.saxutils import escape
 from werkzeug import Response
 
 
-class Market:
-    """Each method named after an action answers it."""
+class FakeCatalog:
+    """Answers the catalog's actions, each with the method of the same name."""
 
     def __init__(self):
         self.types = {"m6i.large": 0.1, "m6i.2xlarge": 0.4, "g5.xlarge": 1, "p4d.24xlarge": 20}
@@ -23,7 +23,7 @@ class Market:
     def DescribeInstanceTypeOfferings(self, call):
         offerings = [
             {"instanceType": name, "location": zone}
-            for name, zone in self._pools(call.region)
+            for name, zone in self._capacity_pools(call.region)
             if any(fnmatchcase(name, pattern) for pattern in call.values("Filter.1.Value"))
         ]
         return xml_reply(call.action, instanceTypeOfferingSet=offerings)
@@ -36,7 +36,7 @@ class Market:
                 "spotPrice": f"{self.types[name] * self.zones[zone]:.6f}",
                 "timestamp": "2026-01-01T00:00:00.000Z",
             }
-            for name, zone in self._pools(call.region)
+            for name, zone in self._capacity_pools(call.region)
             if name in call.values("InstanceType")
         ]
         return xml_reply(call.action, spotPriceHistorySet=history)
@@ -61,7 +61,7 @@ class Market:
         ]
         return json_reply({"PriceList": [json.dumps(product) for product in products]})
 
-    def _pools(self, region):
+    def _capacity_pools(self, region):
         return [(name, zone) for name in self.types for zone in self.zones if zone[:-1] == region]
 
 

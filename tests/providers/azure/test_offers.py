@@ -6,7 +6,7 @@ import pytest
 
 from jobsctl.providers.errors import PermanentError
 from tests.providers.azure.fake import SUBSCRIPTION
-from tests.providers.azure.rig import SPOT
+from tests.providers.azure.fixtures import SPOT
 
 
 async def test_offers_have_the_prices_of_linux_and_the_smallest_size(account):
@@ -17,8 +17,8 @@ async def test_offers_have_the_prices_of_linux_and_the_smallest_size(account):
     ]
 
 
-async def test_a_size_is_not_offered_where_the_subscription_is_barred(paper_azure, account):
-    paper_azure.market.barred.add(("eastus", "Standard_ND96isr_H100_v5"))
+async def test_a_size_is_not_offered_where_the_subscription_is_restricted(azure_api_only, account):
+    azure_api_only.catalog.restricted.add(("eastus", "Standard_ND96isr_H100_v5"))
     (offer,) = await account.job({"accelerators": "H100:8"}).offers()
     assert (offer.region, offer.accelerator, offer.price) == ("westus2", "H100:8", 117.6)
 
@@ -28,8 +28,8 @@ async def test_any_size_can_be_named(account):
     assert [offer.price for offer in await account.job(named).offers()] == [0.08]
 
 
-async def test_without_the_price_list_prices_are_unknown(paper_azure, account):
-    paper_azure.fail("retail_prices", 500, "InternalServerError")
+async def test_without_the_price_list_prices_are_unknown(azure_api_only, account):
+    azure_api_only.fail("retail_prices", 500, "InternalServerError")
     assert {offer.price for offer in await account.offers()} == {None}
     assert [finding.works for finding in await account.check()] == [True, False]
 
@@ -54,29 +54,31 @@ async def test_what_cannot_be_done_is_refused(account, resources, settings, why)
         await account.job({"infra": "azure", **resources}, **settings).offers()
 
 
-async def test_check_names_what_is_missing_and_changes_nothing(paper_azure, account):
-    paper_azure.permissions[0]["notActions"] = ["Microsoft.Authorization/*/Write"]
+async def test_check_names_what_is_missing_and_changes_nothing(azure_api_only, account):
+    azure_api_only.permissions[0]["notActions"] = ["Microsoft.Authorization/*/Write"]
     works, warning = await account.check()
     assert works.works and "finished VMs stay billed" in warning.message
-    paper_azure.permissions = [{"actions": ["*/read"]}]
+    azure_api_only.permissions = [{"actions": ["*/read"]}]
     (refusal,) = await account.check()
     assert not refusal.works and "virtualMachines/write" in refusal.message
-    paper_azure.unregistered.add("Microsoft.Network")
+    azure_api_only.unregistered.add("Microsoft.Network")
     assert (
         "az provider register --namespace Microsoft.Network" in (await account.check())[0].message
     )
-    assert not paper_azure.resources
+    assert not azure_api_only.resources
 
 
-async def test_signing_in_mends_a_running_provider(paper_azure, account, monkeypatch, tmp_path):
+async def test_signing_in_repairs_a_running_provider(
+    azure_api_only, account, monkeypatch, tmp_path
+):
     monkeypatch.delenv("AZURE_SUBSCRIPTION_ID")
     monkeypatch.setenv("AZURE_CONFIG_DIR", str(tmp_path))
     assert "az login" in (await account.check())[0].message
-    assert not paper_azure.calls
+    assert not azure_api_only.calls
 
     profile = {"subscriptions": [{"id": SUBSCRIPTION, "isDefault": True}]}
     (tmp_path / "azureProfile.json").write_text(json.dumps(profile), encoding="utf-8-sig")
-    paper_azure.is_signed_in = False
+    azure_api_only.is_signed_in = False
     assert "az login" in (await account.check())[0].message
-    paper_azure.is_signed_in = True
+    azure_api_only.is_signed_in = True
     assert (await account.check())[0].works

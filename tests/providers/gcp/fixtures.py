@@ -9,7 +9,7 @@ import pytest
 
 from tests.providers.gcp.fake import PROJECT, REFRESH_TOKEN, FakeGcp
 from tests.providers.gcp.instance import METADATA_URL
-from tests.providers.vm.rig import NO_BUCKET, Rig
+from tests.providers.vm.fixtures import NO_BUCKET, CloudFixture
 
 SPOT = {"infra": "gcp", "cpus": 2, "use_spot": True}
 ON_DEMAND = {"infra": "gcp", "cpus": 2}
@@ -17,7 +17,7 @@ ON_DEMAND = {"infra": "gcp", "cpus": 2}
 
 @contextmanager
 def serving_gcp(network=None):
-    """For a user who has logged in."""
+    """Start the fake, with a user who is logged in."""
     with (
         FakeGcp(network) as fake,
         pytest.MonkeyPatch.context() as patch,
@@ -41,5 +41,11 @@ def log_in(fake, refresh_token=REFRESH_TOKEN):
     fake.login.write_text(json.dumps(user))
 
 
-GCP = Rig("gcp", serving_gcp, SPOT, NO_BUCKET)
-gcp, paper_gcp, gcp_site, account = GCP.fixtures()
+GCP = CloudFixture("gcp", serving_gcp, SPOT, NO_BUCKET)
+gcp, gcp_api_only = GCP.fixtures()
+
+
+@pytest.fixture
+async def account(gcp_api_only, tmp_path):
+    async with GCP.account(tmp_path) as account:
+        yield account

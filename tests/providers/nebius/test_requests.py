@@ -9,14 +9,14 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from jobsctl.providers import errors
 from jobsctl.providers.base import Condition
 from jobsctl.spec import JobSpec
+from tests.providers.nebius.fixtures import ON_DEMAND, SPOT
 from tests.providers.nebius.protos import is_deprecated, load, message, violations
-from tests.providers.nebius.rig import ON_DEMAND, SPOT
 from tests.providers.nebius.server import StatusError
 
 DENIED = StatusError("PERMISSION_DENIED", detail="permission_denied")
 
 
-async def test_prices_are_the_calculators_and_are_cached(account, paper_nebius):
+async def test_prices_are_the_calculators_and_are_cached(account, nebius_api_only):
     offers = await account.offers()
     assert [(o.region, o.accelerator, o.price, o.on_demand_price) for o in offers] == [
         ("eu-north1", "H100:1", 0.75, 3),
@@ -24,11 +24,11 @@ async def test_prices_are_the_calculators_and_are_cached(account, paper_nebius):
     ]
     offers = await account.job({"cpus": "2+", "infra": "nebius/eu-north1"}).offers()
     assert [(o.instance_type, o.price) for o in offers] == [("cpu-d3_2vcpu-8gb", 0.05)]
-    assert len(paper_nebius.asked("Calculator.EstimateBatch")) == 12  # 6 for each region
+    assert len(nebius_api_only.calls_to("Calculator.EstimateBatch")) == 12  # 6 for each region
 
 
-async def test_without_the_calculator_prices_are_unknown(account, paper_nebius):
-    paper_nebius.faults["Calculator.EstimateBatch"] = DENIED
+async def test_without_the_calculator_prices_are_unknown(account, nebius_api_only):
+    nebius_api_only.faults["Calculator.EstimateBatch"] = DENIED
     assert [offer.price for offer in await account.offers()] == [None, None]
     assert all(each.works and "no prices" in each.message for each in await account.check())
 
@@ -50,14 +50,14 @@ async def test_what_nebius_cannot_do_is_refused(account, resources, why):
         await account.job(resources).offers()
 
 
-async def test_a_job_cannot_move_to_a_project_that_is_never_swept(account):
+async def test_a_job_cannot_move_to_a_project_that_the_gc_never_lists(account):
     config = {"nebius": {"region_configs": {"eu-north1": {"project_id": "project-e00other"}}}}
     (task,) = JobSpec(run="true", resources=SPOT, config=config).tasks
     with pytest.raises(errors.PermanentError, match="not per job"):
         await account.provider.offers(task, task.candidates[0])
 
 
-async def test_a_launch_carries_the_jobs_settings(account, paper_nebius):
+async def test_a_launch_carries_the_jobs_settings(account, nebius_api_only):
     resources = SPOT | {"disk_size": 100, "disk_tier": "high", "ports": ["8000-8008"]}
     account.job(
         resources | {"labels": {"team": "a b"}},
@@ -66,7 +66,7 @@ async def test_a_launch_carries_the_jobs_settings(account, paper_nebius):
         remote_identity="serviceaccount-e00job",
     )
     await account.launch()
-    (instance,) = paper_nebius.instances
+    (instance,) = nebius_api_only.instances
     spec, (interface,) = instance.spec, instance.spec["network_interfaces"]
     assert (spec["recovery_policy"], spec["preemptible"]) == ("FAIL", {"on_preemption": "STOP"})
     assert spec["service_account_id"] == "serviceaccount-e00job"
@@ -81,7 +81,7 @@ async def test_a_launch_carries_the_jobs_settings(account, paper_nebius):
     opened = [
         [
             port
-            for rule in paper_nebius.resources["SecurityRule"]
+            for rule in nebius_api_only.resources["SecurityRule"]
             if rule["metadata"]["parent_id"] == group["id"]
             for port in rule["spec"].get("ingress", {}).get("destination_ports", ())
         ]
@@ -90,36 +90,36 @@ async def test_a_launch_carries_the_jobs_settings(account, paper_nebius):
     assert opened == [[22], list(range(8000, 8009))]
 
 
-async def test_the_users_own_project_subnet_and_group_are_used_unchanged(account, paper_nebius):
+async def test_the_users_own_project_subnet_and_group_are_used_unchanged(account, nebius_api_only):
     where, network = {"parent_id": "project-e00north"}, {"network_id": "vpcnetwork-theirs"}
-    subnet = paper_nebius.add("Subnet", where, network)
-    group = paper_nebius.add("SecurityGroup", where | {"name": "theirs"}, network)
-    paper_nebius.faults["Project.List"] = DENIED
+    subnet = nebius_api_only.add("Subnet", where, network)
+    group = nebius_api_only.add("SecurityGroup", where | {"name": "theirs"}, network)
+    nebius_api_only.faults["Project.List"] = DENIED
     regions = {"eu-north1": {"project_id": "project-e00north", "subnet_id": subnet}}
     account.job(region_configs=regions, security_group_name="theirs", use_internal_ips=True)
     await account.launch()
-    assert paper_nebius.instances[0].spec["network_interfaces"] == [
+    assert nebius_api_only.instances[0].spec["network_interfaces"] == [
         {"name": "eth0", "subnet_id": subnet, "ip_address": {}, "security_groups": [{"id": group}]}
     ]
-    assert not paper_nebius.resources["SecurityRule"]
+    assert not nebius_api_only.resources["SecurityRule"]
 
 
-async def test_a_launch_with_room_for_only_some_leaves_nothing(account, paper_nebius):
-    paper_nebius.room["eu-north1"] = 2
-    with pytest.raises(errors.CapacityError, match="no room"):
+async def test_a_launch_with_capacity_for_only_some_leaves_nothing(account, nebius_api_only):
+    nebius_api_only.capacity["eu-north1"] = 2
+    with pytest.raises(errors.CapacityError, match="no capacity"):
         await account.job(num_nodes=3).launch()
-    assert (len(paper_nebius.instances), paper_nebius.alive) == (3, [])
+    assert (len(nebius_api_only.instances), nebius_api_only.alive) == (3, [])
 
 
-async def test_a_launch_whose_reply_was_lost_is_completed(account, paper_nebius):
-    paper_nebius.lost_replies.add("Instance.Create")
+async def test_a_launch_whose_reply_was_lost_is_completed(account, nebius_api_only):
+    nebius_api_only.lost_replies.add("Instance.Create")
     launch = await account.job(num_nodes=2).plan()
     with pytest.raises(errors.OutcomeUnknownError):
         await account.provider.launch(launch)
-    paper_nebius.instances.pop()  # as if that call had never arrived
-    paper_nebius.forget_keys()
+    nebius_api_only.instances.pop()  # as if that call had never arrived
+    nebius_api_only.forget_keys()
     machines = await account.provider.launch(launch)
-    assert {machine.id for machine in machines} == {each.id for each in paper_nebius.instances}
+    assert {machine.id for machine in machines} == {each.id for each in nebius_api_only.instances}
     assert len(machines) == 2
 
 
@@ -134,45 +134,51 @@ async def test_a_launch_whose_reply_was_lost_is_completed(account, paper_nebius)
         (DENIED, errors.PermanentError),
     ],
 )
-async def test_errors_are_typed_and_the_sdk_does_not_repeat(account, paper_nebius, status, kind):
-    paper_nebius.faults["Instance.Create"] = status
+async def test_errors_are_typed_and_the_sdk_does_not_repeat(account, nebius_api_only, status, kind):
+    nebius_api_only.faults["Instance.Create"] = status
     with pytest.raises(kind):
         await account.launch()
-    assert len(paper_nebius.asked("Instance.Create")) == 1
+    assert len(nebius_api_only.calls_to("Instance.Create")) == 1
 
 
 @pytest.mark.slow
-async def test_a_throttled_launch_is_repeated_with_its_key(account, paper_nebius):
+async def test_a_throttled_launch_is_repeated_with_its_key(account, nebius_api_only):
     throttled = StatusError("RESOURCE_EXHAUSTED", detail="too_many_requests")
-    paper_nebius.faults["Instance.Create"] = [throttled]
+    nebius_api_only.faults["Instance.Create"] = [throttled]
     await account.launch()
-    first, second = (c.headers["x-idempotency-key"] for c in paper_nebius.asked("Instance.Create"))
+    first, second = (
+        c.headers["x-idempotency-key"] for c in nebius_api_only.calls_to("Instance.Create")
+    )
     assert first == second
 
 
-async def test_a_stopped_vm_is_gone_unless_it_is_yet_to_start(account, paper_nebius):
-    (machine,), (instance,) = await account.launch(), paper_nebius.instances
+async def test_a_stopped_vm_is_gone_unless_it_is_yet_to_start(account, nebius_api_only):
+    (machine,), (instance,) = await account.launch(), nebius_api_only.instances
     instance.state, instance.is_reconciling = "STOPPED", True
     assert (await account.provider.inspect(machine)).condition is Condition.BOOTING
     instance.is_reconciling = False
     assert (await account.provider.inspect(machine)).condition is Condition.GONE
     assert await account.provider.machines(machine.region) == [machine]
     await account.provider.terminate(machine)
-    assert not paper_nebius.alive
+    assert not nebius_api_only.alive
 
 
 async def test_with_another_tenants_token_no_machine_is_taken_for_gone(
-    account, paper_nebius, monkeypatch
+    account, nebius_api_only, monkeypatch
 ):
     (machine,) = await account.launch()
-    paper_nebius.tenant, paper_nebius.token, paper_nebius.instances = "tenant-e00b", "b", []
+    nebius_api_only.tenant, nebius_api_only.token, nebius_api_only.instances = (
+        "tenant-e00b",
+        "b",
+        [],
+    )
     monkeypatch.setenv("NEBIUS_IAM_TOKEN", "b")
     with pytest.raises(errors.CredentialsError, match="tenant-e00ours"):
         await account.provider.terminate(machine)
 
 
 async def test_check_says_how_to_sign_in_and_then_finds_the_key(
-    account, paper_nebius, monkeypatch, tmp_path
+    account, nebius_api_only, monkeypatch, tmp_path
 ):
     monkeypatch.delenv("NEBIUS_IAM_TOKEN")
     monkeypatch.setenv("JOBSCTL_NEBIUS_DIRECTORY", str(tmp_path))
@@ -180,23 +186,23 @@ async def test_check_says_how_to_sign_in_and_then_finds_the_key(
         (tmp_path / "credentials.json").write_text(text)
         (finding,) = await account.check()
         assert not finding.works and "nebius iam auth-public-key generate" in finding.message
-    assert not paper_nebius.calls
+    assert not nebius_api_only.calls
     key = rsa.generate_private_key(65537, 2048).private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
     subject = {"alg": "RS256", "private-key": key.decode(), "kid": "publickey-e00a"}
     subject |= dict.fromkeys(("iss", "sub"), "serviceaccount-e00a")
     (tmp_path / "credentials.json").write_text(json.dumps({"subject-credentials": subject}))
-    paper_nebius.faults["TokenExchange.Exchange"] = StatusError("NOT_FOUND", "no such key")
+    nebius_api_only.faults["TokenExchange.Exchange"] = StatusError("NOT_FOUND", "no such key")
     (finding,) = await account.check()
     assert not finding.works and "nebius iam auth-public-key generate" in finding.message
-    paper_nebius.faults.clear()
+    nebius_api_only.faults.clear()
     assert [finding.works for finding in await account.check()] == [True, True]
 
 
-def test_the_fake_enforces_the_rules_in_the_protobufs(paper_nebius):
+def test_the_fake_enforces_the_rules_in_the_protobufs(nebius_api_only):
     spec = {"cloud_init_user_data": "x" * 40000, "network_interfaces": [{"name": "Eth 0"}]}
     found = "\n".join(violations(message("nebius.compute.v1.CreateInstanceRequest")(spec=spec)))
-    for complaint in ("boot_disk is required", "breaks max_len 32768", "breaks pattern"):
-        assert complaint in found
+    for error_message in ("boot_disk is required", "breaks max_len 32768", "breaks pattern"):
+        assert error_message in found
     assert is_deprecated(load("iam.v1", "Project").methods_by_name["List"])

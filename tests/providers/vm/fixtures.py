@@ -1,4 +1,4 @@
-"""What the tests of every cloud of VMs stand on. Those whose VMs boot carry the marker `hosts`."""
+"""The fixtures that the tests of every VM cloud share. Tests whose VMs boot are marked `hosts`."""
 
 import hashlib
 from collections.abc import Callable
@@ -18,24 +18,29 @@ from jobsctl.spec import JobSpec
 from tests.harness import open_installation
 from tests.providers.vm.hosts import Network
 
-# Such jobs get their files over the link.
+# Such jobs get their files over the connection to the agent.
 NO_BUCKET = {"jobs": {"force_disable_cloud_bucket": True}}
-UNTIL_TOLD = "echo started; until [ -e /tmp/go ]; do sleep 0.1; done; echo finished"
+UNTIL_RELEASED = "echo started; until [ -e /tmp/go ]; do sleep 0.1; done; echo finished"
 
 _job_ids = count(1)
 
 
 @dataclass(frozen=True)
-class Rig:
-    cloud: str
-    # Yields the fake, which controllers that start meanwhile talk to. With no network of test
-    # hosts, its VMs exist only on paper.
+class CloudFixture:
+    """One fake cloud, and what tests need to run jobs on it.
+
+    `serving` starts the fake, for controllers that start meanwhile to use. Unless it is given a
+    network of test hosts, its VMs exist only in the API.
+    """
+
+    name: str
     serving: Callable
-    spot: dict  # the resources of a small machine
-    config: dict  # with which its jobs can run
+    spot: dict  # the resources of a small spot VM
+    config: dict  # the config that its jobs need
 
     @contextmanager
     def booting(self):
+        """Start the fake with VMs that really boot."""
         with Network() as network, self.serving(network) as fake:
             yield fake
 
@@ -54,35 +59,25 @@ class Rig:
             await account.provider.close()
 
     def fixtures(self):
-        """Name the first two CLOUD and paper_CLOUD. The site and the account use them."""
+        """Return two fixtures for the fake: with VMs that boot, and with only its API."""
 
         def booting():
             with self.booting() as fake:
                 yield fake
 
-        def paper():
+        def api_only():
             with self.serving() as fake:
                 yield fake
 
-        async def site(request, tmp_path):
-            request.getfixturevalue(self.cloud)
-            async with self.site(tmp_path) as site:
-                yield site
-
-        async def account(request, tmp_path):
-            request.getfixturevalue(f"paper_{self.cloud}")
-            async with self.account(tmp_path) as account:
-                yield account
-
-        return map(pytest.fixture, (booting, paper, site, account))
+        return pytest.fixture(booting), pytest.fixture(api_only)
 
 
 class Account:
-    """A provider by itself, driven as the controller would for the job that was last given."""
+    """A provider without a controller, driven directly for the job that was last set."""
 
-    def __init__(self, rig, home, installation):
+    def __init__(self, cloud, home, installation):
         self.skipped_seconds = 0  # moves the provider's time of day on
-        self._rig = rig
+        self._cloud = cloud
         self.job()
         context = Context(
             installation=installation,
@@ -94,12 +89,15 @@ class Account:
             machine_changed=lambda name: None,
             capacity_freed=lambda: None,
         )
-        self.provider = provider_class(rig.cloud)(context)
+        self.provider = provider_class(cloud.name)(context)
 
     def job(self, resources=None, *, name=None, file_mounts=None, num_nodes=1, **settings):
-        """`settings` are the keys of the cloud's section of the config."""
+        """Set the job. `settings` are the keys of the cloud's section of the config."""
         fields = {"name": name, "file_mounts": file_mounts, "num_nodes": num_nodes}
-        fields |= {"resources": resources or self._rig.spot, "config": {self._rig.cloud: settings}}
+        fields |= {
+            "resources": resources or self._cloud.spot,
+            "config": {self._cloud.name: settings},
+        }
         (self.task,) = JobSpec(run="true", **fields).tasks
         return self
 
@@ -110,7 +108,7 @@ class Account:
         return await self.provider.offers(self.task, self.task.candidates[0])
 
     async def plan(self):
-        """The launch for the cheapest offer."""
+        """Prepare the launch for the cheapest offer."""
         task, id, nodes = self.task, next(_job_ids), self.task.num_nodes
         offer = min(await self.offers(), key=lambda offer: offer.price or 0)
         key = f"jobsctl-{self.provider.context.installation}-{id}-0-1"

@@ -16,7 +16,7 @@ async def test_a_limit_lets_only_its_burst_through_at_once():
         wait.cancel()
 
 
-async def test_one_who_gives_up_leaves_the_batch_to_the_rest():
+async def test_a_cancelled_request_does_not_cancel_its_batch():
     calls = []
 
     async def call(ids):
@@ -24,21 +24,21 @@ async def test_one_who_gives_up_leaves_the_batch_to_the_rest():
         return {id: id.upper() for id in ids if id != "unknown"}
 
     batcher = Batcher(call, RateLimit(1, 1), Supervisor())
-    first, *rest = (asyncio.create_task(batcher.ask(id)) for id in ("a", "b", "unknown"))
+    first, *rest = (asyncio.create_task(batcher.submit(id)) for id in ("a", "b", "unknown"))
     await asyncio.sleep(0)
     first.cancel()
     assert await asyncio.gather(*rest) == ["B", None]
     assert calls == [["a", "b", "unknown"]]
 
 
-async def test_an_answer_is_kept_and_a_failure_is_not():
+async def test_single_flight_caches_a_result_but_not_a_failure():
     answers = [1, 0]
 
     async def make():
         return 1 / answers.pop()
 
-    memo = SingleFlight(Supervisor())
+    cache = SingleFlight(Supervisor())
     with pytest.raises(ZeroDivisionError):
-        await memo.get("key", make)
-    assert await asyncio.gather(memo.get("key", make), memo.get("key", make)) == [1, 1]
-    assert await memo.get("key", make) == 1
+        await cache.get("key", make)
+    assert await asyncio.gather(cache.get("key", make), cache.get("key", make)) == [1, 1]
+    assert await cache.get("key", make) == 1

@@ -1,17 +1,18 @@
-# Every boot, as root. Whatever happens, it ends with the machine powered off.
+# Runs as root at every boot, under the name life.sh. It waits for the controller to upload the
+# agent, runs host.sh, and powers the VM off afterwards, whatever has happened.
 
 . ./settings
 . ./steps.sh
 exec 9>life.lock
 flock -n 9 || exit
 
-# The controller may still come for what the agent left on the disk.
-hold() {
+# Stays up for a while, so that the controller can read the agent's final state from the disk.
+linger() {
   sleep "$1"
   off
 }
 
-[ "$(cat state 2>/dev/null)" != ended ] || hold 3600
+[ "$(cat state 2>/dev/null)" != ended ] || linger 3600
 (sleep "$BOOT_SECONDS" && grep -qxE 'up|ended' state || off) &
 
 if [ -n "$DISABLE_ECC" ] && [ ! -e ecc-disabled ]; then
@@ -22,7 +23,7 @@ if [ -n "$DISABLE_ECC" ] && [ ! -e ecc-disabled ]; then
   fi
 fi
 
-# In a shutdown the agent must hear first, while the job runs and the network is up.
+# In a shutdown the agent must get SIGTERM first, while the job runs and the network is up.
 [ ! -d /run/systemd/system ] || systemd-run --no-block --unit jobsctl-notice --remain-after-exit \
   -p 'After=network-online.target docker.service' -p TimeoutStopSec=120 \
   -p "ExecStop=/bin/sh -c 'pkill -x jobsctl-agent && flock $PWD/agent/agent.lock true'" true
@@ -36,9 +37,9 @@ done
 bash -e host.sh 9>&-
 if [ "$(cat state)" != up ]; then
   echo "failed $(cut -d' ' -f2- state): $(tail -n 3 boot.log | tr '\n' ' ' | cut -c1-500)" >state
-  hold 300
+  linger 300
 fi
 
 echo ended >state
-[ -e agent/unreported ] && [ -z "$KEEPS_DISK" ] && hold 3600
+[ -e agent/unreported ] && [ -z "$KEEPS_DISK" ] && linger 3600
 off

@@ -3,7 +3,9 @@
 LINK = "https://www.googleapis.com/compute/v1/"
 
 
-class Market:
+class FakeCatalog:
+    """The regions, machine types, GPUs and SKUs of the fake."""
+
     def __init__(self):
         self.regions = {"us-central1": ["a", "b"], "europe-west4": ["a"]}
         # Spot prices, as parts of the on-demand price.

@@ -14,8 +14,8 @@ SIGN_IN = (
 
 
 @dataclass(frozen=True)
-class Login:
-    """It is read for each call, so a new key or token counts at once."""
+class Credentials:
+    """A token or a service account's key. They are read for each call, to notice new ones."""
 
     secret: str = field(repr=False)
     key_file: Path | None = None  # holds the secret, if that is a service account's key
@@ -24,14 +24,15 @@ class Login:
     def find(cls) -> Self:
         if token := os.environ.get("NEBIUS_IAM_TOKEN", "").strip():
             return cls(token)
-        if key := saved("credentials.json"):
+        if key := read_saved("credentials.json"):
             return cls(key, _directory() / "credentials.json")
-        if saved_token := saved("NEBIUS_IAM_TOKEN.txt"):
+        if saved_token := read_saved("NEBIUS_IAM_TOKEN.txt"):
             return cls(saved_token)
         raise CredentialsError(f"there are no Nebius credentials; {SIGN_IN}")
 
 
-def saved(name: str) -> str | None:
+def read_saved(name: str) -> str | None:
+    """Read a file in `~/.nebius`, or return None if there is none."""
     path = _directory() / name
     try:
         return path.read_text().strip()
