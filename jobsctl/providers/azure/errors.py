@@ -21,10 +21,8 @@ _KINDS = by_code(_CODES)
 def from_reply(status: int, code: str, message: str) -> errors.ProviderError:
     """Build the error for a failed call, or for a VM that failed to provision."""
     kind = _KINDS.get(code) or error_class_of(status)
-    if (code, kind) == (
-        "OperationNotAllowed",
-        errors.PermanentError,
-    ) and "quota" in message.lower():
+    is_over_quota = code == "OperationNotAllowed" and "quota" in message.lower()
+    if is_over_quota and kind is errors.PermanentError:
         kind = errors.QuotaError
     advice = f"; {SIGN_IN}" if kind is errors.CredentialsError else ""
     return kind(f"{code or f'HTTP {status}'}: {message}{advice}")

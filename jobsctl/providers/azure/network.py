@@ -73,7 +73,7 @@ class Network:
         }
 
     async def subnets_of(self, network_name: str) -> dict[str, str]:
-        """By region, the first subnet that takes VMs in the user's network of that name."""
+        """Find the first subnet that accepts VMs in each region's network of that name."""
         path = f"{subscription_path()}/{_NETWORK}/virtualNetworks"
         subnets: dict[str, str] = {}
         for network in await self.api.cache.get(path, partial(self.api.pages, path), seconds=60):

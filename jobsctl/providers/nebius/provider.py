@@ -51,8 +51,8 @@ class NebiusProvider(VmProvider):
     async def offers(self, task: TaskSpec, candidate: Candidate) -> Sequence[Offer]:
         self._projects.require_same(NebiusConfig.of(task.config))
         check_images(candidate)
-        ports_of(candidate)
-        _service_account(task)
+        ports_of(candidate)  # raises if there are too many
+        _service_account(task)  # raises if it is not an id
         if candidate.zone:
             raise PermanentError("Nebius has no zones; name a region")
         offers = [o for o in await super().offers(task, candidate) if not o.spot or _has_spot(o)]
@@ -64,13 +64,15 @@ class NebiusProvider(VmProvider):
         self, request: LaunchRequest, vm_type: InstanceType, keeps_disk: bool
     ) -> Json:
         offer, config = request.offer, NebiusConfig.of(request.task.config)
-        project, local = await self._projects.of(offer.region), _region_config(config, offer.region)
-        if local.filesystems:
+        project = await self._projects.of(offer.region)
+        regional = _region_config(config, offer.region)
+        if regional.filesystems:
             raise PermanentError("`filesystems` in `nebius.region_configs` is not supported")
-        if local.fabric and request.task.num_nodes > 1:
+        if regional.fabric and request.task.num_nodes > 1:
             raise PermanentError("`fabric` in `nebius.region_configs` is not supported")
-        subnet_id = local.subnet_id
-        encrypted = config.disk_encrypted if local.disk_encrypted is None else local.disk_encrypted
+        override = regional.disk_encrypted
+        encrypted = config.disk_encrypted if override is None else override
+        interface = await self._network.interface(request, project, regional.subnet_id)
         return {
             "metadata": {"parent_id": project, "labels": self.labels(request)},
             "disk": boot_disk(request.candidate, offer.region, vm_type, encrypted),
@@ -79,7 +81,7 @@ class NebiusProvider(VmProvider):
                 # By default, a VM that powers itself off is started again, and billed.
                 "recovery_policy": "FAIL",
                 "service_account_id": _service_account(request.task),
-                "network_interfaces": [await self._network.interface(request, project, subnet_id)],
+                "network_interfaces": [interface],
             },
         }
 
