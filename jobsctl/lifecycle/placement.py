@@ -1,6 +1,6 @@
 """How a job gets its nodes: machines of its own, as a worker of a set, or slots on a pool.
 
-This is the only code that interprets the stored fields `pool` and `worker_of`. Everything else
+The stored fields `pool` and `worker_of` are interpreted here. The rest of the controller
 asks the `Placement` for the property that it depends on.
 """
 
