@@ -55,7 +55,7 @@ _JOB = "/v1/jobs/{id}"
 _CHECKPOINT = "/v1/jobs/{job}/tasks/{task}/checkpoint"
 _UPLOAD = "/v1/uploads/{run}"
 _POOL = "/v1/pools/{name}"
-_UI = {"in_dashboard": True}
+_UI = {"in_dashboard": True}  # marks the routes that the dashboard may use
 _UI_STREAM = {"streams": True, "in_dashboard": True}
 _LOGS = Operation(Who.JOB_OWNER, "A job's output", schemas.Logs, LogChunk, **_UI_STREAM)
 
