@@ -1,4 +1,4 @@
-"""Who a process acts as, on this machine and in the clouds."""
+"""The local user's name, and fingerprints of the cloud accounts that a process uses."""
 
 import getpass
 import hashlib
@@ -15,7 +15,10 @@ def local_user() -> str:
 
 
 def account_digests() -> dict[str, str]:
-    """They let a controller notice that a client's shell points at another account or cluster."""
+    """A digest of each environment variable that selects an account or cluster.
+
+    They let a controller notice that a client's shell points at another one.
+    """
     return {
         name: hashlib.sha256(os.fsencode(value)).hexdigest()[:8]
         for name, value in os.environ.items()

@@ -2,23 +2,27 @@
 
 
 class JobsctlError(Exception):
-    """Something went wrong that was not the input's fault."""
+    """An error with a message for the user. Unless a subclass says so, the input is fine."""
 
     exit_code = 1
     http_status = 503
 
 
 class InvalidInputError(JobsctlError):
-    """A file, flag or request is wrong, or asks for what cannot be had."""
+    """A file, flag or request is invalid, or asks for something that is not available."""
 
     exit_code = 2
     http_status = 400
 
 
 class NoSuchJobError(JobsctlError):
+    """There is no job with that id."""
+
     exit_code = 102
     http_status = 404
 
 
 class ControllerRunningError(JobsctlError):
+    """Another controller is already running in this home."""
+
     exit_code = 75  # a temporary failure, in the terms of sysexits.h

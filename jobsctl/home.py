@@ -9,12 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from jobsctl.aio.files import atomic_write
 from jobsctl.errors import JobsctlError
 
-_LONGEST_SOCKET_PATH = 100
+_MAX_SOCKET_PATH = 100
 
 
 class Home:
+    """The paths in an installation's home, which is `$JOBSCTL_HOME` or `~/.jobsctl`."""
+
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         chosen = path or os.environ.get("JOBSCTL_HOME") or "~/.jobsctl"
         self.path = Path(chosen).expanduser().resolve()
@@ -31,6 +34,7 @@ class Home:
         self.certificate = self.path / "certificate.pem"  # the self-signed one, with its key
 
     def create(self) -> None:
+        """Create the directory, and close it to other users."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if self.path.stat().st_mode & stat.S_ISVTX:  # as /tmp is, which must stay open
@@ -43,35 +47,30 @@ class Home:
 
 @contextmanager
 def private_file(path: Path) -> Iterator[IO[bytes]]:
-    """A file that only its owner can read, which takes the name once it is whole."""
+    """`atomic_write`, with an error message for the user."""
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
-            with open(draft := Path(folder, path.name), "wb") as file:
-                draft.chmod(0o600)
-                yield file
-                file.flush()
-                os.fsync(file)
-            draft.replace(path)
+        with atomic_write(path) as file:
+            yield file
     except OSError as error:
         raise JobsctlError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 @contextmanager
 def try_lock(path: Path) -> Iterator[bool]:
-    """Say whether the lock is ours. The kernel frees it when its holder dies, however it does."""
+    """Try to lock a file, and yield whether that worked. The lock ends with its process."""
     with path.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_ours = True
+            is_locked = True
         except BlockingIOError:
-            is_ours = False
-        yield is_ours
+            is_locked = False
+        yield is_locked
 
 
 @contextmanager
 def socket_address(path: Path) -> Iterator[str]:
-    """A name for a Unix socket that is short enough for the kernel, however deep `path` lies."""
-    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+    """An address for a Unix socket that is within the kernel's limit, however long `path` is."""
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH:
         yield str(path)
         return
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="jobsctl-") as shortcut:

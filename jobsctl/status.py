@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Status(StrEnum):
+    """The status of a job or task."""
+
     PENDING = "PENDING"
     STARTING = "STARTING"
     RUNNING = "RUNNING"

@@ -17,6 +17,7 @@ from jobsctl.state.database import in_simulation
 def simulated_controller(
     home: Home, network: Network, clock: Clock, gc_seconds: float = GC_SECONDS
 ) -> AbstractAsyncContextManager[Controller]:
+    """Open a controller whose machines and buckets are those of the simulated cloud."""
     in_simulation.set(True)
     cloud = network.cloud
     provider = SimulatedProvider if cloud.terms.heartbeat else QuietProvider

@@ -1,15 +1,14 @@
-"""Job files and config: YAML to models, with errors that give the file and line."""
+"""Job files and config: parses YAML into models, with errors that give the file and line."""
 
-from jobsctl.spec.base.errors import Problem, SpecError
+from jobsctl.spec.base.errors import SpecError
 from jobsctl.spec.base.units import Amount
 from jobsctl.spec.config.files import Layers, load_config, read_config
-from jobsctl.spec.config.model import Config, Hook
+from jobsctl.spec.config.model import Config
 from jobsctl.spec.config.providers import ProviderConfig
 from jobsctl.spec.config.sky_import import import_sky_config
 from jobsctl.spec.job.accelerators import Accelerator
 from jobsctl.spec.job.job import JobSpec
-from jobsctl.spec.job.limits import JobLimits
-from jobsctl.spec.job.machine import Autostop, JobRecovery
+from jobsctl.spec.job.machine import Autostop
 from jobsctl.spec.job.mounts import GitWorkdir, Storage, Volume
 from jobsctl.spec.job.resources import Candidate, Resources
 from jobsctl.spec.job.task import TaskSpec
@@ -25,13 +24,9 @@ __all__ = [
     "Candidate",
     "Config",
     "GitWorkdir",
-    "Hook",
-    "JobLimits",
-    "JobRecovery",
     "JobSpec",
     "Layers",
     "Overrides",
-    "Problem",
     "ProviderConfig",
     "Resources",
     "SpecError",

@@ -11,7 +11,7 @@ from jobsctl.spec.job.task import TaskSpec
 
 
 class _FileSchema(GenerateJsonSchema):
-    """Adds what every `Section` accepts beyond its fields' types."""
+    """A schema generator that adds what every `Section` accepts beyond its fields' types."""
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         result = super().model_schema(schema)
@@ -19,7 +19,7 @@ class _FileSchema(GenerateJsonSchema):
         for key, form in properties.items():
             if key not in result.get("required", ()) and "anyOf" not in form:
                 properties[key] = {"anyOf": [form, {"type": "null"}]}
-        for key, name in section.spellings().items():
+        for key, name in section.fields_by_key().items():
             if key not in properties:
                 properties[key] = _older_spelling(key, properties[name])
         if section.has_internal_keys:
@@ -38,7 +38,7 @@ def _older_spelling(key: str, form: JsonSchemaValue) -> JsonSchemaValue:
 
 
 def json_schema() -> dict[str, Any]:
-    """Each document of a job file is a task or, if it is the first of several, a header."""
+    """The schema of one document: a task or, if it is the first of several, a header."""
     document: TypeAdapter[TaskSpec | JobHeader | None] = TypeAdapter(TaskSpec | JobHeader | None)
     schema = document.json_schema(schema_generator=_FileSchema)
     return {"$schema": _FileSchema.schema_dialect, "title": "jobsctl job file", **schema}

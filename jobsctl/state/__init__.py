@@ -1,1 +1,1 @@
-"""SQLite: schema, migrations, queries and group commit."""
+"""The SQLite database: its schema, migrations and queries."""

@@ -42,7 +42,7 @@ class Database:
         self._idle_readers: list[aiosqlite.Connection] = []
         self._reader_limit = asyncio.Semaphore(MAX_READERS)
         try:
-            self._writer = _open(path)
+            self._db = _open(path)  # the writer's connection
         except sqlite3.Error as error:
             raise JobsctlError(f"Cannot open the database {path}: {error}.") from error
 
@@ -70,7 +70,7 @@ class Database:
         """
         try:
             return await asyncio.get_running_loop().run_in_executor(
-                self._thread, lambda: query(self._writer, *args, **kwargs)
+                self._thread, lambda: query(self._db, *args, **kwargs)
             )
         except sqlite3.DatabaseError as error:
             raise JobsctlError(f"Cannot read the database {self._path}: {error}.") from error
@@ -108,7 +108,7 @@ class Database:
             batch, self._queued = self._queued, []
             changes = [change for change, _ in batch]
             try:
-                results = await loop.run_in_executor(self._thread, commit, self._writer, changes)
+                results = await loop.run_in_executor(self._thread, commit_batch, self._db, changes)
             except Exception as error:
                 results = [JobsctlError(f"Cannot write the database: {error}.")] * len(batch)
             for (_, done), result in zip(batch, results, strict=True):
@@ -119,7 +119,7 @@ class Database:
         self._commit_task = None
 
 
-def commit(db: sqlite3.Connection, changes: list[_Change]) -> list[Any]:
+def commit_batch(db: sqlite3.Connection, changes: list[_Change]) -> list[Any]:
     """Apply the changes in one transaction, and return the result of each."""
     with db:
         db.execute("BEGIN")

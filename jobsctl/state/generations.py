@@ -1,4 +1,4 @@
-"""Queries on the generations of checkpoints, and on the folders that tasks leave behind."""
+"""Queries on checkpoint generations, and on the tasks' folders in the bucket."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ class Generation(NamedTuple):
     manifest: str
     made_in: int = 0  # the attempt that wrote the checkpoint
     at: float = 0
-    size: int | None = None  # unknown of those that the first release stored
+    size: int | None = None  # None if the first release stored it
     files: int | None = None
     checkpoint_serials: str = ""
     patterns: str = "[]"  # as JSON
@@ -31,12 +31,14 @@ _COLUMNS = (  # in the order of `Generation`'s fields
 
 
 class FolderRow(NamedTuple):
+    """A task's folders in the bucket, and whether they need garbage collection."""
+
     store: str | None
     run_id: str
     job: int
     task: int
-    untidy: int
-    forgotten: bool
+    gc_requests: int
+    forgotten: bool  # its job has been deleted
 
 
 def add_folder(db: Connection, store: str | None, run_id: str, job: int, task: int) -> None:
@@ -45,6 +47,7 @@ def add_folder(db: Connection, store: str | None, run_id: str, job: int, task: i
 
 
 def untidy_folders(db: Connection) -> list[FolderRow]:
+    """The folders that need garbage collection."""
     query = """
         SELECT nullif(store, ''), run_id, job, task, untidy, forgotten
         FROM task_folders WHERE untidy
@@ -53,20 +56,21 @@ def untidy_folders(db: Connection) -> list[FolderRow]:
 
 
 def mark_tidy(db: Connection, folder: FolderRow, is_empty: bool) -> None:
-    """Unless it has become untidy again meanwhile."""
-    task, seen = (folder.job, folder.task), "job = ? AND task = ? AND untidy = ?"
+    """Record that a folder was collected, unless gc was requested again meanwhile."""
+    task = folder.job, folder.task
     change = "DELETE FROM task_folders" if is_empty else "UPDATE task_folders SET untidy = 0"
-    db.execute(f"{change} WHERE {seen}", (*task, folder.untidy))
+    db.execute(f"{change} WHERE job = ? AND task = ? AND untidy = ?", (*task, folder.gc_requests))
     db.execute("DELETE FROM last_parts WHERE job = ? AND task = ?", task)
 
 
 def generations(db: Connection, job: int, task: int) -> list[Generation]:
-    """Newest first."""
+    """A task's generations, newest first."""
     query = f"SELECT {_COLUMNS} FROM generations WHERE job = ? AND task = ? ORDER BY number DESC"
     return [Generation(*row) for row in db.execute(query, (job, task))]
 
 
 def latest_times(db: Connection, jobs: Sequence[int]) -> dict[int, float]:
+    """When each job's newest checkpoint was written."""
     query = """
         SELECT job, max(at) FROM generations
         WHERE number AND job IN (SELECT value FROM json_each(?)) GROUP BY job
@@ -77,7 +81,7 @@ def latest_times(db: Connection, jobs: Sequence[int]) -> dict[int, float]:
 def with_objects(
     db: Connection, job: int, task: int, number: int | None
 ) -> tuple[str, set[str]] | None:
-    """The manifest and the objects of that generation, or of the latest."""
+    """The manifest and the objects of the generation with that number, or of the latest."""
     for generation in generations(db, job, task):
         if number in (None, generation.number):
             return generation.manifest, _objects_in(db, generation.manifest)
@@ -87,7 +91,10 @@ def with_objects(
 def add_generation(
     db: Connection, job: int, task: int, generation: Generation, packs: Iterable[str]
 ) -> set[str]:
-    """It replaces the one with its number. Returns the objects that this task needs no more."""
+    """Add a generation, or replace the one with its number, and drop the oldest ones.
+
+    Returns the objects that this task no longer needs.
+    """
     before = objects_of(db, job, task)
     db.executemany(
         "INSERT OR IGNORE INTO generation_objects VALUES (?, ?)",
@@ -106,6 +113,7 @@ def add_generation(
 
 
 def forget(db: Connection, job: int, tasks: int) -> None:
+    """Drop all generations of a job that is being deleted, and request gc of its folders."""
     for task in range(tasks):
         for generation in generations(db, job, task):
             _drop(db, job, task, generation)
@@ -113,6 +121,7 @@ def forget(db: Connection, job: int, tasks: int) -> None:
 
 
 def objects_of(db: Connection, job: int, task: int) -> set[str]:
+    """The objects that a task's generations need."""
     query = """
         SELECT key FROM generations JOIN generation_objects USING (manifest)
         WHERE job = ? AND task = ?
@@ -121,7 +130,7 @@ def objects_of(db: Connection, job: int, task: int) -> set[str]:
 
 
 def needed_in(db: Connection, folder: str) -> set[str]:
-    """By any job."""
+    """The objects in a folder that a generation of any job needs."""
     query = "SELECT key FROM generation_objects WHERE key >= :folder AND key < :folder || '~'"
     return {key for (key,) in db.execute(query, {"folder": folder})}
 
@@ -129,11 +138,13 @@ def needed_in(db: Connection, folder: str) -> set[str]:
 def keep_last_part(
     db: Connection, job: int, task: int, rank: int, attempt: int, frame: bytes
 ) -> None:
+    """Store the final part of a rank that has ended while others still run."""
     query = "INSERT OR REPLACE INTO last_parts VALUES (?, ?, ?, ?, ?)"
     db.execute(query, (job, task, rank, attempt, frame))
 
 
 def last_parts(db: Connection, job: int, task: int, attempt: int) -> dict[int, bytes]:
+    """The final parts of an attempt, by rank."""
     query = "SELECT rank, frame FROM last_parts WHERE job = ? AND task = ? AND attempt = ?"
     return dict(db.execute(query, (job, task, attempt)))
 
@@ -145,7 +156,7 @@ def _drop(db: Connection, job: int, task: int, generation: Generation) -> None:
 
 
 def _release(db: Connection, manifest: str) -> None:
-    """Forget a manifest's objects, unless a generation of any job still has it."""
+    """Release a manifest's objects for gc, unless a generation of any job still has it."""
     if db.execute("SELECT 1 FROM generations WHERE manifest = ?", (manifest,)).fetchone():
         return
     db.executemany(

@@ -1,4 +1,4 @@
-"""Stores and finds jobs and their events."""
+"""The repository of jobs and their events."""
 
 import asyncio
 import json
@@ -46,6 +46,8 @@ _MAX_ROWS_ON_EVENT_LOOP = 16  # so few are parsed faster than a thread is woken
 
 @dataclass
 class JobRepository:
+    """Stores and finds jobs, with their requests, secrets and events."""
+
     database: Database
 
     async def last_id(self) -> int:
@@ -53,7 +55,7 @@ class JobRepository:
         return int(rows[0][0]) if rows else 0
 
     async def add(self, steps: list[Step], key: str | None, sealed_secrets: bytes | None) -> range:
-        """Return the ids of the jobs that have the key: these, or earlier ones."""
+        """Store one request's jobs, unless `key` was used before. Return the ids that have it."""
         request = steps[0].job.request
         body = _request_schema().dump_json(request, exclude_unset=True).decode()
 
@@ -64,13 +66,11 @@ class JobRepository:
                 "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?)",
                 (request.id, key, request.size, request.pool, request.worker_of, body),
             )
-            db.executemany(
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (
-                    (job.id, request.id, job.name, request.user, request.submitted_at, *_state(job))
-                    for job in (step.job for step in steps)
-                ),
+            rows = (
+                (job.id, request.id, job.name, request.user, request.submitted_at, *_state(job))
+                for job in (step.job for step in steps)
             )
+            db.executemany("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
             if sealed_secrets and not all(step.job.ended_at for step in steps):
                 db.execute("INSERT INTO secrets VALUES (?, ?)", (request.id, sealed_secrets))
             _add_events(db, steps)
@@ -79,6 +79,8 @@ class JobRepository:
         return await self.database.write(insert)
 
     async def save(self, steps: list[Step]) -> None:
+        """Store the jobs' new states and their events, in one commit."""
+
         def update(db: Connection) -> None:
             db.executemany(
                 "UPDATE jobs SET status = ?, ended_at = ?, settled = ?, state = ? WHERE id = ?",
@@ -93,33 +95,36 @@ class JobRepository:
         await self.database.execute(query, (json.dumps(job_ids),))
 
     async def some(self, job_ids: Sequence[int]) -> list[Job]:
+        """The jobs with these ids that exist, in order of id."""
         return await self._jobs(f"WHERE id IN {_IDS}", (json.dumps(job_ids),))
 
     async def unsettled(self) -> list[Job]:
+        """The jobs that are unfinished or still have machines, in order of id."""
         return await self._jobs("WHERE NOT settled")
 
     async def find(self, wanted: JobFilter) -> list[Job]:
-        """Newest first. Folded, a sweep is found as its first job that matches."""
+        """The jobs that match, newest first. With `fold`, only the first match of each sweep."""
         given = vars(wanted)
         conditions = [sql for name, sql in _CONDITIONS.items() if given[name]]
         where = " AND ".join([*conditions, _OF_REQUEST.format("worker_of IS :workers_of")])
         values = {**given, "statuses": json.dumps(wanted.statuses), "limit": wanted.limit or -1}
         values["infra"] = re.sub("^k8s", "kubernetes", (wanted.infra or "").lower())
-        if wanted.fold and conditions:  # few jobs may match, so go by the indexes on `jobs`
+        if wanted.fold and conditions:  # few jobs may match, so use the indexes on `jobs`
             firsts = f"SELECT min(id) FROM jobs WHERE {where} GROUP BY request"
             where = f"id IN ({firsts} ORDER BY request DESC LIMIT :limit)"
-        elif wanted.fold:  # go by the requests, and so step over a large sweep
+        elif wanted.fold:  # scan the requests, which skips the jobs of a large sweep
             first = f"SELECT min(id) FROM jobs WHERE request = requests.id AND {where}"
             firsts = f"SELECT ({first}) AS first FROM requests WHERE first"
             where = f"id IN ({firsts} ORDER BY id DESC LIMIT :limit)"
         return (await self._jobs(f"WHERE {where} ORDER BY id DESC LIMIT :limit", values))[::-1]
 
     async def statuses_in(self, request_id: int) -> dict[str, int]:
+        """How many of a request's jobs have each status."""
         query = "SELECT status, count(*) FROM jobs WHERE request = ? GROUP BY status"
         return dict(await self.database.select(query, (request_id,)))
 
     async def run_ids(self, ended_after: float) -> set[str]:
-        """Of the staged files that pools, and unfinished and lately ended jobs, use."""
+        """The uploads that pools, unfinished jobs and recently ended jobs use."""
         rows = await self.database.select(
             "SELECT json_extract(value, '$.run_id') FROM requests, json_each(body, '$.plans')"
             " WHERE requests.id IN"
@@ -136,6 +141,7 @@ class JobRepository:
         return bytes(rows[0][0]) if rows else None
 
     async def events(self, job_id: int | None, after: int) -> list[EventInfo]:
+        """The next page of events, of one job or of all."""
         of_job = "" if job_id is None else "AND job = :job"
         return await self._events(
             f"id > :after {of_job} ORDER BY id LIMIT {_EVENTS_PER_PAGE}",
@@ -148,6 +154,7 @@ class JobRepository:
         )
 
     async def regions(self) -> list[tuple[str, str]]:
+        """Every (cloud, region) where a launch was ever planned."""
         return await self.database.select("SELECT cloud, region FROM regions")
 
     async def _events(self, condition: str, values: Any) -> list[EventInfo]:
@@ -171,8 +178,8 @@ async def _parse(parser: Callable[[list[Any]], T], rows: list[Any]) -> T:
 
 def _parse_events(rows: list[Any]) -> list[EventInfo]:
     return [
-        EventInfo(id, job, at, kind, text, json.loads(data))
-        for id, job, at, kind, text, data in rows
+        EventInfo(id, job, at, kind, message, json.loads(data))
+        for id, job, at, kind, message, data in rows
     ]
 
 
@@ -201,7 +208,5 @@ def _add_events(db: Connection, steps: list[Step]) -> None:
         "INSERT INTO events (job, at, kind, message, data) VALUES (?, ?, ?, ?, ?)",
         ((step.job.id, step.now, e.kind, str(e), _event_data(e)) for step, e in events),
     )
-    for _, event in events:
-        if isinstance(event, LaunchPlanned):
-            offer = event.launch.offer
-            db.execute("INSERT OR IGNORE INTO regions VALUES (?, ?)", (offer.cloud, offer.region))
+    for offer in (event.launch.offer for _, event in events if isinstance(event, LaunchPlanned)):
+        db.execute("INSERT OR IGNORE INTO regions VALUES (?, ?)", (offer.cloud, offer.region))

@@ -1,4 +1,4 @@
-"""The events that webhooks are told of, and how far each has got."""
+"""Queries on the events to deliver to webhooks, and on each webhook's position in them."""
 
 import json
 from collections.abc import Collection
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Item(NamedTuple):
+    """An event that a webhook may be sent: a change of status, or a missed deadline."""
+
     id: int
     at: float
     job: int
@@ -16,11 +18,9 @@ class Item(NamedTuple):
 
 
 def keep_only(db: Connection, webhooks: Collection[str], new_since: float) -> None:
-    """A new webhook starts with the events since that time."""
+    """Make these the stored webhooks. A new one starts with the events since `new_since`."""
     names = json.dumps(list(webhooks))
-    db.execute(
-        "DELETE FROM webhooks WHERE digest NOT IN (SELECT value FROM json_each(?))", (names,)
-    )
+    db.execute("DELETE FROM webhooks WHERE digest NOT IN (SELECT value FROM json_each(?))", [names])
     db.execute(
         "INSERT OR IGNORE INTO webhooks SELECT value,"
         " coalesce((SELECT id FROM events WHERE at < ? ORDER BY id DESC LIMIT 1), 0)"
@@ -30,7 +30,7 @@ def keep_only(db: Connection, webhooks: Collection[str], new_since: float) -> No
 
 
 def untold(db: Connection, webhook: str) -> list[Item]:
-    """The next page."""
+    """The next page of events that the webhook has not been sent."""
     query = """
         SELECT events.id, at, job, name, user, json_extract(data, '$.status')
         FROM events JOIN jobs ON jobs.id = job JOIN requests ON requests.id = request
@@ -42,4 +42,5 @@ def untold(db: Connection, webhook: str) -> list[Item]:
 
 
 def mark_told(db: Connection, webhook: str, event: int) -> None:
+    """Move the webhook's position to that event."""
     db.execute("UPDATE webhooks SET event = ? WHERE digest = ?", (event, webhook))

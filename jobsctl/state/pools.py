@@ -1,4 +1,4 @@
-"""Stores pools."""
+"""The repository of pools."""
 
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -13,6 +13,8 @@ from jobsctl.state.database import Database
 
 @dataclass(frozen=True)
 class PoolRecord:
+    """A pool as it is stored: its workers' request, its size range, and recent failures."""
+
     name: str
     request: Request  # each worker gets a copy
     min_workers: int
@@ -32,6 +34,8 @@ _schema = cache(lambda: TypeAdapter(PoolRecord))
 
 @dataclass
 class PoolRepository:
+    """Stores pools. Their workers are stored as jobs."""
+
     database: Database
 
     async def all(self) -> list[PoolRecord]:

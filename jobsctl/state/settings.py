@@ -1,4 +1,4 @@
-"""The few values that belong to the installation as a whole."""
+"""Stored values that belong to the installation as a whole, such as its id."""
 
 from jobsctl.state.database import Database
 

@@ -1,6 +1,7 @@
-"""Queries on staged runs, their packs, and the contents in those.
+"""Queries on uploads, their packs and the contents in those, and on temporary buckets.
 
-None raises for a run that has gone, because that would fail the other changes in its commit.
+An upload is identified by its `run_id`, and the tables call it a run. No query raises for an upload
+that has been deleted.
 """
 
 import json
@@ -8,21 +9,27 @@ from collections.abc import Collection, Iterable
 from sqlite3 import Connection
 from typing import NamedTuple
 
+_UNPINNED = "NOT EXISTS (SELECT 1 FROM pack_pins WHERE pack_id = packs.id)"
+
 
 class TreeRow(NamedTuple):
+    """One tree of an upload, and whether its manifest is stored yet."""
+
     destination: str
     manifest: str
     stored: bool
 
 
 class PackRow(NamedTuple):
+    """A stored pack, with those of its contents that were looked up."""
+
     id: int
     key: str
     etag: str
     contents: list[tuple[str, int, int]]  # digest, offset, size
 
 
-def add_run(
+def add_upload(
     db: Connection, run_id: str, store: str | None, trees: Iterable[tuple[str, str]], now: float
 ) -> None:
     db.execute("INSERT INTO staged_runs VALUES (?, ?, ?, 0)", (run_id, store or "", now))
@@ -32,22 +39,21 @@ def add_run(
     )
 
 
-def touch_run(db: Connection, run_id: str, now: float) -> bool:
-    """Put off the run's expiry. False if it is too late, or there never was such a run."""
+def touch_upload(db: Connection, run_id: str, now: float) -> bool:
+    """Postpone the upload's expiry. False if it has expired already, or never existed."""
     query = "UPDATE staged_runs SET touched_at = ? WHERE id = ? AND NOT expired"
     return db.execute(query, (now, run_id)).rowcount > 0
 
 
 def store_of(db: Connection, run_id: str) -> str | None:
+    """The URL of the upload's store. None is the directory in the home."""
     rows = db.execute("SELECT store FROM staged_runs WHERE id = ?", (run_id,))
     return next((store for (store,) in rows if store), None)
 
 
 def trees(db: Connection, run_id: str) -> list[TreeRow]:
-    query = (
-        "SELECT destination, manifest, stored FROM staged_trees WHERE run_id = ? ORDER BY position"
-    )
-    return [TreeRow(*row) for row in db.execute(query, (run_id,))]
+    query = "SELECT destination, manifest, stored FROM staged_trees WHERE run_id = ?"
+    return [TreeRow(*row) for row in db.execute(f"{query} ORDER BY position", (run_id,))]
 
 
 def mark_tree_stored(db: Connection, run_id: str, position: int) -> None:
@@ -55,7 +61,8 @@ def mark_tree_stored(db: Connection, run_id: str, position: int) -> None:
     db.execute(query, (run_id, position))
 
 
-def run_uses(db: Connection, run_id: str, key: str) -> bool:
+def upload_uses(db: Connection, run_id: str, key: str) -> bool:
+    """Whether the object is one of the upload's manifests or pinned packs."""
     query = """
         SELECT 1 FROM staged_trees WHERE run_id = :run AND manifest = :key
         UNION ALL
@@ -65,7 +72,7 @@ def run_uses(db: Connection, run_id: str, key: str) -> bool:
 
 
 def find_and_pin(db: Connection, run_id: str, digests: list[str]) -> list[PackRow]:
-    """The packs in the run's store that hold any of these contents. It keeps them from now on."""
+    """Find the packs in the upload's store that hold any of these contents, and pin them."""
     # A node may read all of a pinned pack, so a team's user is offered only their own.
     query = """
         SELECT pack_id, wanted.value, offset, size FROM json_each(:digests) AS wanted
@@ -78,9 +85,9 @@ def find_and_pin(db: Connection, run_id: str, digests: list[str]) -> list[PackRo
         )
     """
     values = {"digests": json.dumps(digests), "store": store_of(db, run_id) or "", "run": run_id}
-    places = {row[1]: row for row in db.execute(query, values)}
+    locations = {row[1]: row for row in db.execute(query, values)}  # one for each digest
     found: dict[int, list[tuple[str, int, int]]] = {}
-    for row in places.values():
+    for row in locations.values():
         found.setdefault(row[0], []).append(row[1:])
     packs = []
     for pack_id, contents in found.items():
@@ -91,7 +98,7 @@ def find_and_pin(db: Connection, run_id: str, digests: list[str]) -> list[PackRo
 
 
 def pin_pack(db: Connection, run_id: str, key: str) -> tuple[int, str | None]:
-    """Returns the pack's id, and its ETag if it has been stored already."""
+    """Keep a pack for as long as the upload. Returns its id, and its ETag if it is stored."""
     pack = store_of(db, run_id) or "", key
     db.execute("INSERT OR IGNORE INTO packs (store, key) VALUES (?, ?)", pack)
     query = "SELECT id, etag FROM packs WHERE store = ? AND key = ?"
@@ -103,6 +110,7 @@ def pin_pack(db: Connection, run_id: str, key: str) -> tuple[int, str | None]:
 def index_pack(
     db: Connection, pack_id: int, etag: str, contents: Iterable[tuple[str, int, int]]
 ) -> None:
+    """Record that a pack is stored, so that later uploads can reuse its contents."""
     if db.execute("UPDATE packs SET etag = ? WHERE id = ?", (etag, pack_id)).rowcount:
         db.executemany(
             "INSERT OR IGNORE INTO pack_contents VALUES (?, ?, ?, ?)",
@@ -111,7 +119,7 @@ def index_pack(
 
 
 def unindex_pack(db: Connection, pack_id: int) -> None:
-    """Offer the pack's contents to no further upload."""
+    """Stop later uploads from reusing the pack's contents."""
     db.execute("UPDATE packs SET etag = NULL WHERE id = ?", (pack_id,))
     db.execute("DELETE FROM pack_contents WHERE pack_id = ?", (pack_id,))
 
@@ -122,23 +130,18 @@ def unindex_packs_of(db: Connection, run_id: str) -> None:
         unindex_pack(db, pack_id)
 
 
-def expire_runs(db: Connection, untouched_since: float, in_use: Collection[str]) -> list[str]:
-    """Returns every expired run, with those that an earlier clean-up did not finish."""
-    db.execute(
-        """
+def expire_uploads(db: Connection, untouched_since: float, in_use: Collection[str]) -> list[str]:
+    """Expire the unused uploads. Returns them, and those that an earlier gc did not finish."""
+    query = """
         UPDATE staged_runs SET expired = 1
         WHERE touched_at < ? AND id NOT IN (SELECT value FROM json_each(?))
-        """,
-        (untouched_since, json.dumps(list(in_use))),
-    )
+    """
+    db.execute(query, (untouched_since, json.dumps(list(in_use))))
     return [run_id for (run_id,) in db.execute("SELECT id FROM staged_runs WHERE expired")]
 
 
-def delete_run(db: Connection, run_id: str) -> None:
+def delete_upload(db: Connection, run_id: str) -> None:
     db.execute("DELETE FROM staged_runs WHERE id = ?", (run_id,))
-
-
-_UNPINNED = "NOT EXISTS (SELECT 1 FROM pack_pins WHERE pack_id = packs.id)"
 
 
 def unpinned_packs(db: Connection) -> list[tuple[int, str | None, str]]:
@@ -146,7 +149,7 @@ def unpinned_packs(db: Connection) -> list[tuple[int, str | None, str]]:
 
 
 def retire_pack(db: Connection, pack_id: int) -> bool:
-    """Unindex the pack ahead of its deletion. False if a run has pinned it after all."""
+    """Unindex a pack before it is deleted. False if an upload has pinned it meanwhile."""
     if not db.execute(f"SELECT 1 FROM packs WHERE id = ? AND {_UNPINNED}", (pack_id,)).fetchone():
         return False
     unindex_pack(db, pack_id)
@@ -164,4 +167,5 @@ def set_persistent(db: Connection, url: str, persistent: bool) -> None:
 
 
 def passing_buckets(db: Connection) -> list[str]:
+    """The buckets with `persistent: false` that have not been deleted yet."""
     return [url for (url,) in db.execute("SELECT url FROM passing_buckets")]

@@ -1,4 +1,4 @@
-"""Tokens, of which only a hash is stored."""
+"""API tokens and their repository. Only a hash of each token is stored."""
 
 import hashlib
 import secrets
@@ -11,12 +11,16 @@ from jobsctl.state.database import Database
 
 
 class Role(StrEnum):
+    """What a token's user is allowed to do."""
+
     VIEWER = "viewer"
     USER = "user"
     ADMIN = "admin"
 
 
 class Scope(StrEnum):
+    """What a token can be used for."""
+
     API = "api"
     TICKET = "ticket"  # in a link: it opens the dashboard once
     PAGE = "page"  # in a cookie: it fetches the dashboard's own files
@@ -25,6 +29,8 @@ class Scope(StrEnum):
 
 @dataclass(frozen=True)
 class Token:
+    """A token's user, role and lifetime, without its secret text."""
+
     id: int | None  # None stands for the home's owner, whose socket needs no token
     user: str
     role: Role
@@ -41,6 +47,8 @@ class Token:
 
 @dataclass(frozen=True)
 class Tokens:
+    """Creates, finds and revokes tokens."""
+
     database: Database
     clock: Clock
 
@@ -52,32 +60,34 @@ class Tokens:
         scope: Scope = Scope.API,
         parent: int | None = None,
     ) -> tuple[int, str]:
-        """Return its id and its text, which cannot be had again."""
+        """Create a token. Returns its id, and its text, which cannot be retrieved later."""
         text, now = f"jobsctl_{secrets.token_urlsafe(32)}", self.clock.now()
         row = (_digest(text), user, role, scope, parent, now, seconds and now + seconds)
 
         def insert(db: Connection) -> int:
             db.execute("DELETE FROM tokens WHERE expires_at <= ?", (now,))
             if parent and not db.execute("SELECT 1 FROM tokens WHERE id = ?", (parent,)).fetchone():
-                return 0  # it has just been revoked, so this one is worth nothing
+                return 0  # the parent has just been revoked, so this token is never valid
             query = "INSERT INTO tokens VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
             return db.execute(query, row).lastrowid or 0
 
         return await self.database.write(insert), text
 
     async def find(self, text: str) -> Token | None:
+        """The token with that text, unless it has expired or been revoked."""
         found = await self._valid("digest = :digest", digest=_digest(text))
         return found[0] if found else None
 
     async def issued(self) -> list[Token]:
+        """The valid API tokens."""
         return await self._valid("scope = :scope", scope=Scope.API)
 
     async def revoke(self, token_id: int | None) -> bool:
-        """False if it was gone already."""
+        """Delete a token and those derived from it. False if it did not exist."""
         return await self.database.execute("DELETE FROM tokens WHERE id = ?", (token_id,)) > 0
 
     async def _valid(self, condition: str, **values: object) -> list[Token]:
-        """One that was derived from another expires with it."""
+        """The unexpired tokens that match. A derived token expires with its parent."""
         query = f"""
             SELECT id, user, role, scope, parent, created_at, expires_at FROM tokens AS own
             WHERE {condition} AND NOT EXISTS (
@@ -90,5 +100,5 @@ class Tokens:
 
 
 def _digest(text: str) -> bytes:
-    """With 256 random bits in a token, a slow hash would add nothing."""
+    """Hash a token. With 256 random bits in it, a slow hash would add nothing."""
     return hashlib.sha256(text.encode(errors="replace")).digest()

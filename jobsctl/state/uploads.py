@@ -1,9 +1,10 @@
-"""Where remote users may upload, and whose each upload is."""
+"""Queries on which stores remote users may upload to, and on who owns each upload."""
 
 from sqlite3 import Connection
 
 
 def offer_store(db: Connection, user: str, store: str) -> None:
+    """Allow the user to upload to that store."""
     db.execute("INSERT OR IGNORE INTO offered_stores VALUES (?, ?)", (user, store))
 
 

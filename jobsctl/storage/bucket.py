@@ -1,4 +1,4 @@
-"""Object I/O on any obstore store, with durable writes and errors that a user can read."""
+"""Object I/O on any obstore store, with durable writes and readable errors."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from jobsctl.protocol.manifest import MAX_PIECE
 if TYPE_CHECKING:
     from obstore.store import LocalStore, ObjectStore
 
-URL_LIFETIME = timedelta(days=7, hours=-1)  # the most that stores allow, less what clocks differ by
+URL_LIFETIME = timedelta(days=7, hours=-1)  # the most that stores allow, less clock skew
 _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 
 
@@ -24,10 +24,10 @@ class MissingError(JobsctlError):
 
 
 def directory_store(path: Path) -> "LocalStore":
-    """The embedded store. Only the controller that holds its home's lock may open it."""
+    """Open the store in the home. Only the controller that holds the home's lock may."""
     from obstore.store import LocalStore
 
-    with explained(f"make {path}"):
+    with storage_errors(f"make {path}"):
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         _sync(path.parent)
     for draft in path.glob("packs-*/*#*"):  # what obstore leaves when it is killed in a write
@@ -36,21 +36,23 @@ def directory_store(path: Path) -> "LocalStore":
 
 
 class Bucket:
+    """The objects in a bucket, in a prefix of one, or in the home's directory."""
+
     def __init__(self, store: "ObjectStore", name: str = "the file store") -> None:
         self._store = store
         self._name = name
 
     async def exists(self) -> bool:
-        with suppress(MissingError), explained(f"list {self._name}"):
+        with suppress(MissingError), storage_errors(f"list {self._name}"):
             await self._store.list_with_delimiter_async("no-such-folder")
             return True
         return False
 
     async def put(self, key: str, data: bytes | bytearray) -> str:
-        """Returns the object's ETag, once the object would survive a power cut."""
+        """Write an object. Returns its ETag, once the object would survive a power cut."""
         from obstore.store import LocalStore
 
-        with explained(f"write {key} to {self._name}"):
+        with storage_errors(f"write {key} to {self._name}"):
             result = await self._store.put_async(key, data, use_multipart=False)
             if isinstance(self._store, LocalStore) and (root := self._store.prefix):
                 # obstore renames the file into place, but syncs neither it nor its directories.
@@ -59,43 +61,45 @@ class Bucket:
         return result["e_tag"] or ""
 
     async def put_stream(self, key: str, data: Path | AsyncIterator[bytes]) -> None:
-        """For an object of any size, in a bucket."""
-        with explained(f"write {key} to {self._name}"):
+        """Write an object of any size in parts. It is not synced, so use it for real buckets."""
+        with storage_errors(f"write {key} to {self._name}"):
             await self._store.put_async(key, data, chunk_size=MAX_PIECE, max_concurrency=4)
 
     async def sign(self, method: Literal["GET", "PUT"], keys: list[str]) -> list[str]:
+        """Make a signed URL for each key."""
         from obstore import sign_async
 
-        with explained(f"sign URLs for {self._name}"):
+        with storage_errors(f"sign URLs for {self._name}"):
             return list(await sign_async(self._store, method, keys, URL_LIFETIME))  # type: ignore[arg-type]
 
     async def read(self, key: str, start: int, length: int | None) -> bytes:
-        """Returns less than `length` if the object ends sooner. With none, one piece at most."""
+        """Read a range, which is shorter if the object ends sooner. It is at most `MAX_PIECE`."""
         length = MAX_PIECE if length is None else length
         if start < 0 or not 0 < length <= MAX_PIECE or start + length >= 2**63:
             raise InvalidInputError(f"Cannot serve {length} bytes from offset {start}.")
-        with explained(f"read {key} from {self._name}"):
+        with storage_errors(f"read {key} from {self._name}"):
             return bytes(await self._store.get_range_async(key, start=start, length=length))
 
     async def get(self, key: str) -> bytes | None:
-        with suppress(MissingError), explained(f"read {key} from {self._name}"):
+        """Read a whole object. None if it does not exist."""
+        with suppress(MissingError), storage_errors(f"read {key} from {self._name}"):
             return bytes(await (await self._store.get_async(key)).bytes_async())
         return None
 
     async def keys(self, folder: str) -> list[str]:
-        with suppress(MissingError), explained(f"list {folder} in {self._name}"):
+        with suppress(MissingError), storage_errors(f"list {folder} in {self._name}"):
             listed = await self._store.list(folder).collect_async()
             return [each["path"] for each in listed]
         return []
 
     async def is_intact(self, key: str, etag: str) -> bool:
         """Whether the object is still the one that `put` wrote."""
-        with suppress(MissingError), explained(f"find {key} in {self._name}"):
+        with suppress(MissingError), storage_errors(f"find {key} in {self._name}"):
             return ((await self._store.head_async(key))["e_tag"] or "") == etag
         return False
 
     async def delete(self, key: str) -> None:
-        with suppress(MissingError), explained(f"delete {key} from {self._name}"):
+        with suppress(MissingError), storage_errors(f"delete {key} from {self._name}"):
             await self._store.delete_async(key)
 
 
@@ -112,7 +116,8 @@ def _sync(*paths: Path) -> None:
 
 
 @contextmanager
-def explained(action: str) -> Iterator[None]:
+def storage_errors(action: str) -> Iterator[None]:
+    """Turn obstore's errors into a `JobsctlError` that says which action failed."""
     from obstore.exceptions import BaseError
 
     try:

@@ -1,10 +1,10 @@
-"""The names of a run's objects in the bucket, relative to its prefix."""
+"""The keys of uploads, checkpoints and logs in the bucket, relative to its prefix."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from jobsctl.protocol.messages import HEARTBEAT
 
@@ -14,15 +14,14 @@ OWNER_MARK = ".jobsctl-owner"  # at the top of a bucket that we created
 TreeKind = Literal["workdir", "local-file-mounts", "tmp-files"]
 
 
-@dataclass(frozen=True)
-class StagedTree:
+class StagedTree(NamedTuple):
     """A directory or a single file that is ready for a node to unpack."""
 
     destination: str
     manifest: str
 
 
-def lay_out(run_id: str, trees: Iterable[tuple[TreeKind, str]]) -> list[StagedTree]:
+def manifest_keys(run_id: str, trees: Iterable[tuple[TreeKind, str]]) -> list[StagedTree]:
     """Give each (kind, destination) the key of its manifest."""
     staged = []
     seen: Counter[TreeKind] = Counter()
@@ -35,7 +34,7 @@ def lay_out(run_id: str, trees: Iterable[tuple[TreeKind, str]]) -> list[StagedTr
 
 @dataclass(frozen=True)
 class TaskFolders:
-    """Where one task of one job keeps what it makes. Several jobs may share a run."""
+    """The keys of one task's checkpoints and logs. Several jobs may share a `run_id`."""
 
     store: str | None
     run_id: str
@@ -70,11 +69,12 @@ class TaskFolders:
 
 
 def is_in_node_folder(key: str, folder: str) -> bool:
+    """Whether the key is one that a node may write in that folder."""
     return key.startswith(folder) and bool(re.fullmatch(r"[a-z0-9]{1,9}", key[len(folder) :]))
 
 
 def attempt_of(key: str) -> int | None:
-    """Of a key in a task's folders. None if we never write one like it."""
+    """The attempt that a key in a task's folders belongs to. None if it is not ours."""
     ours = r"[^/]+/\w+/\d+-\d+/(\d+)-(?:\d+\.log|\d+/[a-z0-9]+(?:\.draft)?|all/[\d-]+\.json\.gz)"
     match = re.fullmatch(ours, key)
     return int(match[1]) if match else None

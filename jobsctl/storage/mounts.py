@@ -1,4 +1,4 @@
-"""What each bucket in `file_mounts` comes to: an address, a mode, and flags for rclone."""
+"""Resolves each bucket in `file_mounts` to a URL, a mode, and flags for rclone."""
 
 import posixpath
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 from jobsctl.errors import InvalidInputError
 from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.spec import TaskSpec
-from jobsctl.spec.job.mounts import Storage, is_url, place_on_node
+from jobsctl.spec.job.mounts import Storage, is_url, path_on_node
 from jobsctl.storage.urls import Address, azure_url
 
-_SERVICES = {"gcs": "gs", "ibm": "cos"}  # of those values of `store` that differ from their own
-_CREATED_IN = {"s3", "gs", "r2", "oci", "nebius"}
+_SERVICES = {"gcs": "gs", "ibm": "cos"}  # the values of `store` that differ from the URL's scheme
+_CAN_CREATE = {"s3", "gs", "r2", "oci", "nebius"}
 _PRESETS = {
     "MODEL_CHECKPOINT": {"transfers": "8", "vfs_read_chunk_size": "32M"},
     "DATASET": {"transfers": "16"},
@@ -21,6 +21,8 @@ _PRESETS = {
 
 @dataclass(frozen=True)
 class BucketMount:
+    """A bucket to copy or mount at a path on the node."""
+
     destination: str
     address: Address
     mode: str = "COPY"
@@ -32,18 +34,18 @@ class BucketMount:
 
 
 def bucket_mounts(task: TaskSpec) -> list[BucketMount]:
-    """Outer ones first."""
+    """A task's bucket mounts, each after any that it is nested in."""
     mounts = [
         _resolve(destination, source, AzureConfig.of(task.config).storage_account)
         for destination, source in task.file_mounts.items()
         if destination not in task.local_mounts
     ]
     for mount in mounts:
-        inside = f"{place_on_node(mount.destination)}/"
-        hidden = (d for d in task.file_mounts if place_on_node(d).startswith(inside))
+        inside = f"{path_on_node(mount.destination)}/"
+        hidden = (d for d in task.file_mounts if path_on_node(d).startswith(inside))
         if mount.mode != "COPY" and (other := next(hidden, None)):
             raise InvalidInputError(f"{other} cannot be inside the bucket at {mount.destination}.")
-    return sorted(mounts, key=lambda mount: place_on_node(mount.destination).count("/"))
+    return sorted(mounts, key=lambda mount: path_on_node(mount.destination).count("/"))
 
 
 def sends_credentials(task: TaskSpec, cloud: str, region: str | None = None) -> bool:
@@ -54,10 +56,12 @@ def sends_credentials(task: TaskSpec, cloud: str, region: str | None = None) -> 
     identities = [i for each in overrides if (i := getattr(each, "remote_identity", None))]
     if not (identities and region):
         identities.append(getattr(section, "remote_identity", None))
-    return any("LOCAL_CREDENTIALS" in _names(each, task.name or "", region) for each in identities)
+    return any(
+        "LOCAL_CREDENTIALS" in _identities(each, task.name or "", region) for each in identities
+    )
 
 
-def _names(identity: object, task_name: str, region: str | None) -> list[object]:
+def _identities(identity: object, task_name: str, region: str | None) -> list[object]:
     if isinstance(identity, tuple):
         pairs = (pair for entry in identity for pair in entry.items())
         return [name for glob, name in pairs if fnmatchcase(task_name, glob)][:1]
@@ -71,46 +75,39 @@ def _resolve(destination: str, storage: str | Storage, azure_account: str | None
         return BucketMount(destination, _parse(storage))
     if storage.mode not in ("COPY", "MOUNT", "MOUNT_CACHED"):
         raise InvalidInputError(f"The mode of {destination} cannot come from a secret.")
-    url = (
-        _own_url(storage.name, storage.store, azure_account)
-        if storage.name
-        else str(storage.source)
-    )
-    if storage.name and _parse(url).path:
-        raise InvalidInputError(f"{storage.name!r} cannot be the name of a bucket.")
+    url = str(storage.source)
+    if storage.name:
+        url = _own_url(storage.name, storage.store or "s3", azure_account)
+        if _parse(url).path:
+            raise InvalidInputError(f"{storage.name!r} cannot be the name of a bucket.")
     address = _parse(f"{url.rstrip('/')}/{storage.bucket_sub_path or ''}")
     uploads = {}
     if isinstance(storage.source, tuple):
         uploads = {f"{address.url}/{posixpath.basename(p)}": p for p in storage.source}
     elif storage.source and not is_url(storage.source):
         uploads = {address.url: storage.source}
-    remarks = [f"{remark} at {destination}" for remark in _without_effect(storage, address)]
     return BucketMount(
         destination,
         address,
         storage.mode,
         _flags(storage),
-        bool(storage.name),
-        storage.persistent,
-        uploads,
-        remarks,
+        is_ours=bool(storage.name),
+        persistent=storage.persistent,
+        uploads=uploads,
+        remarks=[f"{warning} at {destination}" for warning in _warnings(storage, address)],
     )
 
 
-def _own_url(name: str, store: str | None, azure_account: str | None) -> str:
+def _own_url(name: str, store: str, azure_account: str | None) -> str:
     if store == "azure" and azure_account:
         return azure_url(azure_account, name)
-    if (service := _service(store or "s3")) not in _CREATED_IN:
+    if (service := _SERVICES.get(store, store)) not in _CAN_CREATE:
         advice = "Set `azure.storage_account`, or create" if store == "azure" else "Create"
         raise InvalidInputError(
             f"jobsctl cannot create the bucket {name} in {store}."
             f" {advice} it yourself, and give its URL as the `source`."
         )
     return f"{service}://{name}"
-
-
-def _service(store: str) -> str:
-    return _SERVICES.get(store, store)
 
 
 def _parse(url: str) -> Address:
@@ -133,8 +130,8 @@ def _flags(storage: Storage) -> list[str]:
     return [f"--{name.replace('_', '-')}={value}" for name, value in (options | given).items()]
 
 
-def _without_effect(storage: Storage, address: Address) -> Iterator[str]:
-    if storage.store and _service(storage.store) != address.service:
+def _warnings(storage: Storage, address: Address) -> Iterator[str]:
+    if storage.store and _SERVICES.get(storage.store, storage.store) != address.service:
         yield "`store` has no effect"
     for key in sorted(storage.config.model_fields_set - {storage.mode.lower()}):
         yield f"`config.{key}` has no effect"

@@ -1,4 +1,4 @@
-"""The URLs of buckets, as SkyPilot writes them."""
+"""Parses the URLs of buckets, in the forms that SkyPilot uses."""
 
 import re
 from dataclasses import dataclass, replace
@@ -30,6 +30,8 @@ def azure_url(account: str, container: str) -> str:
 
 @dataclass(frozen=True)
 class Address:
+    """A parsed bucket URL, with an optional path inside the bucket."""
+
     service: str
     root: str  # the bucket's own URL
     bucket: str
@@ -41,9 +43,7 @@ class Address:
         for service, form in _FORMS.items():
             if match := re.fullmatch(f"(?P<root>{form})(?:/(?P<path>.*))?", url):
                 path = (match["path"] or "").strip("/")
-                if path and not (
-                    path.isprintable() and {"", ".", ".."}.isdisjoint(path.split("/"))
-                ):
+                if path and (not path.isprintable() or {"", ".", ".."} & set(path.split("/"))):
                     raise InvalidInputError(f"{url!r} has a path that no bucket allows.")
                 place = match.groupdict().get("place")
                 return cls(service, match["root"], match["bucket"], place, path)
@@ -55,4 +55,5 @@ class Address:
 
     @property
     def whole(self) -> Self:
+        """The URL of the bucket itself."""
         return replace(self, path="")

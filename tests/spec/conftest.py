@@ -1,3 +1,5 @@
+"""Fixtures that write, read and load job files."""
+
 from pathlib import Path
 from textwrap import dedent
 

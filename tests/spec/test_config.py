@@ -1,3 +1,5 @@
+"""Config files and flags, and how their layers merge."""
+
 from pathlib import Path
 
 import pytest
@@ -85,10 +87,10 @@ def test_what_is_about_the_installation_stays_out_of_jobs(write):
         "home/config.yaml",
     )
     write("api_server: {endpoint: elsewhere}", ".sky.yaml")
-    remarks = []
-    job = load_job(JobSpec(run="x"), Overrides(config=["db=hunter2"]), HOME, remarks.append)
+    warnings = []
+    job = load_job(JobSpec(run="x"), Overrides(config=["db=hunter2"]), HOME, warnings.append)
     assert job.tasks[0].config.settings() == frozenset()
-    assert remarks == [
+    assert warnings == [
         "`api_server.requests_retention_hours` has no effect",
         "`jobs.controller.high_availability` has no effect",
         "`jobs.controller.resources.priority` has no effect",
@@ -132,6 +134,9 @@ def test_import(write):
         "jobs": {"controller": {"resources": {"cpus": "2", "infra": "aws"}}},
     }
     assert left_out == [
-        *("aws.use_ssm", "aws.brand_new", "rbac"),
-        *("api_server.endpoint", "jobs.controller.consolidation_mode"),
+        "aws.use_ssm",
+        "aws.brand_new",
+        "rbac",
+        "api_server.endpoint",
+        "jobs.controller.consolidation_mode",
     ]

@@ -1,4 +1,4 @@
-"""P9 for each key of a job file and of the config: some code reads it, or the user is told."""
+"""Promise P9 for each key of a job file and of the config: code reads it, or the user is warned."""
 
 import ast
 import re
@@ -17,7 +17,7 @@ from jobsctl.spec.config.providers import section_model, section_names
 from jobsctl.storage.mounts import bucket_mounts
 from tests.harness import REPOSITORY
 
-NO_CONFIG = Config.model_construct()
+NO_CONFIG = Config.empty()
 VALUES = [True, 2, "x", ["x"], {"x": 1}, [{"x": 1}], "s3://x", "https://x", "nvme", "SIGINT"]
 REQUIRED = {
     "Hook": {"run": "x"},
@@ -30,7 +30,9 @@ REQUIRED = {
     "PoolSpec": {"max_workers": 9},
 }
 READ_WITHOUT_ITS_NAME = (
-    *("resources.infra", "resources.accelerators", "resources.job_recovery"),  # in `candidates`
+    "resources.infra",
+    "resources.accelerators",
+    "resources.job_recovery",  # in `candidates`
     "resources.autostop.hook",  # becomes one of `config.hooks`
     "volumes.",  # Kubernetes refuses whichever keys it has not used
     "config.jobs.controller.resources.",  # they become the resources of a task
@@ -91,21 +93,21 @@ def with_parents(key):
     return {key.rsplit(".", depth)[0] for depth in range(key.count(".") + 1)}
 
 
-def is_told(key, remarks):
-    return bool(with_parents(key) & set(re.findall(r"`([\w.]+)`", " ".join(remarks))))
+def is_warned_of(key, warnings):
+    return bool(with_parents(key) & set(re.findall(r"`([\w.]+)`", " ".join(warnings))))
 
 
 def is_accounted_for(key, spec, cloud):
     (task,), kind = spec.tasks, provider_class(cloud)
     gaps = [*capability.job_gaps(spec), *capability.cloud_gaps(task, *task.candidates, cloud, kind)]
     key = key.replace(".context_configs.", ".")
-    if is_told(key, [gap.message for gap in gaps]):
+    if is_warned_of(key, [gap.message for gap in gaps]):
         return True
     if key.startswith("file_mounts.config."):
         (mount,) = bucket_mounts(task)
         flag = "--" + key.rpartition(".")[2].replace("_", "-")
-        told = re.findall(r"`([\w.]+)` has no effect", str(mount.remarks))
-        return flag in str(mount.flags) or any(f".{part}" in key for part in told)
+        warned = re.findall(r"`([\w.]+)` has no effect", str(mount.remarks))
+        return flag in str(mount.flags) or any(f".{part}" in key for part in warned)
     if with_parents(key) & kind.honours and not key.endswith("remote_identity"):
         return is_read(key, [f"providers/{cloud}", "providers/vm", "providers/common"])
     return is_read(key, ["client", "controller", "lifecycle", "recovery", "storage"]) or (
@@ -118,7 +120,7 @@ def jobs():
     return {key: JobSpec(**{"run": "x"} | document) for key, document in examples(TaskSpec)}
 
 
-def test_each_key_of_a_job_is_read_or_remarked_on_wherever_it_runs(jobs):
+def test_each_key_of_a_job_is_read_or_warned_of_wherever_it_runs(jobs):
     silent = [
         f"{key} on {cloud}"
         for key, spec in jobs.items()
@@ -131,7 +133,7 @@ def test_each_key_of_a_job_is_read_or_remarked_on_wherever_it_runs(jobs):
 
 
 @pytest.mark.parametrize(
-    ("fields", "remark"),
+    ("fields", "warning"),
     [
         ({"file_mounts": {"/m": {"name": "mine", "store": "hf"}}}, "in hf"),
         ({"file_mounts": {"/m": {"name": "mine", "config": {"disk_size": 1}}}}, "disk_size"),
@@ -149,29 +151,29 @@ def test_each_key_of_a_job_is_read_or_remarked_on_wherever_it_runs(jobs):
         ),
     ],
 )
-def test_what_can_be_told_without_a_controller(fields, remark):
-    remarks = []
-    spec = Layers(NO_CONFIG, NO_CONFIG, NO_CONFIG).apply(JobSpec(**fields), remarks.append)
-    assert remark in " ".join(remarks + capability.remarks(spec))
+def test_what_is_warned_of_without_a_controller(fields, warning):
+    warnings = []
+    spec = Layers(NO_CONFIG, NO_CONFIG, NO_CONFIG).apply(JobSpec(**fields), warnings.append)
+    assert warning in " ".join(warnings + capability.remarks(spec))
 
 
-def remarks_of(spec, home=NO_CONFIG, project=NO_CONFIG, flags=NO_CONFIG):
-    remarks = []
-    (task,) = Layers(home, project, flags).apply(spec, remarks.append).tasks
+def warnings_of(spec, home=NO_CONFIG, project=NO_CONFIG, flags=NO_CONFIG):
+    warnings = []
+    (task,) = Layers(home, project, flags).apply(spec, warnings.append).tasks
     assert not task.config.settings()
-    return remarks
+    return warnings
 
 
-def test_each_key_of_the_installation_is_read_or_remarked_on_in_every_layer(jobs):
+def test_each_key_of_the_installation_is_read_or_warned_of_in_every_layer(jobs):
     plain, checked = JobSpec(run="x"), 0
     for key, spec in jobs.items():
         if installation_keys(config := spec.tasks[0].config):
             checked, name = checked + 1, key.removeprefix("config.")
-            assert is_told(name, remarks_of(spec)), key
-            assert is_told(name, remarks_of(plain, project=config)), key
-            assert is_told(name, remarks_of(plain, flags=config)), key
-            at_home = remarks_of(plain, home=config)
-            assert is_told(name, at_home) or is_read(
+            assert is_warned_of(name, warnings_of(spec)), key
+            assert is_warned_of(name, warnings_of(plain, project=config)), key
+            assert is_warned_of(name, warnings_of(plain, flags=config)), key
+            at_home = warnings_of(plain, home=config)
+            assert is_warned_of(name, at_home) or is_read(
                 key, ["client", "controller", "deploy", "server"]
             ), key
     assert checked > 50

@@ -1,3 +1,5 @@
+"""The keys of a job and its tasks."""
+
 from datetime import UTC, datetime
 
 import pytest
@@ -113,7 +115,7 @@ GROUP = "name: g\nexecution: parallel\n"
         ("workdir: https://example.com/r.git", "a git repository goes in"),
         ("workdir: {ref: main}", "workdir.url: is required"),
         ("workdir: .\nfile_mounts: {~/sky_workdir: x}", "is where workdir goes"),
-        ("file_mounts: {a: x, ~/sky_workdir/a: y}", "is the same place as a"),
+        ("file_mounts: {a: x, ~/sky_workdir/a: y}", "is the same path as a"),
         ("file_mounts: {/a: }", "expected text, not an empty value"),
         ("file_mounts: {/a: {source: data}}", "needs a bucket's name"),
         ("file_mounts: {/a: {name: n, source: s3://b}}", "/a.name: cannot be given"),

@@ -1,3 +1,5 @@
+"""Flags, variables and local paths are applied to a job."""
+
 from pathlib import Path
 
 import pytest

@@ -1,3 +1,5 @@
+"""YAML is read within limits, and errors have their lines."""
+
 from pathlib import Path
 
 import pytest

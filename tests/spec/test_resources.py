@@ -1,3 +1,5 @@
+"""The forms of `resources`, and the candidates that they expand to."""
+
 import pytest
 
 from jobsctl.spec import Accelerator, Amount, Candidate

@@ -1,3 +1,5 @@
+"""A job that is written out reads back unchanged."""
+
 from pathlib import Path
 
 from hypothesis import HealthCheck, given, settings

@@ -1,3 +1,5 @@
+"""The JSON Schema accepts what the reader accepts."""
+
 import pytest
 import yaml
 from jsonschema import Draft202012Validator

@@ -31,7 +31,8 @@ async def test_an_earlier_home_opens_and_its_jobs_go_on(archive, tmp_path):
         statuses = [job.status for job in await controller.jobs(JobFilter())]
         assert statuses == [Status.SUCCEEDED] * 5 + [Status.FAILED]
         assert [await output(job_id) for job_id in (2, 3, 4, 5, retry)] == [
-            *("1\n", "2\n"),
+            "1\n",
+            "2\n",
             "8\n8\n",
             "after\n",
             "hello\nsaved\n",

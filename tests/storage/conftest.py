@@ -1,4 +1,4 @@
-"""A depot behind a real HTTP server, and the client and node that use it."""
+"""An upload store behind a real HTTP server, the client and node that use it, and real buckets."""
 
 import asyncio
 import io
@@ -36,6 +36,8 @@ async def reply_with_errors(request, handler):
 
 
 class Staging:
+    """A client, a controller's upload store and a node, with a clock that the test sets."""
+
     def __init__(self, root, store=None):
         self.root = root
         self.home = root / "home"
@@ -59,7 +61,9 @@ class Staging:
         self._sockets = tempfile.TemporaryDirectory()  # a socket's path must be short
         socket = f"{self._sockets.name}/api"
         await web.UnixSite(self._runner, socket).start()
-        self._http = aiohttp.ClientSession("http://depot", connector=aiohttp.UnixConnector(socket))
+        self._http = aiohttp.ClientSession(
+            "http://controller", connector=aiohttp.UnixConnector(socket)
+        )
         return self
 
     async def __aexit__(self, *_):
@@ -107,7 +111,7 @@ class Staging:
         await asyncio.to_thread(unpack, trees, fetch, locate)
         return node / "sky_workdir"
 
-    async def collect(self, *run_ids):
+    async def gc(self, *run_ids):
         async def in_use():
             return run_ids
 

@@ -26,6 +26,8 @@ def tool(name):
 
 
 class Server:
+    """An object store's process, on a free port."""
+
     def __init__(self, directory):
         self.directory = directory
         with socket.create_server(("127.0.0.1", 0)) as unused:

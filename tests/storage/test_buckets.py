@@ -13,12 +13,10 @@ from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.providers.local.node import LocalNode
 from jobsctl.spec import TaskSpec
 from tests.harness import open_installation, until
+from tests.storage.helpers import ENTER, SAVE, UP_AND_WAIT, forget, outcome, preempt, resumed
 from tests.storage.servers import SECRET_KEY
-from tests.storage.test_checkpoints import SAVE, forget, outcome, preempt, resumed
 
 pytestmark = pytest.mark.servers
-
-AWAIT_GO = "echo up; until [ -e $SCRATCH/go ]; do sleep 0.05; done"
 
 
 def in_bucket(url):
@@ -65,9 +63,7 @@ async def test_each_kind_of_s3_has_its_own_profile(site, minio, name, monkeypatc
 
 
 async def test_a_result_is_found_in_the_bucket_once_its_machine_is_gone(site, minio, name):
-    script = (
-        f"{AWAIT_GO}; echo once >>$SCRATCH/runs; echo result >$JOBSCTL_CHECKPOINT_DIR/out; seq 3"
-    )
+    script = f"{ENTER}{UP_AND_WAIT}; echo once >>$SCRATCH/runs; echo result >out; seq 3"
     job = await site.submit(script, config=in_bucket(minio.create(name)))
     node = await go_on_without_the_controller(site, job)
     await until(lambda: any(key.endswith("/result") for key in minio.keys(name)))
@@ -86,7 +82,7 @@ async def has_a_checkpoint(site, job):
 async def test_saving_goes_on_for_longer_than_the_signed_urls_would_last_if_used_once(
     site, minio, name
 ):
-    script = f"""{AWAIT_GO}
+    script = f"""{UP_AND_WAIT}
 for n in $(seq 80); do echo $n >$n; touch .jobsctl-save
   while [ -e .jobsctl-save ]; do sleep 0.01; done
 done; touch $SCRATCH/done; sleep 600"""
@@ -125,7 +121,7 @@ async def test_installations_share_a_bucket_and_no_pack(site, minio, name, work,
     assert len({key.split("/")[0] for key in minio.keys(name) if key.startswith("packs-")}) == 2
 
 
-async def test_a_bucket_that_is_missing_or_shut_is_refused_and_never_created(
+async def test_a_bucket_that_is_missing_or_forbidden_is_refused_and_never_created(
     site, minio, name, monkeypatch
 ):
     with pytest.raises(InvalidInputError, match="does not exist"):
@@ -142,7 +138,7 @@ async def test_a_bucket_that_is_missing_or_shut_is_refused_and_never_created(
 
 async def test_a_job_whose_bucket_is_deleted_does_not_succeed_nor_bring_it_back(site, minio, name):
     job = await site.submit(
-        resumed(f"{AWAIT_GO}; echo 1 >state"), config=in_bucket(minio.create(name))
+        resumed(f"{UP_AND_WAIT}; echo 1 >state"), config=in_bucket(minio.create(name))
     )
     await site.until_logged(job, "up")
     minio.destroy(name)
@@ -158,7 +154,7 @@ async def test_a_job_whose_bucket_is_deleted_does_not_succeed_nor_bring_it_back(
 @pytest.mark.parametrize(("ending", "then"), [("exit 1", ["1"]), ("echo 2 >state", [])])
 async def test_a_restore_and_a_last_save_outlast_an_outage(site, own_minio, name, ending, then):
     job = await site.submit(
-        resumed(f"echo 1 >state; {SAVE}; {AWAIT_GO}; {ending}", "cat state"),
+        resumed(f"echo 1 >state; {SAVE}; {UP_AND_WAIT}; {ending}", "cat state"),
         config=in_bucket(own_minio.create(name)),
         resources={"job_recovery": {"max_restarts_on_errors": 1}},
     )
@@ -192,7 +188,7 @@ async def test_a_cloud_that_needs_a_bucket_gets_a_private_one_at_submission(site
 
 @pytest.mark.timeout(400)  # a rank's heartbeat comes every 30 s
 async def test_with_no_controller_daemons_live_until_the_last_rank_ends(site, minio, name):
-    script = f"""{AWAIT_GO}
+    script = f"""{UP_AND_WAIT}
         if [ $SKYPILOT_NODE_RANK = 0 ]; then sleep 100; kill -0 $(cat $SCRATCH/pids)
         else sleep 600 & echo $! >$SCRATCH/pids; fi"""
     config, resources = in_bucket(minio.create(name)), {"autostop": {"idle_minutes": 0}}

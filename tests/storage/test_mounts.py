@@ -13,9 +13,8 @@ from jobsctl.storage.backends.base import STORE_OPTIONS
 from jobsctl.storage.bucket import Bucket
 from jobsctl.storage.mounts import bucket_mounts, sends_credentials
 from tests.harness import until
+from tests.storage.helpers import UP_AND_WAIT, outcome, preempt
 from tests.storage.servers import SECRET_KEY
-from tests.storage.test_buckets import AWAIT_GO
-from tests.storage.test_checkpoints import outcome, preempt
 
 servers = pytest.mark.servers
 MINE = {"local": {"remote_identity": "LOCAL_CREDENTIALS"}}
@@ -55,7 +54,7 @@ async def test_cached_writes_are_flushed_however_the_script_ends(site, minio, na
     mount = {"source": minio.create(name), "mode": "MOUNT_CACHED", "config": delay}
     write = "head -c 3000000 /dev/zero >out/file"
     script = {"exit": f"{write}; exit 0", "error": f"{write}; exit 1"}.get(
-        ending, f"[ -e out/file ] && exit; trap '{write}; exit' TERM; {AWAIT_GO}"
+        ending, f"[ -e out/file ] && exit; trap '{write}; exit' TERM; {UP_AND_WAIT}"
     )
     job = await submit(site, script, {"out": mount})
     if ending in ("cancel", "notice"):
@@ -68,7 +67,7 @@ async def test_cached_writes_are_flushed_however_the_script_ends(site, minio, na
 @servers
 async def test_cached_writes_that_are_lost_fail_the_job(site, minio, name):
     mount = {"source": minio.create(name), "mode": "MOUNT_CACHED"}
-    script = f"exec 3>out/file; {AWAIT_GO}; echo lost >&3"
+    script = f"exec 3>out/file; {UP_AND_WAIT}; echo lost >&3"
     job = await submit(site, script, {"out": mount})
     await site.until_logged(job, "up")
     minio.destroy(name)
@@ -145,7 +144,7 @@ async def test_a_named_bucket_is_made_filled_and_deleted_after_its_last_job(
     work.write({"dir/a": "a\n", "big": os.urandom(20 << 20)})
     sources = [str(work.path / "dir"), str(work.path / "big")]
     mounts = {"data": {"name": name, "source": sources, "persistent": False}}
-    first = await submit(site, f"{AWAIT_GO}; cat data/dir/a", mounts)
+    first = await submit(site, f"{UP_AND_WAIT}; cat data/dir/a", mounts)
     second = await submit(site, "ls -A data; cmp data/big $SCRATCH/work/big", mounts)
     assert await outcome(site, second) == ("SUCCEEDED", ["big", "dir"])
     (site.path / "go").touch()
@@ -156,7 +155,7 @@ async def test_a_named_bucket_is_made_filled_and_deleted_after_its_last_job(
 @servers
 async def test_a_bucket_that_we_did_not_make_is_never_taken_or_deleted(site, minio, name):
     mounts = {"data": {"name": name, "persistent": False, "mode": "COPY"}}
-    job = await submit(site, AWAIT_GO, mounts)
+    job = await submit(site, UP_AND_WAIT, mounts)
     await site.until_logged(job, "up")
     minio.destroy(name)
     url = minio.create(name)  # the user's own, under the same name
@@ -194,7 +193,7 @@ def test_bad_mounts(mounts, complaint):
 @pytest.mark.parametrize(
     ("store", "remarks"), [("gcs", []), ("s3", ["`store` has no effect at a"])]
 )
-def test_a_store_that_contradicts_its_source_is_remarked_on(store, remarks):
+def test_a_store_that_contradicts_its_source_gets_a_warning(store, remarks):
     (mount,) = bucket_mounts(TaskSpec(file_mounts={"a": {"source": "gs://b", "store": store}}))
     assert mount.remarks == remarks
 

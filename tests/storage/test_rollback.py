@@ -5,8 +5,7 @@ import json
 import pytest
 
 from tests.harness import AWAIT_GO
-from tests.storage.test_checkpoints import ENTER, SAVE, outcome, preempt
-from tests.storage.test_training_directories import downloaded, stored
+from tests.storage.helpers import ENTER, SAVE, downloaded, outcome, preempt, stored
 
 pytestmark = pytest.mark.slow
 

@@ -5,6 +5,8 @@ from jobsctl.spec.base.field_types import Name, Texts
 
 
 class AwsConfig(VmCloudConfig):
+    """`aws`: the network, reservations and disks of EC2 instances."""
+
     section = "aws"
 
     vpc_name: Name | None = None

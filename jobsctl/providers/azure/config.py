@@ -5,6 +5,8 @@ from jobsctl.spec.base.field_types import Name
 
 
 class AzureConfig(VmCloudConfig):
+    """`azure`: the network, resource group and storage account to use."""
+
     section = "azure"
 
     vpc_name: Name | None = None

@@ -7,11 +7,15 @@ from jobsctl.spec.base.units import Seconds
 
 
 class ManagedInstanceGroup(Section):
+    """A request for queued capacity: for how long to run, and how long to wait."""
+
     run_duration: Seconds
     provision_timeout: Seconds | None = None
 
 
 class GcpConfig(VmCloudConfig):
+    """`gcp`: the network, reservations and scheduling of Compute Engine VMs."""
+
     section = "gcp"
 
     vpc_name: Name | None = None

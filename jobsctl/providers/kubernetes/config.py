@@ -7,10 +7,9 @@ from pydantic import BeforeValidator, Field
 from jobsctl.spec.base.field_types import (
     FreeForm,
     FreeFormMap,
-    IfList,
-    IfMap,
-    IfScalar,
     Name,
+    ScalarOrList,
+    ScalarOrMap,
     Texts,
     by_shape,
     choice,
@@ -26,22 +25,26 @@ def _all_or_list(value: Any) -> Any:
 
 
 IdentityByContext = Annotated[
-    IfScalar[RemoteIdentity] | IfMap[dict[Name, RemoteIdentity]],
+    ScalarOrMap[RemoteIdentity, dict[Name, RemoteIdentity]],
     by_shape("a name, or a map from context to name"),
 ]
 AllOrNames = Annotated[
-    IfScalar[str] | IfList[tuple[Name, ...]],
+    ScalarOrList[str, tuple[Name, ...]],
     by_shape("a list of names, or `all`"),
     BeforeValidator(_all_or_list),
 ]
 
 
 class Kueue(Section):
+    """The Kueue queue that admits the pods."""
+
     local_queue_name: Name | None = None
     admission_timeout: int | None = None
 
 
 class PodSettings(ProviderConfig):
+    """The keys that SkyPilot has in both `kubernetes` and `ssh`."""
+
     pod_config: FreeFormMap = Field(default_factory=dict)
     custom_metadata: FreeFormMap = Field(default_factory=dict)
     provision_timeout: int | None = None
@@ -51,10 +54,10 @@ class PodSettings(ProviderConfig):
 
 
 class KubernetesContext(PodSettings):
-    """What can be set for all contexts, or for one."""
+    """The keys that can be set for all contexts, or for one."""
 
     namespace: Name | None = None
-    kueue: Kueue = Field(default_factory=Kueue.model_construct)
+    kueue: Kueue = Field(default_factory=Kueue.empty)
     autoscaler: (
         Annotated[str, choice("gke", "karpenter", "coreweave", "nebius", "generic")] | None
     ) = None
@@ -76,6 +79,8 @@ class KubernetesContext(PodSettings):
 
 
 class KubernetesConfig(KubernetesContext):
+    """`kubernetes`: which contexts jobs may use, and the settings for their pods."""
+
     section = "kubernetes"
 
     allowed_contexts: AllOrNames | None = None

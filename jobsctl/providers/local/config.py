@@ -7,7 +7,7 @@ from jobsctl.spec.job.accelerators import OneAccelerator
 
 
 class LocalConfig(ProviderConfig):
-    """What the local provider may hand out, in place of what it finds on the machine."""
+    """`local`: the resources that jobs may use, in place of those detected on this machine."""
 
     section = "local"
 

@@ -8,6 +8,8 @@ from jobsctl.spec.base.section import Section
 
 
 class NebiusRegion(Section):
+    """The settings for one of Nebius's regions."""
+
     project_id: Name | None = None
     subnet_id: Name | None = None
     fabric: Name | None = None
@@ -16,6 +18,8 @@ class NebiusRegion(Section):
 
 
 class NebiusConfig(VmCloudConfig):
+    """`nebius`: the tenant, and the project and network in each region."""
+
     section = "nebius"
 
     tenant_id: Name | None = None

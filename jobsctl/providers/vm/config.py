@@ -3,43 +3,39 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, AliasChoices, Field
+from pydantic import AliasChoices, Field
 
 from jobsctl.spec.base.field_types import (
     FreeForm,
-    IfList,
-    IfMap,
-    IfScalar,
     Labels,
     Name,
+    ScalarOrList,
+    ScalarOrMap,
     Text,
     Texts,
     by_shape,
     choice,
+    require,
 )
 from jobsctl.spec.base.units import TimeLimit
 from jobsctl.spec.config.providers import ProviderConfig, RemoteIdentity
 
-
-def _user_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]*", name):
-        raise ValueError(f"expected a user's name, not {name!r}")
-    return name
-
-
-UserName = Annotated[Name, AfterValidator(_user_name)]
+_USER_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
+UserName = Annotated[Name, require(_USER_NAME.fullmatch, "expected a user's name, not {}")]
 _BY_GLOB = by_shape("a name, or a list of `GLOB: name`")
 IdentityByGlob = Annotated[
-    IfScalar[RemoteIdentity] | IfList[tuple[dict[Name, RemoteIdentity], ...]], _BY_GLOB
+    ScalarOrList[RemoteIdentity, tuple[dict[Name, RemoteIdentity], ...]], _BY_GLOB
 ]
-NameByGlob = Annotated[IfScalar[Name] | IfList[tuple[dict[Name, Name], ...]], _BY_GLOB]
+NameByGlob = Annotated[ScalarOrList[Name, tuple[dict[Name, Name], ...]], _BY_GLOB]
 CommandByRegion = Annotated[
-    IfScalar[Text] | IfMap[dict[Name, Text | None]],
+    ScalarOrMap[Text, dict[Name, Text | None]],
     by_shape("a command, or a map from region to command"),
 ]
 
 
 class VmCloudConfig(ProviderConfig):
+    """The base class of the config section of a cloud of virtual machines."""
+
     remote_identity: IdentityByGlob | None = None
     use_internal_ips: bool = False
     ssh_proxy_command: CommandByRegion | None = None

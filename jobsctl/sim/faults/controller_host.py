@@ -1,4 +1,4 @@
-"""The controller's computer, where it crashes, sleeps, and is started again."""
+"""The simulated machine that the controller runs on."""
 
 import asyncio
 import math
@@ -15,7 +15,7 @@ from jobsctl.sim.faults.injector import Fault, FaultInjector
 from jobsctl.sim.faults.network import FaultyNetwork
 from jobsctl.sim.installation import simulated_controller
 from jobsctl.sim.kernel import Kernel, Process
-from jobsctl.state import database
+from jobsctl.state.database import commit_batch
 
 T = TypeVar("T")
 
@@ -25,18 +25,22 @@ _RETRY_SECONDS = 3
 
 
 class Host:
+    """The controller's machine, where it crashes, is suspended, and is restarted."""
+
     def __init__(
         self,
         kernel: Kernel,
         home: Home,
         cloud: Cloud,
         luck: FaultInjector,
-        show: Callable[[Job], None],
+        on_step: Callable[[Job], None],
     ) -> None:
         self.network = FaultyNetwork(cloud, luck, self.crash_point)
         self.clock_error = 0.0
         self.luck = luck
-        self._kernel, self._home, self._show = kernel, home, show
+        self._kernel = kernel
+        self._home = home
+        self._on_step = on_step
         self._controller: Controller | None = None
         self._replies: list[asyncio.Future[Any]] = []
         self._start()
@@ -45,7 +49,7 @@ class Host:
         return _EPOCH + self._kernel.now + self.clock_error
 
     async def ask(self, request: Callable[[Controller], Awaitable[T]]) -> T:
-        """As a client does: again and again, until there is an answer."""
+        """Make a request as a client does, retrying until the controller answers."""
         while True:
             if self._controller:
                 reply: asyncio.Future[T] = self._kernel.world.create_future()
@@ -62,11 +66,11 @@ class Host:
             await asyncio.sleep(_RETRY_SECONDS)
 
     def crash_point(self) -> bool:
-        """Returns whether the controller has died here."""
+        """Crash if the fault injector says so, and return whether that happened."""
         return self.luck.has(Fault.CRASH) and self.crash()
 
     def crash(self) -> bool:
-        """All its memory goes. The database has what was committed, and nothing else."""
+        """Kill the controller, and restart it later. Only what it has committed survives."""
         if not self._process.is_running_now:
             return False
         self._process.kill()
@@ -80,6 +84,7 @@ class Host:
         return True
 
     async def sleep(self, seconds: float) -> None:
+        """Suspend the machine, as when a laptop's lid is closed. Its connections are reset."""
         if self._process.is_running_now:
             for ends in self.network.connections:
                 for end in ends:
@@ -87,23 +92,25 @@ class Host:
             await self._process.suspend(seconds)
 
     def _start(self) -> None:
-        self._process = _FragileProcess(self._kernel, self)
+        self._process = _ControllerProcess(self._kernel, self)
         self._process.create_task(self._run()).add_done_callback(self._exited)
 
     async def _run(self) -> None:
         async with simulated_controller(self._home, self.network, Clock(self.now)) as controller:
             registry = controller.components.registry
-            registry.observers.append(lambda step: self._show(step.job))
+            registry.observers.append(lambda step: self._on_step(step.job))
             self._controller = controller
             await asyncio.sleep(math.inf)
 
     def _exited(self, main: asyncio.Task[None]) -> None:
-        """A controller cannot start on a full disk. Any other reason is a bug."""
+        """Restart a controller that could not start on a full disk. Any other reason is a bug."""
         if not main.cancelled() and self.crash() and not isinstance(main.exception(), JobsctlError):
             self._kernel.errors.append({"message": "No controller", "exception": main.exception()})
 
 
-class _FragileProcess(Process):
+class _ControllerProcess(Process):
+    """The controller's process. It may crash before or after any blocking call."""
+
     def __init__(self, kernel: Kernel, host: Host) -> None:
         super().__init__(kernel)
         self._host = host
@@ -111,7 +118,7 @@ class _FragileProcess(Process):
     def execute(self, result: asyncio.Future[T], func: Callable[..., T], args: Any) -> None:
         if self._host.crash_point():
             return
-        if func is database.commit and self._host.luck.has(Fault.FULL_DISK):
+        if func is commit_batch and self._host.luck.has(Fault.FULL_DISK):
             func = _fail_with_full_disk
         super().execute(result, func, args)
         self._host.crash_point()

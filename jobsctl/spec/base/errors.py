@@ -1,4 +1,4 @@
-"""What is wrong with a file or flag, where, and how to say it."""
+"""Errors in a file or flag, each with its key and line, and their messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ MAX_PROBLEMS_SHOWN = 100
 # pydantic puts these in an error's location; they are not keys of the file.
 _NOT_KEYS = frozenset({"[key]", "<scalar>", "<list>", "<map>"})
 
-_PLAIN_WORDS = {
+_MESSAGES = {
     "bool_parsing": "expected true or false",
     "bool_type": "expected true or false",
     "dict_type": "expected a map of `key: value` lines",
@@ -33,6 +33,8 @@ _PLAIN_WORDS = {
 
 @dataclass(frozen=True)
 class Problem:
+    """One error in a file or flag: the keys that lead to it, and what is wrong."""
+
     path: KeyPath
     message: str
     origin: str = ""
@@ -46,11 +48,12 @@ class Problem:
         return text.encode(errors="backslashreplace").decode().replace("\0", r"\0")
 
     def under(self, *keys: str | int) -> "Problem":
+        """The same problem, with these keys in front of its path."""
         return replace(self, path=(*keys, *self.path))
 
 
 class SpecError(InvalidInputError):
-    """Everything that is wrong with one input, a problem to a line."""
+    """All the problems of one input, printed one to a line."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(dict.fromkeys(problems))
@@ -64,25 +67,26 @@ class SpecError(InvalidInputError):
 
 
 @dataclass(frozen=True)
-class RefusedKey:
-    """Stands in for the value of a key that may not be there, to carry the reason to its error."""
+class InvalidKey:
+    """A placeholder for the value of an invalid key. It carries the error message."""
 
     reason: str
 
 
 def nearest_name_hint(name: str, valid: Iterable[str]) -> str:
+    """A "did you mean" hint, or else the list of valid names."""
     by_folded = {option.casefold(): option for option in valid}
     if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
         return f"did you mean {by_folded[close[0]]!r}?"
     return f"expected one of {', '.join(by_folded.values())}"
 
 
-def unknown_key(key: str, valid: Iterable[str]) -> RefusedKey:
-    return RefusedKey(f"unknown key; {nearest_name_hint(key, valid)}")
+def unknown_key(key: str, valid: Iterable[str]) -> InvalidKey:
+    return InvalidKey(f"unknown key; {nearest_name_hint(key, valid)}")
 
 
-def refuse_any(problems: Iterable[Problem]) -> None:
-    """For a validator: fails with all of the problems, each at its own key."""
+def raise_problems(problems: Iterable[Problem]) -> None:
+    """Make a validator fail with all of the problems, each at its own key, if there are any."""
     errors = [
         InitErrorDetails(type="value_error", loc=each.path, input=None, ctx={"error": each.message})
         for each in problems
@@ -92,6 +96,7 @@ def refuse_any(problems: Iterable[Problem]) -> None:
 
 
 def problems_of(error: ValidationError) -> list[Problem]:
+    """Translate pydantic's errors into problems."""
     return [
         Problem(tuple(key for key in details["loc"] if key not in _NOT_KEYS), _message(details))
         for details in error.errors(include_url=False)
@@ -99,8 +104,8 @@ def problems_of(error: ValidationError) -> list[Problem]:
 
 
 def _message(details: ErrorDetails) -> str:
-    if isinstance(details["input"], RefusedKey):
+    if isinstance(details["input"], InvalidKey):
         return details["input"].reason
     if details["type"] == "value_error":
         return str(details["ctx"]["error"])
-    return _PLAIN_WORDS.get(details["type"]) or details["msg"].replace("Input should", "must")
+    return _MESSAGES.get(details["type"]) or details["msg"].replace("Input should", "must")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -24,12 +24,14 @@ from jobsctl.spec.base.section import REVEAL_SECRETS, Section
 from jobsctl.spec.yaml.values import with_yaml_types
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 VARIABLE_REFERENCE = re.compile(r"\$(?:\{(\w+)\}|(\w+))", re.ASCII)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def as_text(value: Any) -> str:
+    """Convert a scalar to text that a variable, path or script can hold."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if not isinstance(value, str | int | float):
@@ -43,10 +45,15 @@ def as_text(value: Any) -> str:
     return text
 
 
-def _not_empty(text: str) -> str:
-    if not text:
-        raise ValueError("is empty")
-    return text
+def require(is_valid: Callable[[Any], object], message: str) -> AfterValidator:
+    """A validator that fails with `message` unless the value is valid. `{}` is the value."""
+
+    def check(value: Any) -> Any:
+        if not is_valid(value):
+            raise ValueError(message.replace("{}", repr(value)))
+        return value
+
+    return AfterValidator(check)
 
 
 def as_list(value: Any) -> Any:
@@ -54,12 +61,12 @@ def as_list(value: Any) -> Any:
 
 
 def one_or_several(item: Any) -> BeforeValidator:
-    """Lets a list of one be written without its brackets."""
+    """A validator that lets a list of one item be written without its brackets."""
     return BeforeValidator(as_list, json_schema_input_type=item | list[item])
 
 
 def choice(*options: str, or_variable: bool = False) -> BeforeValidator:
-    """One of `options`, in any letter case."""
+    """A validator that accepts one of `options`, in any letter case."""
     by_folded = {option.casefold(): option for option in options}
 
     def choose(value: Any) -> str:
@@ -84,19 +91,17 @@ def _shape(value: Any) -> str:
 
 
 def by_shape(expected: str) -> Discriminator:
-    """Picks a union's member by the value's shape, so that only that member's errors show."""
+    """Choose a member of `ScalarOrList` or `ScalarOrMap`, so that only its errors show."""
     return Discriminator(
         _shape, custom_error_type="shape", custom_error_message=f"expected {expected}"
     )
 
 
-# The members of a union that `by_shape` chooses between.
-IfScalar = Annotated[T, Tag("<scalar>")]
-IfList = Annotated[T, Tag("<list>")]
-IfMap = Annotated[T, Tag("<map>")]
+ScalarOrList = Annotated[T, Tag("<scalar>")] | Annotated[U, Tag("<list>")]
+ScalarOrMap = Annotated[T, Tag("<scalar>")] | Annotated[U, Tag("<map>")]
 
 
-def as_secret(value: Any) -> SecretStr:
+def _as_secret(value: Any) -> SecretStr:
     return SecretStr(as_text(value.get_secret_value() if isinstance(value, SecretStr) else value))
 
 
@@ -128,10 +133,10 @@ def unchecked_section(name: str, keys: str) -> type[Section]:
 Text = Annotated[
     str, BeforeValidator(as_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
 ]
-Name = Annotated[Text, AfterValidator(_not_empty)]
+Name = Annotated[Text, require(bool, "is empty")]
 Texts = Annotated[tuple[Text, ...], one_or_several(Text)]
 Labels = dict[Name, Text]
-Secret = Annotated[SecretStr, BeforeValidator(as_secret), PlainSerializer(_write_secret)]
+Secret = Annotated[SecretStr, BeforeValidator(_as_secret), PlainSerializer(_write_secret)]
 Count = Annotated[int, Field(ge=0)]
 PositiveCount = Annotated[int, Field(ge=1)]
 PositiveNumber = Annotated[float, Field(gt=0, allow_inf_nan=False)]

@@ -1,4 +1,4 @@
-"""The base of every model: one map of a job or config file."""
+"""The base class of every model of a job file or config file."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -15,58 +15,55 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
-from jobsctl.spec.base.errors import Problem, RefusedKey, refuse_any, unknown_key
+from jobsctl.spec.base.errors import InvalidKey, Problem, raise_problems, unknown_key
 
 REVEAL_SECRETS = "reveal secrets"
 """The serialization context under which secrets keep their values."""
 
-_EMPTY: dict[type, BaseModel] = {}
+_empty_section = cache(lambda model: model.model_construct())
 
 
 class Section(BaseModel):
-    """Refuses unknown keys, takes null for "not set", and writes only what was set."""
+    """One map of a job file or config file.
+
+    It rejects unknown keys, treats null as "not set", and serializes only what was set.
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True
     )
 
     keeps_nulls: ClassVar[bool] = False
+    """Whether null is a value of its own, instead of "not set"."""
     has_internal_keys: ClassVar[bool] = False
     """Whether to skip the keys starting with `_` that SkyPilot leaves in files it writes."""
 
     @classmethod
-    def model_construct(  # type: ignore[override]  # pydantic's plug-in rewrites the signature
-        cls, _fields_set: set[str] | None = None, **values: Any
-    ) -> Self:
-        """Sections are frozen and most are left empty, so all share one empty one."""
-        if values or _fields_set:
-            return super().model_construct(_fields_set, **values)
-        if cls not in _EMPTY:
-            _EMPTY[cls] = super().model_construct()
-        return cast(Self, _EMPTY[cls])
+    def empty(cls) -> Self:
+        """The section with no key set. It is shared, as sections are frozen and most are empty."""
+        return cast(Self, _empty_section(cls))
 
     @classmethod
     @cache
-    def spellings(cls) -> dict[str, str]:
+    def fields_by_key(cls) -> dict[str, str]:
         """Each key that a file may use, with the field that it sets."""
-        return {
-            key: name for name, field in cls.model_fields.items() for key in _keys_of(name, field)
-        }
+        fields = cls.model_fields
+        return {key: name for name in fields for key in _keys_of(name, fields[name])}
 
     @classmethod
     def expand_shorthand(cls, data: Any) -> Any:
-        """Turns a section's other forms into its map form."""
+        """Turn a section's short forms into its map form."""
         return data
 
     @classmethod
     def extra_value(cls, key: str, value: Any) -> Any:
         """What to validate under a key that is not a field. None skips the key."""
         is_skipped = cls.has_internal_keys and key.startswith("_")
-        return None if is_skipped else unknown_key(key, cls.spellings())
+        return None if is_skipped else unknown_key(key, cls.fields_by_key())
 
     def conflicts(self) -> Iterator[Problem]:
-        """What is wrong between values that are each well formed."""
-        return iter(())
+        """The problems between values that are each valid on their own."""
+        yield from ()
 
     def given_keys(self) -> Iterator[str]:
         """The keys that were set, with dots between those of nested sections."""
@@ -85,21 +82,21 @@ class Section(BaseModel):
         data = cls.expand_shorthand(data)
         if not isinstance(data, Mapping):
             return data
-        spellings = cls.spellings()
+        fields_by_key = cls.fields_by_key()
         checked: dict[str, Any] = {}
         given_as: dict[str, str] = {}
         for key, value in data.items():
-            if (name := spellings.get(key)) is None:
+            if (name := fields_by_key.get(key)) is None:
                 if (extra := cls.extra_value(str(key), value)) is not None:
                     checked[str(key)] = extra
             elif value is not None or cls.keeps_nulls:
                 first = given_as.setdefault(name, key)
-                checked[key] = value if first == key else RefusedKey(f"repeats {first!r}")
+                checked[key] = value if first == key else InvalidKey(f"repeats {first!r}")
         return checked
 
     @model_validator(mode="after")
     def _check_conflicts(self) -> Self:
-        refuse_any(self.conflicts())
+        raise_problems(self.conflicts())
         return self
 
     @model_serializer(mode="wrap")

@@ -1,4 +1,4 @@
-"""Amounts, sizes and durations."""
+"""Field types for amounts, sizes and durations."""
 
 import math
 import re
@@ -33,14 +33,15 @@ _SECONDS_PER_UNIT = {
 
 @dataclass(frozen=True)
 class Amount:
-    """A number of CPUs, or of GiB."""
+    """A number of CPUs or of GiB, such as `4`, `16+` (at least) or `4x` (for each CPU)."""
 
     value: float
     at_least: bool = False
     per_cpu: bool = False
 
     def __str__(self) -> str:
-        return format_number(self.value) + "x" * self.per_cpu + "+" * self.at_least
+        unit = "x" if self.per_cpu else ""
+        return format_number(self.value) + unit + ("+" if self.at_least else "")
 
 
 def format_number(number: float) -> str:
@@ -88,10 +89,6 @@ def parse_seconds(value: Any, bare_unit: str = "s") -> float:
     return seconds
 
 
-def _whole_gib(value: Any) -> int:
-    return math.ceil(parse_gib(value))
-
-
 def _whole_minutes(value: Any) -> int:
     return math.ceil(parse_seconds(value, bare_unit="m") / 60)
 
@@ -102,18 +99,14 @@ def parse_time_limit(value: Any) -> float:
     return seconds
 
 
-def _write_seconds(seconds: float) -> int | float:
-    return int(seconds) if seconds == int(seconds) else seconds
-
-
 NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 _AS_TEXT = PlainSerializer(str, return_type=str)
-_AS_SECONDS = PlainSerializer(_write_seconds)
+_AS_SECONDS = PlainSerializer(lambda seconds: int(seconds) if seconds % 1 == 0 else seconds)
 
 Cpus = Annotated[Amount, PlainValidator(parse_cpus), _AS_TEXT, NUMBER_OR_TEXT]
 Memory = Annotated[Amount, PlainValidator(parse_memory), _AS_TEXT, NUMBER_OR_TEXT]
 Gib = Annotated[float, BeforeValidator(parse_gib), NUMBER_OR_TEXT]
-WholeGib = Annotated[int, BeforeValidator(_whole_gib), NUMBER_OR_TEXT]
+WholeGib = Annotated[int, BeforeValidator(lambda v: math.ceil(parse_gib(v))), NUMBER_OR_TEXT]
 Minutes = Annotated[int, BeforeValidator(_whole_minutes), NUMBER_OR_TEXT]
 Seconds = Annotated[float, PlainValidator(lambda v: parse_seconds(v)), _AS_SECONDS, NUMBER_OR_TEXT]
 TimeLimit = Annotated[float, PlainValidator(parse_time_limit), _AS_SECONDS, NUMBER_OR_TEXT]

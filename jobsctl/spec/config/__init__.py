@@ -1,1 +1,1 @@
-"""The models of the config, and its layers."""
+"""The config: its models, its layers, and the files that it is read from."""

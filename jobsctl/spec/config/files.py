@@ -20,13 +20,13 @@ PROJECT_FILES = (Path(".jobsctl.yaml"), Path(".sky.yaml"))
 
 
 def read_config(path: Path) -> Config:
-    """One file. A missing file gives the defaults."""
-    return _read_existing(path) if os.path.exists(path) else Config.model_construct()
+    """Read one config file. A missing file gives the defaults."""
+    return _read_existing(path) if os.path.exists(path) else Config.empty()
 
 
 @dataclass(frozen=True)
 class Layers:
-    """The config that lies under and over a task's own."""
+    """The layers of config around a task's own: home and project below it, flags above."""
 
     home: Config
     project: Config
@@ -34,36 +34,37 @@ class Layers:
 
     @classmethod
     def read(cls, home: Path, flags: Sequence[str] = ()) -> Self:
-        """Each flag is a file, or `a.b=VALUE`."""
+        """Read the layers. Each flag is the path of a file, or `a.b=VALUE`."""
         project = next(filter(os.path.exists, PROJECT_FILES), PROJECT_FILES[0])
-        of_flags = _merged(map(_read_flag, flags))
-        return cls(read_config(home / "config.yaml"), read_config(project), of_flags)
+        from_flags = _merged(map(_read_flag, flags))
+        return cls(read_config(home / "config.yaml"), read_config(project), from_flags)
 
-    def around(self, own: Config) -> Config:
-        """What a task with this config of its own carries."""
+    def merged_with(self, own: Config) -> Config:
+        """Merge the layers with a task's own config, without the installation's keys."""
         layers = (self.home, self.project, own, self.flags)
         return _merged(installation.for_jobs(each, is_home=each is self.home) for each in layers)
 
-    def apply(self, spec: JobSpec, on_remark: Callable[[str], object]) -> JobSpec:
-        """What no task carries is remarked on here, as the controller never sees it."""
-        remarks = list(installation.remarks_on_home(self.home))
+    def apply(self, spec: JobSpec, on_warning: Callable[[str], object]) -> JobSpec:
+        """Give each task its merged config.
+
+        Keys that are dropped are warned of here, as the controller never sees them.
+        """
+        warnings = list(installation.remarks_on_home(self.home))
         for config in (self.project, *(task.config for task in spec.tasks), self.flags):
-            remarks += installation.remarks_on_other_layer(config)
-        for remark in dict.fromkeys(remarks):
-            on_remark(remark)
-        tasks = (
-            each.model_copy(update={"config": self.around(each.config)}) for each in spec.tasks
-        )
+            warnings += installation.other_layer_warnings(config)
+        for warning in dict.fromkeys(warnings):
+            on_warning(warning)
+        tasks = (t.model_copy(update={"config": self.merged_with(t.config)}) for t in spec.tasks)
         return spec.model_copy(update={"tasks": tuple(tasks)})
 
 
 def load_config(home: Path) -> Config:
-    """What a job without a config of its own would carry."""
-    return Layers.read(home).around(Config.model_construct())
+    """The merged config of a job that has none of its own."""
+    return Layers.read(home).merged_with(Config.empty())
 
 
 def _merged(layers: Iterable[Config]) -> Config:
-    return reduce(Config.merged, layers, Config.model_construct())
+    return reduce(Config.merged, layers, Config.empty())
 
 
 def _read_existing(path: Path) -> Config:

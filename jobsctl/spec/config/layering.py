@@ -1,4 +1,4 @@
-"""How a later layer of config is laid over an earlier one."""
+"""Merges a later layer of config over an earlier one."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 # Mixing two of these could make a request that neither layer meant, or that is not valid.
 _REPLACED_WHOLE = frozenset({("jobs", "controller", "resources")})
 _COMMAND_LINES = frozenset({"command", "args"})
-_ITEM_IDENTITY = {"volumeMounts": "mountPath"}
+_MERGE_KEYS = {"volumeMounts": "mountPath"}
 
 
 def layer(earlier: Any, later: Any, path: tuple[str, ...] = ()) -> Any:
-    """Maps merge key by key. Anything else is replaced, except for the lists in a pod."""
+    """Merge two values. Maps merge key by key, as do the lists in a pod; the rest is replaced."""
     if isinstance(earlier, dict) and isinstance(later, dict) and path not in _REPLACED_WHOLE:
         return earlier | {
             key: layer(earlier.get(key), value, (*path, key)) for key, value in later.items()
@@ -29,7 +29,7 @@ def nested(path: Sequence[str], value: Any) -> Any:
 def _layer_pod_list(earlier: list[Any], later: list[Any], path: tuple[str, ...]) -> list[Any]:
     merged = list(earlier)
     for item in later:
-        index = _counterpart(item, earlier, path[-1])
+        index = _matching_index(item, earlier, path[-1])
         if index is None:
             merged.append(item)
         elif path[-1] in ("containers", "initContainers"):
@@ -39,8 +39,8 @@ def _layer_pod_list(earlier: list[Any], later: list[Any], path: tuple[str, ...])
     return merged
 
 
-def _counterpart(item: Any, earlier: list[Any], list_name: str) -> int | None:
-    key = _ITEM_IDENTITY.get(list_name, "name")
+def _matching_index(item: Any, earlier: list[Any], list_name: str) -> int | None:
+    key = _MERGE_KEYS.get(list_name, "name")
     identity, *identities = (
         each.get(key) if isinstance(each, dict) else None for each in (item, *earlier)
     )

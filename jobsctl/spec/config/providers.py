@@ -7,11 +7,13 @@ imported only when its section is given or asked for.
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, ValidationError
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, TypeAdapter
+from pydantic_core import ValidationError, core_schema
 
 from jobsctl import plugins
+from jobsctl.spec.base.errors import InvalidKey, unknown_key
 from jobsctl.spec.base.field_types import Name, as_free_form_map, unchecked_section
 from jobsctl.spec.base.section import Section
 
@@ -30,16 +32,12 @@ _UNSUPPORTED: dict[str, type[Section] | None] = {
     ),
     "oci": None,
 }
-_IDENTITY_KEYWORDS = ("LOCAL_CREDENTIALS", "SERVICE_ACCOUNT", "NO_UPLOAD", "NONE")
+_MODES = ("LOCAL_CREDENTIALS", "SERVICE_ACCOUNT", "NO_UPLOAD", "NONE")
+
+RemoteIdentity = Annotated[Name, AfterValidator(lambda v: v.upper() if v.upper() in _MODES else v)]
+"""The name of a cloud identity, or one of SkyPilot's modes in any letter case."""
 
 _is_stored = ContextVar("is_stored", default=False)
-
-
-def _keyword_or_name(identity: str) -> str:
-    return identity.upper() if identity.upper() in _IDENTITY_KEYWORDS else identity
-
-
-RemoteIdentity = Annotated[Name, AfterValidator(_keyword_or_name)]
 
 
 class ProviderConfig(Section):
@@ -51,7 +49,7 @@ class ProviderConfig(Section):
     @classmethod
     def of(cls, config: Section) -> Self:
         """This provider's section of a `Config`, or its defaults if none was given."""
-        given = (config.model_extra or {}).get(cls.section, cls.model_construct())
+        given = (config.model_extra or {}).get(cls.section, cls.empty())
         return given if isinstance(given, cls) else cls.model_validate(given)
 
 
@@ -64,22 +62,69 @@ def section_model(name: str) -> type[Section] | None:
     return plugins.load(ENTRY_POINTS, name) or _UNSUPPORTED.get(name)
 
 
-def is_section(name: str) -> bool:
-    return _is_stored.get() or name in section_names()
-
-
-def parse_section(name: str, data: Any) -> Section | dict[str, Any]:
+def _parse_section(extra: InvalidKey | tuple[str, Any]) -> Section | dict[str, Any]:
+    if isinstance(extra, InvalidKey):
+        raise ValueError(extra.reason)
+    name, data = extra
     if model := section_model(name):
         with suppress(ValidationError) if _is_stored.get() else nullcontext():
             return model.model_validate(data)
     return as_free_form_map(data)
 
 
+def _dump_section(section: Any, info: core_schema.SerializationInfo) -> Any:
+    if not isinstance(section, Section):
+        return section
+    return section.model_dump(mode=info.mode, context=info.context, exclude_unset=True)
+
+
+_AnySection = Annotated[Any, PlainValidator(_parse_section), PlainSerializer(_dump_section)]
+
+
+class ProviderSections(Section, extra="allow"):
+    """The part of `Config` that holds the providers' sections, as pydantic's extra keys."""
+
+    __pydantic_extra__: dict[str, _AnySection] = Field(init=False)
+
+    def provider_section(self, name: str) -> Any:
+        """The section of the provider with that name, or its defaults. None if it has none."""
+        model = section_model(name)
+        return self.__pydantic_extra__.get(name, model.empty() if model else None)
+
+    if not TYPE_CHECKING:  # so that a type checker still finds misspelt attributes
+
+        def __getattr__(self, name):
+            if name.startswith("_") or name not in section_names():
+                return super().__getattr__(name)
+            return self.provider_section(name)
+
+    def __iter__(self) -> Any:
+        """Each key with its value, including the providers' sections that were not given."""
+        defaults = {name: self.provider_section(name) for name in section_names()}
+        return iter((defaults | dict(super().__iter__())).items())
+
+    @classmethod
+    def extra_value(cls, key: str, value: Any) -> Any:
+        if not _is_stored.get() and key not in section_names():
+            return unknown_key(key, [*cls.fields_by_key(), *section_names()])
+        return None if value is None else (key, value)  # a validator is not given its key
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: core_schema.CoreSchema, handler: Any) -> Any:
+        result = handler(schema)
+        own = handler.resolve_ref_schema(result)
+        own["additionalProperties"] = False
+        for name in section_names():
+            section = TypeAdapter[Any](section_model(name) or dict).core_schema
+            own["properties"].setdefault(name, handler(core_schema.nullable_schema(section)))
+        return result
+
+
 @contextmanager
 def parsing_stored_config() -> Iterator[None]:
     """Keep a section as plain data if its plug-in has been uninstalled, or now rejects it.
 
-    This is no validation context, because that would not pass through `JobSpec.__init__`.
+    A validation context would not do, because it does not pass through `JobSpec.__init__`.
     """
     token = _is_stored.set(True)
     try:

@@ -1,4 +1,4 @@
-"""Picks what is worth keeping from SkyPilot's own config file."""
+"""Imports the supported settings from SkyPilot's own config file."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,9 +16,9 @@ from jobsctl.spec.yaml.writer import write_yaml
 
 
 def import_sky_config(source: Path, keep: Callable[[str], bool]) -> tuple[str, list[str]]:
-    """The YAML of the well-formed settings that have an effect, and the other keys.
+    """Return the YAML of the valid settings that have an effect, and the keys left out.
 
-    `keep` says which of those that jobs carry have one.
+    `keep` says whether a key that jobs carry has an effect.
     """
     file = read_yaml(source)
     if file.problems:
@@ -28,7 +28,7 @@ def import_sky_config(source: Path, keep: Callable[[str], bool]) -> tuple[str, l
     for document in file.documents:
         if not isinstance(document, dict):
             raise file.error([file.locate(Problem((), "expected a map of settings"), document)])
-        for path, value in _single_settings(document, Config.model_construct()):
+        for path, value in _single_settings(document, Config.empty()):
             try:
                 setting = Config.model_validate(nested(path, value))
             except ValidationError:
@@ -44,13 +44,13 @@ def _is_worth_importing(setting: Config, keep: Callable[[str], bool]) -> bool:
     if "api_server" in setting.model_fields_set:  # it names SkyPilot's own server
         return False
     if keys := installation.installation_keys(setting):
-        return any(map(installation.is_acted_on, keys))
+        return any(key in installation.SUPPORTED_KEYS for key in keys)
     return bool(setting.admin_policy) or all(map(keep, setting.settings()))
 
 
 def _single_settings(data: dict[str, Any], defaults: Section) -> Iterator[tuple[list[str], Any]]:
     for key, value in data.items():
-        section = getattr(defaults, defaults.spellings().get(key, key), None)
+        section = dict(defaults).get(defaults.fields_by_key().get(key, key))
         if isinstance(section, Section) and isinstance(value, dict) and key != "resources":
             yield from (([key, *path], item) for path, item in _single_settings(value, section))
         else:

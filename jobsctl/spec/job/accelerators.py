@@ -1,7 +1,8 @@
-"""The forms of `accelerators`."""
+"""Parses and writes the forms of `accelerators`."""
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -16,7 +17,7 @@ _NAME = re.compile(r"\w[\w. -]*")
 
 @dataclass(frozen=True)
 class Accelerator:
-    """Devices of one name, or of any name that has this much memory (and this maker)."""
+    """A number of devices, chosen by name, or by their memory and optionally their maker."""
 
     name: str | None
     count: float = 1.0
@@ -26,11 +27,11 @@ class Accelerator:
     def __str__(self) -> str:
         device = self.name
         if self.memory:
-            device = f"{format_number(self.memory.value)}GB{'+' * self.memory.at_least}"
+            device = format_number(self.memory.value) + ("GB+" if self.memory.at_least else "GB")
         return ":".join(filter(None, (self.maker, device, format_number(self.count))))
 
     def implied_cloud(self) -> str | None:
-        """Only Google has TPUs, and GKE has names of its own for them."""
+        """The cloud that a TPU's name implies. GKE has names of its own for them."""
         name = (self.name or "").lower()
         if not name.startswith("tpu-"):
             return None
@@ -39,6 +40,8 @@ class Accelerator:
 
 @dataclass(frozen=True)
 class AcceleratorChoice:
+    """The value of `accelerators`: the accelerators that a task can run on."""
+
     options: tuple[Accelerator, ...]
     ordered: bool = False
     """Whether they are in order of preference. If not, the cheapest goes first."""
@@ -61,14 +64,10 @@ def parse_accelerator(value: Any) -> Accelerator:
 
 
 def _parse_count(text: str, device: str) -> float:
-    message = f"the count of {device} must be a number above 0, without '+', not {text!r}"
-    try:
-        count = parse_cpus(text)
-    except ValueError:
-        raise ValueError(message) from None
-    if count.at_least:
-        raise ValueError(message)
-    return count.value
+    with suppress(ValueError):
+        if not (count := parse_cpus(text)).at_least:
+            return count.value
+    raise ValueError(f"the count of {device} must be a number above 0, without '+', not {text!r}")
 
 
 def _parse_item(item: Any) -> list[Accelerator]:

@@ -1,4 +1,4 @@
-"""Places: `infra`, and the `cloud`, `region` and `zone` that it stands for."""
+"""Parses `infra`, and the `cloud`, `region` and `zone` that it stands for."""
 
 import re
 from typing import Annotated
@@ -36,7 +36,7 @@ def split_infra(infra: str) -> dict[str, str]:
 
 
 def narrowing_parts(place: dict[str, str]) -> dict[str, str]:
-    """The parts that are not wildcards, spelt as the cloud spells them."""
+    """The parts of a place that are not wildcards, in the letter case that the cloud uses."""
     fold = place.get("cloud") in _LOWER_CASE_PLACES
     return {key: part.lower() if fold else part for key, part in place.items() if part != ANYWHERE}
 

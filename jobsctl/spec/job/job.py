@@ -1,4 +1,4 @@
-"""A job: one task, a pipeline of tasks, or a group that runs together."""
+"""The model of a job: one task, a pipeline of tasks, or a job group."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ValidationError
 
 from jobsctl.spec.base.errors import Problem, SpecError, nearest_name_hint, problems_of
-from jobsctl.spec.base.field_types import IfMap, IfScalar, Name, Texts, by_shape, choice
+from jobsctl.spec.base.field_types import Name, ScalarOrMap, Texts, by_shape, choice
 from jobsctl.spec.base.section import Section
 from jobsctl.spec.base.units import Seconds
 from jobsctl.spec.job.task import TaskSpec
@@ -15,7 +15,7 @@ from jobsctl.spec.job.task import TaskSpec
 GROUP_KEYS = ("primary_tasks", "termination_delay", "inter_connection")
 
 Delay = Annotated[
-    IfScalar[Seconds] | IfMap[dict[Name, Seconds]],
+    ScalarOrMap[Seconds, dict[Name, Seconds]],
     by_shape("a duration, or a map from task name to duration"),
 ]
 
@@ -68,13 +68,13 @@ class JobSpec(JobHeader):
                 yield Problem(path, "a group's task needs a name of letters, digits, '-' and '_'")
             elif task.name in names:
                 yield Problem(path, f"another task is named {task.name!r}")
-            names += [task.name] if task.name else []
+            if task.name:
+                names.append(task.name)
         for index, name in enumerate(self.primary_tasks):
             if name not in names:
                 hint = nearest_name_hint(name, names)
                 yield Problem(("primary_tasks", index), f"no task is named {name!r}; {hint}")
-        if isinstance(self.termination_delay, dict):
-            for name in self.termination_delay:
-                if name not in (valid := [*names, "default"]):
-                    hint = nearest_name_hint(name, valid)
-                    yield Problem(("termination_delay", name), f"no such task; {hint}")
+        for name in self.termination_delay if isinstance(self.termination_delay, dict) else ():
+            if name not in (valid := [*names, "default"]):
+                hint = nearest_name_hint(name, valid)
+                yield Problem(("termination_delay", name), f"no such task; {hint}")

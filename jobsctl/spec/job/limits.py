@@ -1,4 +1,4 @@
-"""The `job` section: limits on time and money, and how a task is told to stop."""
+"""The `job` section: limits on time and money, the preemption signal, and the checkpoint folder."""
 
 import posixpath
 import re
@@ -26,10 +26,6 @@ def _parse_deadline(value: Any) -> float | datetime:
         raise ValueError(f"expected {forms}, not {text!r}") from None
 
 
-def _write_deadline(deadline: float | datetime) -> float | str:
-    return deadline.isoformat() if isinstance(deadline, datetime) else deadline
-
-
 def _signal_name(text: str) -> str:
     if text.lower() == "none":
         return "none"
@@ -52,13 +48,16 @@ def _inside_workdir(text: str) -> str:
 Deadline = Annotated[
     float | datetime,
     PlainValidator(_parse_deadline),
-    PlainSerializer(_write_deadline),
+    PlainSerializer(lambda value: value.isoformat() if isinstance(value, datetime) else value),
     NUMBER_OR_TEXT,
 ]
 
 
 class JobLimits(Section):
-    """Durations are seconds. A deadline is seconds after submission, or a moment."""
+    """The `job` section of a task.
+
+    Durations are in seconds. A deadline is a time, or seconds after submission.
+    """
 
     wait_for_scheduling_timeout: TimeLimit | None = None
     max_duration: TimeLimit | None = None

@@ -1,4 +1,4 @@
-"""What a task can ask of its machines, apart from their place and accelerators."""
+"""The keys of `resources` other than the place and the accelerators."""
 
 import re
 from collections.abc import Mapping
@@ -8,11 +8,10 @@ from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, WithJ
 
 from jobsctl.spec.base.field_types import (
     Count,
-    IfMap,
-    IfScalar,
     Labels,
     Name,
     PositiveNumber,
+    ScalarOrMap,
     Text,
     as_list,
     as_text,
@@ -36,7 +35,7 @@ ExitCode = Annotated[int, Field(ge=0, le=255)]
 
 
 class JobRecovery(Section):
-    """What to do when machines are lost or the task fails."""
+    """`job_recovery`: what to do when machines are lost or the task fails."""
 
     strategy: Annotated[Name, AfterValidator(_strategy_name)] = DEFAULT_STRATEGY
     max_restarts_on_errors: Count = 0
@@ -50,7 +49,7 @@ class JobRecovery(Section):
 
 
 class Autostop(Section):
-    """When an idle machine ends itself."""
+    """`autostop`: when an idle machine shuts itself down."""
 
     idle_minutes: Minutes = 5
     down: bool = False
@@ -71,13 +70,15 @@ def _expand_autostop(value: Any) -> Any:
 
 
 AutostopOrOff = Annotated[
-    IfMap[Autostop] | IfScalar[Literal[False]],
+    ScalarOrMap[Literal[False], Autostop],
     by_shape("true, false, a duration or a map"),
     BeforeValidator(_expand_autostop, json_schema_input_type=Autostop | bool | float | str),
 ]
 
 
 class TpuOptions(Section):
+    """`accelerator_args`: the options of a TPU."""
+
     runtime_version: Text | None = None
     tpu_name: Text | None = None
     tpu_vm: bool = True
@@ -89,6 +90,8 @@ DiskTier = Annotated[str, choice("low", "medium", "high", "ultra", "best")]
 
 
 class DiskOptions(Section):
+    """The size and kind of a disk."""
+
     disk_size: WholeGib | None = None
     disk_tier: DiskTier | None = None
     storage_type: Annotated[str, choice("network", "instance")] | None = None
@@ -96,6 +99,8 @@ class DiskOptions(Section):
 
 
 class AttachedDisk(DiskOptions):
+    """One entry of `resources.volumes`: a disk to attach to the machine."""
+
     path: Name
     name: Name | None = None
     auto_delete: bool = False
@@ -127,7 +132,7 @@ Ports = Annotated[
     WithJsonSchema({"type": ["integer", "string", "array"]}),
 ]
 Image = Annotated[
-    IfScalar[Name] | IfMap[dict[Name, Name]],
+    ScalarOrMap[Name, dict[Name, Name]],
     by_shape("an image, or a map from region to image"),
 ]
 Recovery = Annotated[
@@ -136,7 +141,7 @@ Recovery = Annotated[
 
 
 class MachineRequest(Section):
-    """The keys of `resources` that a candidate holds just as they are."""
+    """The keys of `resources` that are copied to each candidate unchanged."""
 
     has_internal_keys = True
 

@@ -1,4 +1,4 @@
-"""Where a task's files come from: its workdir, file mounts, buckets and volumes."""
+"""The models of a task's workdir, file mounts, buckets and volumes."""
 
 import posixpath
 import re
@@ -11,16 +11,16 @@ from jobsctl.spec.base.errors import Problem
 from jobsctl.spec.base.field_types import (
     Count,
     FreeFormMap,
-    IfList,
-    IfMap,
-    IfScalar,
     Labels,
     Name,
     PositiveCount,
+    ScalarOrList,
+    ScalarOrMap,
     Text,
     Texts,
     by_shape,
     choice,
+    require,
 )
 from jobsctl.spec.base.section import Section
 from jobsctl.spec.base.units import parse_gib
@@ -36,31 +36,31 @@ def is_url(source: str) -> bool:
     return re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", source) is not None
 
 
-def _not_an_option(text: str) -> str:
-    if text.startswith("-"):
-        raise ValueError("cannot start with '-'")
-    return text
+def _is_local(path: str) -> bool:
+    return not is_url(path) and not path.startswith("git@")
 
 
-def _local_workdir(path: str) -> str:
-    if is_url(path) or path.startswith("git@"):
-        raise ValueError("expected a local directory; a git repository goes in `{url: ...}`")
-    return path
+GitArgument = Annotated[Name, require(lambda text: text[0] != "-", "cannot start with '-'")]
+_IS_LOCAL = require(_is_local, "expected a local directory; a git repository goes in `{url: ...}`")
 
 
 class GitWorkdir(Section):
     """A repository to check out, at a branch, tag or commit."""
 
-    url: Annotated[Name, AfterValidator(_not_an_option)]
-    ref: Annotated[Name, AfterValidator(_not_an_option)] | None = None
+    url: GitArgument
+    ref: GitArgument | None = None
 
 
 class MountOptions(Section):
+    """`config.mount`: the options of a bucket with `mode: MOUNT`."""
+
     read_only: bool = False
     hf_mount_args: Texts = ()
 
 
 class CachedMountOptions(Section):
+    """`config.mount_cached`: rclone's options for a bucket with `mode: MOUNT_CACHED`."""
+
     read_only: bool = False
     transfers: PositiveCount | None = None
     buffer_size: Text | None = None
@@ -73,12 +73,14 @@ class CachedMountOptions(Section):
 
 
 class StorageOptions(DiskOptions):
-    mount: MountOptions = Field(default_factory=MountOptions.model_construct)
-    mount_cached: CachedMountOptions = Field(default_factory=CachedMountOptions.model_construct)
+    """The `config` of a bucket in `file_mounts`."""
+
+    mount: MountOptions = Field(default_factory=MountOptions.empty)
+    mount_cached: CachedMountOptions = Field(default_factory=CachedMountOptions.empty)
 
 
 StorageSource = Annotated[
-    IfScalar[Name] | IfList[tuple[Name, ...]],
+    ScalarOrList[Name, tuple[Name, ...]],
     by_shape("a bucket URL, a local directory or a list of local paths"),
 ]
 
@@ -94,7 +96,7 @@ class Storage(Section):
     mode: Annotated[str, choice("MOUNT", "COPY", "MOUNT_CACHED", or_variable=True)] = "MOUNT"
     persistent: bool = True
     type: Annotated[str, choice(*_PRESETS, or_variable=True)] | None = None
-    config: StorageOptions = Field(default_factory=StorageOptions.model_construct)
+    config: StorageOptions = Field(default_factory=StorageOptions.empty)
     bucket_sub_path: Name | None = Field(None, alias="_bucket_sub_path")
 
     def conflicts(self) -> Iterator[Problem]:
@@ -114,7 +116,7 @@ class Storage(Section):
 
 def _size_or_variable(size: str) -> str:
     if "$" not in size:
-        parse_gib(size)
+        parse_gib(size)  # raises with its own message
     return size
 
 
@@ -138,26 +140,27 @@ class Volume(Section):
 
 
 Workdir = Annotated[
-    IfScalar[Annotated[Name, AfterValidator(_local_workdir)]] | IfMap[GitWorkdir],
+    ScalarOrMap[Annotated[Name, _IS_LOCAL], GitWorkdir],
     by_shape("a directory, or a map with url and ref"),
 ]
 FileMount = Annotated[
-    IfScalar[Name] | IfMap[Storage],
+    ScalarOrMap[Name, Storage],
     by_shape("a local path, a bucket URL or a storage map"),
 ]
-VolumeMount = Annotated[IfScalar[Name] | IfMap[Volume], by_shape("a volume's name or a map")]
+VolumeMount = Annotated[ScalarOrMap[Name, Volume], by_shape("a volume's name or a map")]
 
 
 def mount_conflicts(mounts: dict[str, str | Storage], has_workdir: bool) -> Iterator[Problem]:
+    """The problems with the destinations in `file_mounts`."""
     seen: dict[str, str] = {}
     for destination, source in mounts.items():
-        place = place_on_node(destination)
+        path = path_on_node(destination)
         if is_url(destination):
             yield Problem((destination,), "the key is the path on the node, and cannot be a URL")
-        elif has_workdir and place == REMOTE_WORKDIR:
+        elif has_workdir and path == REMOTE_WORKDIR:
             yield Problem((destination,), "is where workdir goes; mount at a path inside it")
-        elif (first := seen.setdefault(place, destination)) != destination:
-            yield Problem((destination,), f"is the same place as {first}")
+        elif (first := seen.setdefault(path, destination)) != destination:
+            yield Problem((destination,), f"is the same path as {first}")
         if isinstance(source, str) and (
             destination.endswith("/") or (source.endswith("/") and not is_url(source))
         ):
@@ -165,7 +168,8 @@ def mount_conflicts(mounts: dict[str, str | Storage], has_workdir: bool) -> Iter
             yield Problem((destination,), message)
 
 
-def place_on_node(destination: str) -> str:
+def path_on_node(destination: str) -> str:
+    """The normalized path on the node. A relative destination is inside the workdir."""
     if not destination.startswith(("/", "~", "$")):
         destination = f"{REMOTE_WORKDIR}/{destination}"
     return posixpath.normpath(destination)

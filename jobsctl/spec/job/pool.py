@@ -1,4 +1,4 @@
-"""`pool` and `service`: task files that describe long-lived workers."""
+"""The `pool` and `service` sections, which describe long-lived workers."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from jobsctl.spec.base.units import Seconds
 
 
 class PoolSpec(Section):
-    """Reusable workers: a fixed number, or a range to scale within."""
+    """The size of a pool: a fixed number of workers, or a range to scale within."""
 
     workers: Count | None = None
     min_workers: Count | None = None

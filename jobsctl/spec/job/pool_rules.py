@@ -1,4 +1,4 @@
-"""What becomes of a file that describes a pool, and of a job that is sent to one."""
+"""Rewrites the spec of a pool into its workers' job, and the spec of a job that runs on a pool."""
 
 from typing import Any
 
@@ -14,13 +14,13 @@ from jobsctl.spec.job.task import TaskSpec
 POOL = "pool"  # the provider whose machines are slots on workers, and whose regions are pools
 MOST_WORKERS = 10_000
 
-_WORKERS_RUN = ": serve the pool's jobs"
-_OF_WORKERS = ("setup", "file_mounts", "volumes", "volume_mounts")
-_OF_JOBS = ("cpus", "memory", "accelerators", "job_recovery", "priority", "autostop")
+_WORKER_SCRIPT = ": serve the pool's jobs"
+_WORKER_KEYS = ("setup", "file_mounts", "volumes", "volume_mounts")
+_JOB_RESOURCES = ("cpus", "memory", "accelerators", "job_recovery", "priority", "autostop")
 
 
 def as_run(spec: JobSpec, pool: str | None, worker_of: str | None) -> tuple[JobSpec, list[str]]:
-    """The job that a submission comes to, and remarks."""
+    """The job that a submission will run as, and the warnings about it."""
     for name in {pool, worker_of} - {None}:
         check_pool_name(str(name))
     if any(candidate.cloud == POOL for task in spec.tasks for candidate in task.candidates):
@@ -33,31 +33,32 @@ def as_run(spec: JobSpec, pool: str | None, worker_of: str | None) -> tuple[JobS
 
 
 def size_range(section: PoolSpec | None, workers: int | None) -> tuple[int, int]:
-    """The least and most workers, by the file and by `--workers`."""
+    """The minimum and maximum number of workers, from the file or from `--workers`."""
     if workers is not None:
         return workers, workers
     if section and max(section.workers or 0, section.max_workers or 0) > MOST_WORKERS:
         raise InvalidInputError(f"A pool has at most {MOST_WORKERS:,} workers.")
     if section and section.max_workers is not None:
-        least = section.workers if section.min_workers is None else section.min_workers
-        return min(least or 0, section.max_workers), section.max_workers
+        minimum = section.workers if section.min_workers is None else section.min_workers
+        return min(minimum or 0, section.max_workers), section.max_workers
     if section and section.workers is not None:
         return section.workers, section.workers
-    raise InvalidInputError("Say how many workers: `pool: {workers: N}` in the file, or --workers.")
+    raise InvalidInputError("Give a size: `pool: {workers: N}` in the file, or --workers.")
 
 
 def sizing_remarks(section: PoolSpec | None, workers: int | None) -> list[str]:
-    least, most = size_range(section, workers)
+    """A warning for each key of `pool` that has no effect."""
+    minimum, maximum = size_range(section, workers)
     given = section.model_fields_set if section else set()
-    if least == most:
+    if minimum == maximum:
         unused = given - {"workers", "min_workers", "max_workers"}
         return [f"`pool.{key}` has no effect on a pool of one size" for key in sorted(unused)]
     has_both = given >= {"workers", "min_workers"}
-    return ["`pool.workers` gives way to `pool.min_workers`"] if has_both else []
+    return ["`pool.workers` is overridden by `pool.min_workers`"] if has_both else []
 
 
 def _as_worker(spec: JobSpec, pool: str) -> tuple[JobSpec, list[str]]:
-    """The job that each of the pool's workers is, and remarks."""
+    """The job that each of the pool's workers runs, and the warnings about it."""
     task = spec.tasks[0]
     if len(spec.tasks) > 1 or task.num_nodes > 1:
         raise InvalidInputError("A pool's file has one task, and each worker is one node.")
@@ -65,43 +66,42 @@ def _as_worker(spec: JobSpec, pool: str) -> tuple[JobSpec, list[str]]:
         raise InvalidInputError(f"`job.{limits[0]}` belongs in a job's file, not in its pool's.")
     if any(c.autostop and c.autostop.wait_for == "none" for c in task.candidates):
         raise InvalidInputError(
-            "`wait_for: none` would end workers under their jobs. Give those `job.max_duration`."
+            "`wait_for: none` would stop workers while jobs run. Use `job.max_duration` in jobs."
         )
     if any(isinstance(each, Storage) and not each.persistent for each in task.file_mounts.values()):
         raise InvalidInputError("A pool cannot have a bucket with `persistent: false`.")
-    remarks = ["`run` has no effect in a pool's file: each job brings its own"] * bool(task.run)
-    return JobSpec(**task.written() | {"name": pool, "run": _WORKERS_RUN}), remarks
+    warnings = ["`run` has no effect in a pool's file: each job has its own"] if task.run else []
+    return JobSpec(**task.written() | {"name": pool, "run": _WORKER_SCRIPT}), warnings
 
 
 def _on_pool(spec: JobSpec, pool: str) -> tuple[JobSpec, list[str]]:
-    """The job without what its workers decide, and remarks that say what that was."""
+    """The job without the keys that its pool decides, and a warning for each of those."""
     if spec.execution == "parallel":
         raise InvalidInputError("A job group cannot run on a pool.")
     if any(task.job.budget for task in spec.tasks):
         raise InvalidInputError(
-            "`job.budget` cannot be kept on a pool, whose cost is its workers'."
+            "`job.budget` cannot be enforced on a pool, where only workers have a cost."
             " Use `job.max_duration`."
         )
-    place = {"cloud": POOL, "region": pool}
     unused = dict.fromkeys(key for task in spec.tasks for key in _unused_keys(task))
-    remarks = [f"`{key}` has no effect on a pool: that is up to the pool's file" for key in unused]
-    tasks = [_task_on_pool(task, place) for task in spec.tasks]
-    return JobSpec(**spec.written() | {"tasks": tasks}), remarks
+    warnings = [f"`{key}` has no effect on a pool: set it in the pool's file" for key in unused]
+    tasks = [_task_on_pool(task, pool) for task in spec.tasks]
+    return JobSpec(**spec.written() | {"tasks": tasks}), warnings
 
 
-def _task_on_pool(task: TaskSpec, place: dict[str, str]) -> dict[str, Any]:
-    shares = [{k: v for k, v in _keys(c).items() if k in _OF_JOBS} for c in task.candidates]
-    resources = {**place, "ordered" if task.ordered else "any_of": shares}
-    kept = {key: value for key, value in task.written().items() if key not in _OF_WORKERS}
+def _task_on_pool(task: TaskSpec, pool: str) -> dict[str, Any]:
+    requests = [{k: v for k, v in _keys(c).items() if k in _JOB_RESOURCES} for c in task.candidates]
+    resources = {"cloud": POOL, "region": pool, "ordered" if task.ordered else "any_of": requests}
+    kept = {key: value for key, value in task.written().items() if key not in _WORKER_KEYS}
     return kept | {"resources": resources}
 
 
 def _unused_keys(task: TaskSpec) -> list[str]:
-    return [key for key in _OF_WORKERS if getattr(task, key)] + [
+    return [key for key in _WORKER_KEYS if getattr(task, key)] + [
         "resources.infra" if key in PLACE_KEYS else f"resources.{key}"
         for candidate in task.candidates
         for key in _keys(candidate)
-        if key not in _OF_JOBS
+        if key not in _JOB_RESOURCES
     ]
 
 

@@ -1,4 +1,4 @@
-"""`resources`, and the candidates that it stands for."""
+"""The `resources` section, and the candidates that it expands to."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +15,7 @@ MAX_CANDIDATES = 1000
 
 
 class Candidate(MachineRequest):
-    """One kind of machine, in one place, that would do for a task."""
+    """One kind of machine, in one place, that a task can run on."""
 
     cloud: str | None = None
     region: str | None = None
@@ -31,12 +31,13 @@ class Candidate(MachineRequest):
 
     def settings(self) -> frozenset[str]:
         """The keys of `resources` that were given; `infra` counts as its parts."""
-        return frozenset(
-            "accelerators" if name == "accelerator" else name for name in self.model_fields_set
-        )
+        given = self.model_fields_set
+        return frozenset("accelerators" if name == "accelerator" else name for name in given)
 
 
 class _ResourceKeys(MachineRequest):
+    """The keys that `resources` and each of its alternatives can have."""
+
     infra: Infra | None = None
     cloud: Cloud | None = None
     region: Name | None = None
@@ -57,7 +58,7 @@ class Alternative(_ResourceKeys):
 
 
 class Resources(_ResourceKeys):
-    """The machines that a task can run on."""
+    """The `resources` section: the machines that a task can run on."""
 
     any_of: tuple[Alternative, ...] = ()
     ordered: tuple[Alternative, ...] = ()
@@ -66,7 +67,7 @@ class Resources(_ResourceKeys):
         return bool(self.ordered or (self.accelerators and self.accelerators.ordered))
 
     def recovery(self) -> JobRecovery:
-        return self._requests()[0].get("job_recovery") or JobRecovery.model_construct()
+        return self._requests()[0].get("job_recovery") or JobRecovery.empty()
 
     def candidates(self) -> tuple[Candidate, ...]:
         flat = (each for request in self._requests() for each in _candidates_of(request))
@@ -103,7 +104,7 @@ class Resources(_ResourceKeys):
 
 
 def _recovery_of(request: dict[str, Any]) -> dict[str, Any]:
-    return dict(request.get("job_recovery") or JobRecovery.model_construct())
+    return dict(request.get("job_recovery") or JobRecovery.empty())
 
 
 def _accelerators_of(request: dict[str, Any]) -> tuple[Accelerator | None, ...]:

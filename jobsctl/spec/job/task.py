@@ -1,4 +1,4 @@
-"""One task: one document of a job file."""
+"""The model of a task, which is one document of a job file."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -13,13 +13,12 @@ from pydantic import (
     field_validator,
 )
 
-from jobsctl.spec.base.errors import Problem, RefusedKey, SpecError, refuse_any
+from jobsctl.spec.base.errors import InvalidKey, Problem, SpecError, raise_problems
 from jobsctl.spec.base.field_types import (
     FreeFormMap,
-    IfMap,
-    IfScalar,
     Name,
     PositiveCount,
+    ScalarOrMap,
     Text,
     by_shape,
 )
@@ -34,7 +33,7 @@ from jobsctl.spec.job.mounts import (
     Workdir,
     is_url,
     mount_conflicts,
-    place_on_node,
+    path_on_node,
 )
 from jobsctl.spec.job.pool import PoolSpec, ServiceSpec
 from jobsctl.spec.job.resources import Candidate, Resources
@@ -42,23 +41,25 @@ from jobsctl.spec.job.variables import REGISTRY_LOGIN, SUBSTITUTED_KEYS, Envs, S
 
 
 class SecretFile(Section):
+    """The path that a managed secret is mounted at."""
+
     mount_path: Name | None = None
 
 
 ManagedSecret = Annotated[
-    IfScalar[Name] | IfMap[dict[Name, SecretFile]],
+    ScalarOrMap[Name, dict[Name, SecretFile]],
     by_shape("a name, or a map from a name to its mount_path"),
 ]
 Gigabytes = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class TaskSpec(Section):
-    """What to run, with which files and variables, on which machines."""
+    """A task: what to run, with which files and variables, on which machines."""
 
     has_internal_keys = True
 
     name: Name | None = None
-    resources: Resources = Field(default_factory=Resources.model_construct)
+    resources: Resources = Field(default_factory=Resources.empty)
     num_nodes: PositiveCount = 1
     workdir: Workdir | None = None
     file_mounts: dict[Name, FileMount] = Field(default_factory=dict)
@@ -68,9 +69,9 @@ class TaskSpec(Section):
     managed_secrets: tuple[ManagedSecret, ...] = ()
     setup: Text | None = None
     run: Text | None = None
-    job: JobLimits = Field(default_factory=JobLimits.model_construct)
+    job: JobLimits = Field(default_factory=JobLimits.empty)
     config: Config = Field(
-        default_factory=Config.model_construct,
+        default_factory=Config.empty,
         validation_alias=AliasChoices("config", AliasPath("experimental", "config_overrides")),
     )
     event_callback: Text | None = None
@@ -93,7 +94,7 @@ class TaskSpec(Section):
 
     @cached_property
     def demand(self) -> str:
-        """Equal for tasks that the same machines would do for."""
+        """A cache key, which is equal for tasks that can run on the same machines."""
         return self.model_dump_json(
             include={"resources", "config", "job", "volumes"}, exclude_unset=True
         )
@@ -104,6 +105,7 @@ class TaskSpec(Section):
 
     @cached_property
     def local_mounts(self) -> dict[str, str]:
+        """The file mounts whose source is a local path, by destination."""
         return {
             destination: source
             for destination, source in self.file_mounts.items()
@@ -118,7 +120,7 @@ class TaskSpec(Section):
         }
 
     def with_secrets(self, values: Mapping[str, str]) -> Self:
-        """The task with `$SECRET` filled in, in its paths and URLs: to use, never to store."""
+        """The task with `$SECRET` filled in, in its paths and URLs. Never store the result."""
         if not values:
             return self
         data = self.written() | {"config": self.config}  # its plug-ins may have been uninstalled
@@ -131,17 +133,18 @@ class TaskSpec(Section):
             raise SpecError(Problem(each["loc"][:1], message) for each in error.errors()) from None
 
     def settings(self) -> frozenset[str]:
-        """The keys that ask for something, apart from `resources` and `config`."""
+        """The keys that are in use, apart from `resources` and `config`."""
         names = self.model_fields_set - {"resources", "config", "job"}
-        asked = {name for name in names if getattr(self, name)}
-        asked |= {f"job.{name}" for name in self.job.model_fields_set}
+        used = {name for name in names if getattr(self, name)}
+        used |= {f"job.{name}" for name in self.job.model_fields_set}
         if isinstance(self.workdir, GitWorkdir):
-            asked.add("workdir.url")
+            used.add("workdir.url")
         if len(self.local_mounts) < len(self.file_mounts):
-            asked.add("file_mounts.bucket")
-        return frozenset(asked)
+            used.add("file_mounts.bucket")
+        return frozenset(used)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Copy the task without its cached properties, which the update may change."""
         copy = super().model_copy(update=update, deep=deep)
         for cached in copy.__dict__.keys() - type(self).model_fields.keys():
             del copy.__dict__[cached]
@@ -154,23 +157,21 @@ class TaskSpec(Section):
         rest = dict(data)
         older = rest.pop("experimental") or {}
         if not isinstance(older, Mapping) or older.keys() - {"config_overrides"}:
-            return rest | {"experimental": RefusedKey("takes only the key 'config_overrides'")}
+            return rest | {"experimental": InvalidKey("takes only the key 'config_overrides'")}
         return data if older.get("config_overrides") else rest
 
     @field_validator("file_mounts")
     @classmethod
     def _check_mounts(cls, mounts: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        refuse_any(mount_conflicts(mounts, has_workdir=bool(info.data.get("workdir"))))
+        raise_problems(mount_conflicts(mounts, has_workdir=bool(info.data.get("workdir"))))
         return mounts
 
     def conflicts(self) -> Iterator[Problem]:
         if directory := self.job.checkpoint_dir:
-            buckets = [
-                place for place, each in self.file_mounts.items() if not isinstance(each, str)
-            ]
+            buckets = [path for path, each in self.file_mounts.items() if not isinstance(each, str)]
             for destination in (*buckets, *self.volumes):
-                ours, theirs = (f"{place_on_node(each)}/" for each in (directory, destination))
-                if theirs.startswith(ours) or (ours.startswith(theirs) and destination in buckets):
+                own, mount = f"{path_on_node(directory)}/", f"{path_on_node(destination)}/"
+                if mount.startswith(own) or (own.startswith(mount) and destination in buckets):
                     message = f"overlaps the mount at {destination}, which a restore would empty"
                     yield Problem(("job", "checkpoint_dir"), message)
         if self.pool and self.service:

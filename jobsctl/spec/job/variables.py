@@ -1,12 +1,12 @@
-"""`envs` and `secrets`, and the substitution of `$NAME`."""
+"""The field types of `envs` and `secrets`, and the substitution of `$NAME`."""
 
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, SecretStr, WithJsonSchema
+from pydantic import BeforeValidator, SecretStr, WithJsonSchema
 
-from jobsctl.spec.base.field_types import VARIABLE_REFERENCE, Secret, Text, as_text
+from jobsctl.spec.base.field_types import VARIABLE_REFERENCE, Secret, Text, as_text, require
 from jobsctl.spec.yaml.values import Unquoted, with_yaml_types
 
 NAME_RULE = "a variable's name has letters, digits and '_', and does not start with a digit"
@@ -21,7 +21,7 @@ def is_variable_name(name: str) -> bool:
 
 
 def substitute(data: Any, values: Mapping[str, str]) -> Any:
-    """Replaces the known `$NAME` and `${NAME}` in all keys and values, in one pass."""
+    """Replace the known `$NAME` and `${NAME}` in all keys and values, in one pass."""
     if isinstance(data, str):
         return VARIABLE_REFERENCE.sub(lambda use: values.get(use[1] or use[2], use[0]), data)
     if isinstance(data, dict):
@@ -29,12 +29,6 @@ def substitute(data: Any, values: Mapping[str, str]) -> Any:
     if isinstance(data, list):
         return [substitute(item, values) for item in data]
     return data
-
-
-def _checked_name(name: str) -> str:
-    if not is_variable_name(name):
-        raise ValueError(NAME_RULE)
-    return name
 
 
 def _as_typed(value: Any) -> Any:
@@ -52,7 +46,7 @@ def _secrets_by_name(secrets: Any) -> Any:
         return secrets
     by_name = {_SECRET_REFERENCE.sub("", str(key)): value for key, value in secrets.items()}
     for position, name in enumerate(by_name, start=1):
-        # The name is not quoted: in a slip like TOKEN=abc it holds the value.
+        # The name is not quoted: in a typo like TOKEN=abc it holds the value.
         if not is_variable_name(name):
             raise ValueError(f"entry {position} is not `NAME: value`; {NAME_RULE}")
     return by_name
@@ -66,7 +60,7 @@ def _reference_text(item: Any) -> str:
 
 _ANYTHING = WithJsonSchema({})
 Envs = dict[
-    Annotated[Text, AfterValidator(_checked_name)],
+    Annotated[Text, require(is_variable_name, NAME_RULE)],
     Annotated[str, BeforeValidator(_as_typed), _ANYTHING] | None,
 ]
 Secrets = Annotated[

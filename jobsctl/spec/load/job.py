@@ -1,4 +1,4 @@
-"""Makes a job ready to submit."""
+"""Loads a job, and prepares it for submission."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -17,26 +17,26 @@ from jobsctl.spec.load.overrides import Data, Overrides, apply_overrides, with_a
 log = logging.getLogger("jobsctl")
 
 _READ_ONLY = ("BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID")
-_LONGEST_VARIABLE = 128_000  # Linux starts no program with one over 128 KiB
+_MAX_VARIABLE_BYTES = 128_000  # Linux starts no program with one over 128 KiB
 
 
 def load_job(
     source: Path | JobSpec,
     overrides: Overrides,
     home: Path,
-    on_remark: Callable[[str], object] = log.warning,
+    on_warning: Callable[[str], object] = log.warning,
 ) -> JobSpec:
-    """Applies flags, variables and config, and checks what the job needs from this machine.
+    """Apply flags, variables and config to a job, and check the local files that it names.
 
     A secret used in a path or URL stays there as `$NAME`: see `TaskSpec.with_secrets`.
     """
     layers = Layers.read(home, overrides.config)
     if isinstance(source, JobSpec):
-        return _prepare(layers.apply(source, on_remark), overrides, job_file=None)
+        return _prepare(layers.apply(source, on_warning), overrides, job_file=None)
     file = JobFile.read(source)
     spec = file.spec()
     try:
-        return _prepare(layers.apply(spec, on_remark), overrides, job_file=source)
+        return _prepare(layers.apply(spec, on_warning), overrides, job_file=source)
     except SpecError as error:
         raise file.located(error) from None
 
@@ -49,7 +49,7 @@ def _prepare(source: JobSpec, overrides: Overrides, job_file: Path | None) -> Jo
         if job.get("name") and not task.get("name"):
             task["name"] = job["name"] if len(job["tasks"]) == 1 else f"{job['name']}-{index}"
         _move_autostop_hooks(task)
-        found = [*_unusable_variables(task), *_fill_in(task, job_file)]
+        found = [*_unusable_variables(task), *_resolve_paths(task, job_file)]
         problems += [problem.under("tasks", index) for problem in found]
     try:
         spec = JobSpec(**job)
@@ -58,12 +58,12 @@ def _prepare(source: JobSpec, overrides: Overrides, job_file: Path | None) -> Jo
     if problems:
         raise SpecError(problems)
     for each in spec.tasks:
-        each.with_secrets(each.secret_values())  # Better refused now than at launch.
+        each.with_secrets(each.secret_values())  # fails now, and not at launch
     return spec
 
 
 def _move_autostop_hooks(task: Data) -> None:
-    """To `config.hooks`, which took their place."""
+    """Move each `autostop.hook` to `config.hooks`, which has replaced it."""
     config = task["config"]
     for level in with_alternatives(task.get("resources", {})):
         autostop = level.get("autostop") or {}
@@ -84,14 +84,14 @@ def _unusable_variables(task: Data) -> Iterator[Problem]:
                 yield Problem((key, name), f"{message} from the shell")
             elif name in _READ_ONLY:
                 yield Problem((key, name), "cannot be set, as it is read-only in bash")
-            elif len(f"{name}={value}".encode()) > _LONGEST_VARIABLE:
+            elif len(f"{name}={value}".encode()) > _MAX_VARIABLE_BYTES:
                 yield Problem((key, name), "is too long for a variable (128 kB); put it in a file")
         if REGISTRY_LOGIN & variables.keys() and (rest := REGISTRY_LOGIN - variables.keys()):
             yield Problem((key,), f"a registry login also needs {' and '.join(sorted(rest))}")
 
 
-def _fill_in(task: Data, job_file: Path | None) -> Iterator[Problem]:
-    """Substitutes `envs`, and makes local paths absolute."""
+def _resolve_paths(task: Data, job_file: Path | None) -> Iterator[Problem]:
+    """Substitute `envs` in the task's paths, and make local paths absolute."""
     envs, secrets = task["envs"] or {}, task["secrets"] or {}
     missing = frozenset(name for name, value in (envs | secrets).items() if value is None)
     values = {name: value for name, value in envs.items() if name not in missing}
@@ -115,7 +115,7 @@ def _fill_in(task: Data, job_file: Path | None) -> Iterator[Problem]:
 
 
 def _unfilled_options(mount: Any, missing: frozenset[str]) -> Iterator[Problem]:
-    """Options with a fixed form, which were let through only because they held a variable."""
+    """The problems of options that passed validation only because they held a variable."""
     for key in ("store", "mode", "type", "size") if isinstance(mount, dict) else ():
         use = VARIABLE_REFERENCE.search(mount.get(key, ""))
         if use and (use[1] or use[2]) not in missing:

@@ -1,4 +1,4 @@
-"""Reads a job file, checking its form alone."""
+"""Reads a job file, and checks only its syntax and types."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +8,7 @@ from jobsctl.spec.base.errors import Problem, SpecError
 from jobsctl.spec.job.job import JobHeader, JobSpec
 from jobsctl.spec.job.task import TaskSpec
 from jobsctl.spec.yaml.reader import YamlFile, read_yaml
-from jobsctl.spec.yaml.values import WrittenList, WrittenMap
+from jobsctl.spec.yaml.values import LocatedList, LocatedMap
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class JobFile:
     """A file's documents, arranged as the fields of a `JobSpec`."""
 
     file: YamlFile
-    fields: WrittenMap
+    fields: LocatedMap
 
     @classmethod
     def read(cls, path: Path) -> "JobFile":
@@ -25,8 +25,8 @@ class JobFile:
         if not documents:
             raise SpecError([Problem((), "is empty; a job needs at least `run:`", file.name)])
         has_header = len(documents) > 1 and _is_header(documents[0])
-        fields = documents[0] if has_header else WrittenMap(documents.lines[0])
-        tasks = WrittenList(fields.line)
+        fields = documents[0] if has_header else LocatedMap(documents.lines[0])
+        tasks = LocatedList(fields.line)
         for index in range(has_header, len(documents)):
             tasks.lines[len(tasks)] = documents.lines[index]
             tasks.append(documents[index])
@@ -55,14 +55,17 @@ class JobFile:
 
 
 def read_job(path: Path) -> JobSpec:
-    """The job as written. Needs no local paths, and no values for required variables."""
+    """Read a job as written. It needs no local paths, and no values for required variables."""
     return JobFile.read(path).spec()
 
 
 def _is_header(document: Any) -> bool:
-    """Judged by the keys that we know, so that a misspelt key gets the right suggestion."""
+    """Whether a document is a job's header.
+
+    Only known keys count, so that a misspelt key gets the right suggestion.
+    """
     if not isinstance(document, dict) or "tasks" in document:
         return False
-    if document.keys() & JobHeader.spellings().keys() - {"name"}:
+    if document.keys() & JobHeader.fields_by_key().keys() - {"name"}:
         return True
-    return "name" in document and not document.keys() & TaskSpec.spellings().keys() - {"name"}
+    return "name" in document and not document.keys() & TaskSpec.fields_by_key().keys() - {"name"}

@@ -14,6 +14,8 @@ from jobsctl.spec.job.variables import substitute
 
 @dataclass
 class LocalPaths:
+    """Resolves the local paths of one task, and collects the problems with them."""
+
     job_file: Path | None
     secrets: Mapping[str, str]
     """Used to look for a path, but left as `$NAME` in the result."""
@@ -44,8 +46,8 @@ class LocalPaths:
         if not os.path.isabs(substitute(path, self.secrets)):
             path = os.path.join(os.getcwd(), path)
         # Only the file system knows where ".." leads after a link.
-        climbs = os.path.isabs(path) and ".." in Path(path).parts
-        path = os.path.realpath(path) if climbs else os.path.normpath(path)
+        has_parent_part = os.path.isabs(path) and ".." in Path(path).parts
+        path = os.path.realpath(path) if has_parent_part else os.path.normpath(path)
         actual = substitute(path, self.secrets)
         if not os.path.exists(actual):
             hint = self._hint(written, unfilled - self.secrets.keys())

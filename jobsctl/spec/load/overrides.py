@@ -1,4 +1,4 @@
-"""What the command line changes in a job."""
+"""The flags that override a job file, and how they are applied."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class Overrides:
 
 
 def apply_overrides(job: Data, overrides: Overrides) -> None:
-    """Edits a job's written form. `--config` is not applied here, as it is the last of several."""
+    """Apply the flags to a job's plain data. `--config` is a layer: see `Layers`."""
     tasks: list[Data] = job["tasks"]
     given = {"name": overrides.name, "num_nodes": overrides.num_nodes, "workdir": overrides.workdir}
     flags = _checked(TaskSpec, {key: value for key, value in given.items() if value is not None})
@@ -54,7 +54,7 @@ def apply_overrides(job: Data, overrides: Overrides) -> None:
 
 
 def _checked(model: type[TaskSpec | Alternative], flags: Data) -> Data:
-    """The written form of flags that are named after a model's keys."""
+    """Validate flags that are named after a model's keys, and return them as plain data."""
     try:
         return model.model_validate(flags).written() if flags else {}
     except ValidationError as error:
@@ -65,15 +65,12 @@ def _checked(model: type[TaskSpec | Alternative], flags: Data) -> Data:
 
 
 def _override_repository(task: Data, overrides: Overrides) -> None:
-    if overrides.git_url is None and overrides.git_ref is None:
+    given = {"url": overrides.git_url, "ref": overrides.git_ref}
+    if not (flags := {key: value for key, value in given.items() if value is not None}):
         return
     if overrides.workdir is not None:
         raise InvalidInputError("--workdir cannot be used together with --git-url or --git-ref")
-    repository = task["workdir"] if isinstance(task.get("workdir"), dict) else {}
-    if overrides.git_url is not None:
-        repository["url"] = overrides.git_url
-    if overrides.git_ref is not None:
-        repository["ref"] = overrides.git_ref
+    repository = (task["workdir"] if isinstance(task.get("workdir"), dict) else {}) | flags
     if "url" not in repository:
         raise InvalidInputError("--git-ref needs --git-url, or a workdir with a url")
     task["workdir"] = repository
@@ -101,6 +98,7 @@ def _with_infra_split(resources: Data) -> Data:
 
 
 def with_alternatives(resources: Data) -> list[Data]:
+    """`resources` itself, and each entry of its `any_of` and `ordered`."""
     return [resources, *resources.get("any_of", ()), *resources.get("ordered", ())]
 
 

@@ -1,4 +1,4 @@
-"""Variables from the command line: `--env`, `--secret` and their files."""
+"""Reads variables from the command line: `--env`, `--secret` and their files."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from jobsctl.spec.yaml.reader import read_small_file
 
 
 def variables_of_flags(flag: str, items: Sequence[str]) -> dict[str, str]:
-    """Each item is NAME=VALUE, or a NAME to copy from the shell."""
+    """Parse flags' values, each of which is NAME=VALUE, or a NAME to copy from the shell."""
     values, problems = {}, []
     for item in items:
         name, equals, given = item.partition("=")

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, NoReturn
 import yaml
 
 from jobsctl.spec.base.errors import Problem, SpecError
-from jobsctl.spec.yaml.values import Unquoted, Written, WrittenList, WrittenMap
+from jobsctl.spec.yaml.values import Located, LocatedList, LocatedMap, Unquoted
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 50
-# With every alias written out.
+# These two are counted with every alias expanded.
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 4 * MAX_FILE_BYTES
 
@@ -32,22 +32,25 @@ _SYNTAX_HINTS = {
 
 @dataclass(frozen=True)
 class YamlFile:
+    """A parsed file: its documents, with line numbers, and its non-fatal problems."""
+
     name: str
-    documents: WrittenList
+    documents: LocatedList
     """Without the empty ones."""
     problems: list[Problem]
     """Those that did not stop the reading."""
 
     def locate(self, problem: Problem, root: Any) -> Problem:
-        """Gives a problem the line of the deepest key on its path that the file has."""
+        """Give a problem the line of the deepest key on its path that the file has."""
         node, line = root, getattr(root, "line", 1)
         for key in problem.path:
-            if not isinstance(node, Written) or key not in node.lines:
+            if not isinstance(node, Located) or key not in node.lines:
                 break
             line, node = node.lines[key], node[key]  # type: ignore[index]
         return Problem(problem.path, problem.message, self.name, line)
 
     def error(self, problems: Iterable[Problem] = ()) -> SpecError:
+        """An error with these problems and the file's own, in order of line."""
         return SpecError(sorted([*self.problems, *problems], key=lambda each: each.line or 0))
 
 
@@ -92,6 +95,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, name: str) -> Proble
 
 
 class _Anchored(NamedTuple):
+    """An anchored value, and how much each alias of it counts against the limits."""
+
     value: Any
     values: int
     characters: int
@@ -99,6 +104,8 @@ class _Anchored(NamedTuple):
 
 
 class _TreeBuilder:
+    """Builds the documents from the parser's events, and enforces the limits."""
+
     def __init__(self, text: str, name: str) -> None:
         self._text = text
         self._name = name
@@ -109,7 +116,7 @@ class _TreeBuilder:
         self._values = self._characters = self._deepest = 0
 
     def build(self) -> YamlFile:
-        documents = WrittenList(line=1)
+        documents = LocatedList(line=1)
         for event in self._events:
             if isinstance(event, yaml.NodeEvent) and (root := self._node(event, 0)) is not None:
                 documents.lines[len(documents)] = _line(event)
@@ -120,7 +127,7 @@ class _TreeBuilder:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
         if event.tag not in (None, "!") and _tag_name(event.tag) not in _KNOWN_TAGS:
-            self._refuse(event, "unknown YAML tag; put quotes around a value that starts with '!'")
+            self._fail(event, "unknown YAML tag; put quotes around a value that starts with '!'")
         values, characters, deepest = self._values, self._characters, self._deepest
         self._deepest = depth
         self._count(event, 1, len(getattr(event, "value", "")), depth)
@@ -140,9 +147,7 @@ class _TreeBuilder:
 
     def _alias(self, event: Any, depth: int) -> Any:
         if (anchored := self._anchors.get(event.anchor)) is None:
-            self._refuse(
-                event, "unknown YAML alias; put quotes around a value that starts with '*'"
-            )
+            self._fail(event, "unknown YAML alias; put quotes around a value that starts with '*'")
         self._count(event, anchored.values, anchored.characters, depth + anchored.height)
         return anchored.value
 
@@ -161,15 +166,15 @@ class _TreeBuilder:
         except (ValueError, LookupError, OverflowError):
             return text
 
-    def _list(self, start: Any, depth: int) -> WrittenList:
-        items = WrittenList(_line(start))
+    def _list(self, start: Any, depth: int) -> LocatedList:
+        items = LocatedList(_line(start))
         for event in self._children(start, items):
             items.lines[len(items)] = _line(event)
             items.append(self._node(event, depth))
         return items
 
-    def _map(self, start: Any, depth: int) -> WrittenMap:
-        entries = WrittenMap(_line(start))
+    def _map(self, start: Any, depth: int) -> LocatedMap:
+        entries = LocatedMap(_line(start))
         inherited: list[Any] = []
         for event in self._children(start, entries):
             key = self._key(event, depth)
@@ -182,21 +187,19 @@ class _TreeBuilder:
             else:
                 entries[key], entries.lines[key] = value, _line(event)
         for parent in inherited:
-            if not isinstance(parent, WrittenMap):
-                self._refuse(start, "'<<' takes a map, or a list of maps")
+            if not isinstance(parent, LocatedMap):
+                self._fail(start, "'<<' takes a map, or a list of maps")
             for key in [key for key in parent if key not in entries]:
                 entries[key], entries.lines[key] = parent[key], parent.lines[key]
         return entries
 
     def _key(self, event: Any, depth: int) -> str:
         key = self._node(event, depth)
-        if isinstance(key, Written):
-            self._refuse(
-                event, "a key must be text; put quotes around a value that starts with '{'"
-            )
+        if isinstance(key, Located):
+            self._fail(event, "a key must be text; put quotes around a value that starts with '{'")
         return str(getattr(event, "value", key))
 
-    def _children(self, start: Any, collection: Written) -> Iterator[Any]:
+    def _children(self, start: Any, collection: Located) -> Iterator[Any]:
         event: Any
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
@@ -209,12 +212,12 @@ class _TreeBuilder:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            self._refuse(event, f"nested more than {MAX_DEPTH} levels deep")
+            self._fail(event, f"nested more than {MAX_DEPTH} levels deep")
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS >> 20} MiB"
-            self._refuse(event, f"too large: over {limit} with its aliases written out")
+            self._fail(event, f"too large: over {limit} with its aliases written out")
 
-    def _refuse(self, event: Any, message: str) -> NoReturn:
+    def _fail(self, event: Any, message: str) -> NoReturn:
         raise SpecError([Problem((), message, self._name, _line(event))])
 
 

@@ -1,4 +1,4 @@
-"""YAML values that remember how and where they were written."""
+"""YAML values that keep their line and their original spelling."""
 
 from typing import Any, Self
 
@@ -17,8 +17,8 @@ class Unquoted(str):
         return scalar
 
 
-class Written:
-    """A collection read from a file."""
+class Located:
+    """A collection that was read from a file, with its line and those of its items."""
 
     def __init__(self, line: int) -> None:
         self.line = line
@@ -28,12 +28,12 @@ class Written:
         """The source text, if it was written in brackets or braces."""
 
 
-class WrittenMap(Written, dict[str, Any]):
-    pass
+class LocatedMap(Located, dict[str, Any]):
+    """A map with line numbers."""
 
 
-class WrittenList(Written, list[Any]):
-    pass
+class LocatedList(Located, list[Any]):
+    """A list with line numbers."""
 
 
 def with_yaml_types(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Writes YAML as a person would, in a way that reads back unchanged."""
+"""Writes readable YAML that parses back to the same values."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,6 +7,8 @@ import yaml
 
 
 class _Dumper(yaml.SafeDumper):
+    """A dumper that writes no aliases, and writes multi-line text as a block."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 

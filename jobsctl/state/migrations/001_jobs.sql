@@ -64,7 +64,7 @@ CREATE TABLE events (
 );
 CREATE INDEX events_by_job ON events (job);
 
--- Every region where a launch was ever planned: the orphan sweep lists these.
+-- Every region where a launch was ever planned. The gc of machines lists these.
 CREATE TABLE regions (
     cloud TEXT NOT NULL,
     region TEXT NOT NULL,

@@ -1,5 +1,5 @@
 -- Every object, or its task's folder, has its row before it is written and until it is deleted,
--- so clean-up cannot touch what is not ours. A store is a URL, or '' for the home's directory.
+-- so gc cannot touch what is not ours. A store is a URL, or '' for the home's directory.
 
 CREATE TABLE staged_runs (
     id TEXT PRIMARY KEY,

@@ -21,7 +21,7 @@ CREATE TABLE upload_owners (
     user TEXT NOT NULL
 ) WITHOUT ROWID;
 
--- The last event that each webhook has been told of.
+-- The last event that was delivered to each webhook.
 CREATE TABLE webhooks (
     digest TEXT PRIMARY KEY,
     event INTEGER NOT NULL

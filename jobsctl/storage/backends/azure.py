@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 
-class AzureAccount(Account):
+class AzureBackend(Account):
+    """Access to one container."""
+
     async def store(self, prefix: str | None) -> "ObjectStore":
         from obstore.store import AzureStore
 
@@ -42,7 +44,7 @@ class AzureAccount(Account):
 
     @asynccontextmanager
     async def _container(self, action: str) -> AsyncIterator[Any]:
-        """obstore works only inside a container."""
+        """A client from Azure's SDK, as obstore cannot create or delete a container."""
         try:
             blob = await asyncio.to_thread(import_module, "azure.storage.blob.aio")
             identity = await asyncio.to_thread(import_module, "azure.identity.aio")

@@ -1,4 +1,4 @@
-"""What differs between object stores: how the user signs in, and how a bucket is made."""
+"""The interface of a backend: what differs between object stores."""
 
 from abc import ABC, abstractmethod
 from datetime import timedelta
@@ -16,28 +16,30 @@ STORE_OPTIONS: dict[str, Any] = {
 
 
 class Account(ABC):
-    """The user's access to one bucket."""
+    """Access to one bucket with the user's credentials, and how to create and delete it."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
 
     @abstractmethod
-    async def store(self, prefix: str | None) -> "ObjectStore": ...
+    async def store(self, prefix: str | None) -> "ObjectStore":
+        """Open the bucket, or a prefix of it, with obstore."""
 
     @abstractmethod
     async def rclone_settings(self, with_credentials: bool) -> dict[str, str]:
-        """Without them, rclone uses the identity of the node."""
+        """The settings of an rclone remote. Without credentials, it uses the node's identity."""
 
     async def is_temporary(self) -> bool:
-        """Whether what it signs may stop working within hours."""
+        """Whether the URLs that it signs may stop working within hours."""
         return False
 
     def check_signing(self) -> None:  # noqa: B027
         """Raise if these credentials are of a kind that cannot sign URLs."""
 
     async def create(self) -> None:
+        """Create the bucket, as a private one."""
         raise NotImplementedError
 
     async def delete(self) -> None:
-        """The bucket is empty, or gone."""
+        """Delete the bucket, which is empty or has been deleted already."""
         raise NotImplementedError

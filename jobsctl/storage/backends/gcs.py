@@ -24,7 +24,9 @@ _PRIVATE: dict[str, Any] = {
 }
 
 
-class GoogleAccount(Account):
+class GcsBackend(Account):
+    """Access to one Cloud Storage bucket."""
+
     async def store(self, prefix: str | None) -> "ObjectStore":
         from obstore.store import GCSStore
 
@@ -58,24 +60,24 @@ class GoogleAccount(Account):
             )
 
     async def create(self) -> None:
-        await self._call("create", "POST", "b", _PRIVATE | {"name": self.address.bucket})
+        await self._call_api("create", "POST", "b", _PRIVATE | {"name": self.address.bucket})
 
     async def delete(self) -> None:
-        await self._call("delete", "DELETE", f"b/{self.address.bucket}")
+        await self._call_api("delete", "DELETE", f"b/{self.address.bucket}")
 
-    async def _call(
+    async def _call_api(
         self, action: str, method: str, path: str, body: dict[str, Any] | None = None
     ) -> None:
-        """obstore works only inside a bucket."""
+        """Call Google's API directly, as obstore cannot create or delete a bucket."""
         from jobsctl.providers.gcp.credentials import sign_in
 
         url = f"{os.environ.get('GOOGLE_BASE_URL', 'https://storage.googleapis.com')}/storage/v1"
         try:
             async with aiohttp.ClientSession(trust_env=True) as session:
-                held = await sign_in(session)
-                query = {"project": held.project} if body else {}
+                token = await sign_in(session)
+                query = {"project": token.project} if body else {}
                 reply = await session.request(
-                    method, f"{url}/{path}", params=query, json=body, headers=held.headers
+                    method, f"{url}/{path}", params=query, json=body, headers=token.headers
                 )
                 if reply.ok or (method, reply.status) == ("DELETE", HTTPStatus.NOT_FOUND):
                     return

@@ -1,4 +1,4 @@
-"""S3 and the stores that speak its protocol. botocore finds the credentials, for obstore."""
+"""S3 and S3-compatible stores. botocore finds the credentials, and obstore uses them."""
 
 import asyncio
 import importlib
@@ -19,7 +19,7 @@ _REREAD_AFTER = timedelta(minutes=10)  # botocore's credentials last at least so
 
 
 class _Profile(NamedTuple):
-    """Where SkyPilot keeps a store's keys. A file that is not there gives way to AWS's own."""
+    """The AWS profile where SkyPilot keeps a store's keys. Missing files default to AWS's."""
 
     name: str
     credentials_file: str | None = None
@@ -35,6 +35,8 @@ _PROFILES = {
 
 
 class S3Account(Account):
+    """Access to one bucket in S3, R2, IBM's COS, OCI or Nebius."""
+
     _credential: "S3Credential | None" = None
     _location: tuple[str, str] | None = None
 
@@ -55,10 +57,10 @@ class S3Account(Account):
         )
 
     async def credential(self) -> "S3Credential":
-        """Read anew now and then, as the user may have signed in again."""
+        """The current keys. They are reread now and then, as the user may sign in again."""
         now, known = datetime.now(UTC), self._credential
         if not known or (known["expires_at"] or now) - now < _REREAD_AFTER / 2:
-            with self._explained("sign in to"):
+            with self._sdk_errors("sign in to"):
                 found = await (await self._session()).get_credentials()
                 if not found:
                     raise InvalidInputError(
@@ -75,7 +77,7 @@ class S3Account(Account):
         return known
 
     async def keys(self) -> dict[str, str]:
-        """By the names that rclone has for them, as has AWS after `AWS_`."""
+        """The keys by rclone's names, which are also those of AWS's variables without `AWS_`."""
         found = await self.credential()
         keys = {"access_key_id": found["access_key_id"], "session_token": found.get("token")}
         keys["secret_access_key"] = found["secret_access_key"]
@@ -105,7 +107,7 @@ class S3Account(Account):
                 await client.delete_bucket(Bucket=self.address.bucket)
 
     async def _locate(self) -> tuple[str, str]:
-        """The endpoint and the region. S3 names a bucket's region even to those it refuses."""
+        """The endpoint and the region. S3 names a bucket's region even when it denies access."""
         if not self._location:
             async with self._client("find", signed=False) as client:
                 try:
@@ -130,9 +132,9 @@ class S3Account(Account):
             retries={"total_max_attempts": 2},
             signature_version="s3v4" if signed else UNSIGNED,
         )
-        with self._explained(action):
-            endpoint, usual = self._endpoint(session), session.get_config_variable("region")
-            region = region or self.address.place or usual or _DEFAULT_REGION
+        with self._sdk_errors(action):
+            endpoint, default = self._endpoint(session), session.get_config_variable("region")
+            region = region or self.address.place or default or _DEFAULT_REGION
             if self.address.service == "r2":
                 region = "auto"
             async with session.create_client(
@@ -150,7 +152,10 @@ class S3Account(Account):
         return session
 
     def _endpoint(self, session: Any) -> str | None:
-        """AWS's is left to botocore. No other store's keys may go to the endpoint set for that."""
+        """The store's endpoint, or None for AWS's, which botocore finds.
+
+        Another store's keys must never be sent to the endpoint that is set for AWS.
+        """
         address = self.address
         if address.service == "s3":
             return None
@@ -166,7 +171,7 @@ class S3Account(Account):
         )
 
     @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
+    def _sdk_errors(self, action: str) -> Iterator[None]:
         try:
             yield
         except JobsctlError:

@@ -1,1 +1,1 @@
-"""Commits nodes' checkpoints, and keeps the latest."""
+"""Commits checkpoints: assembles the nodes' parts into a generation, and keeps the latest ones."""

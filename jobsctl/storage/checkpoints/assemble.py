@@ -15,11 +15,11 @@ LEFT = "left"  # the `exit` of a part that a lost node had left in the store whi
 
 
 class RefusedPartsError(Exception):
-    """They make no generation. The message is for the job's log."""
+    """The parts cannot be committed. The message is for the job's log."""
 
     def __init__(self, reason: str, *, is_passing: bool = False) -> None:
         super().__init__(reason)
-        self.is_passing = is_passing  # a later call may work, so it is no failure
+        self.is_passing = is_passing  # a later call may work, so this is not a failure
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Assembled:
     def leave_out_unfinished(
         self, previous: Manifest, finder: UnfinishedFinder, now: float, out_of_step: bool
     ) -> None:
+        """Put the paths that are still being written back to their previous state."""
         found = finder.find(tree_of(previous), tree_of(self.manifest), now, out_of_step=out_of_step)
         if not found:
             return
@@ -52,7 +53,10 @@ class Assembled:
 def assemble(
     task: TaskFolders, parts: Sequence[CheckpointPart], known_packs: set[str]
 ) -> Assembled:
-    """A part may name only packs of its own node's, and those that the task already has."""
+    """Validate the parts, and merge them into one manifest.
+
+    A part may name only its own node's packs, and those that the task already has.
+    """
     try:
         manifests, written, from_setup = [], [], []
         for rank, part in enumerate(parts):
@@ -60,7 +64,7 @@ def assemble(
             manifest = decode_manifest("of a part", part.payload[:end])
             folder = task.checkpoints_of(parts[0].attempt, rank)
             if not all(p in known_packs or is_in_node_folder(p, folder) for p in manifest.packs):
-                raise ValueError("it names a pack that is not its own")
+                raise ValueError("it names another node's pack")
             origins = decode_origins(manifest, part.payload[end:]) if part.origins_size else {}
             manifests.append(manifest)
             written.append([*part.fresh, *(p for p in origins if origins[p] is Origin.WRITTEN)])

@@ -1,4 +1,8 @@
-"""Keeps each task's generations. One exists from the commit that follows its last object."""
+"""Commits checkpoints.
+
+`Checkpoints.commit` stores a generation's manifest in the bucket, and then records it in the
+database. The generation exists from that database commit on.
+"""
 
 import asyncio
 import json
@@ -19,14 +23,14 @@ from jobsctl.storage.checkpoints.assemble import LEFT, Assembled, RefusedPartsEr
 from jobsctl.storage.layout import TaskFolders
 
 _PIN_SECONDS = 120  # from a download's last read
-_MORE_TO_COME = "+"  # after serials of which something was left out, so that they are judged again
-_MOST_PATTERNS = 64
-_LONGEST_PATTERN = 4096
+_INCOMPLETE = "+"  # marks serials of which something was left out, so that they are checked again
+_MAX_PATTERNS = 64
+_MAX_PATTERN_LENGTH = 4096
 
 
 @dataclass(frozen=True)
 class Committed:
-    """What came of a commit."""
+    """The result of a commit."""
 
     checkpoint: Generation | None = None  # if it is a new one, and not an amendment
     freed: set[str] = field(default_factory=set)  # objects that no generation needs any more
@@ -35,7 +39,7 @@ class Committed:
 
 @dataclass
 class _Pin:
-    """Keeps a generation's objects while it is downloaded, even if newer ones push it out."""
+    """A hold on a generation's objects while it is downloaded, even if newer ones replace it."""
 
     task: TaskFolders
     objects: set[str]
@@ -43,7 +47,7 @@ class _Pin:
 
 
 class Checkpoints:
-    """The generations of all tasks."""
+    """Commits each task's checkpoints as generations, and serves them for download."""
 
     def __init__(
         self, open_bucket: OpenBucket, database: Database, now: Callable[[], float]
@@ -53,69 +57,20 @@ class Checkpoints:
         self._now = now
         self._pins: dict[tuple[TaskFolders, str], _Pin] = {}
 
-    async def generations(self, task: TaskFolders) -> list[Generation]:
-        """Newest first."""
-        return await self._database.read(lambda db: queries.generations(db, task.job, task.task))
-
-    async def latest_times(self, job_ids: Sequence[int]) -> dict[int, float]:
-        """When each job's newest checkpoint was written, if it has one."""
-        return await self._database.read(lambda db: queries.latest_times(db, job_ids))
-
-    async def objects(self, task: TaskFolders) -> set[str]:
-        """Those that its generations and their downloads need."""
-        kept = await self._database.read(lambda db: queries.objects_of(db, task.job, task.task))
-        return kept.union(*(pin.objects for pin in self._live_pins() if pin.task == task))
-
-    def pinned(self) -> set[str]:
-        return set().union(*(pin.objects for pin in self._live_pins()))
-
-    def unpin(self, job_id: int) -> None:
-        self._pins = {key: pin for key, pin in self._pins.items() if pin.task.job != job_id}
-
-    async def pin(self, task: TaskFolders, number: int | None) -> str | None:
-        """Begin a download of that checkpoint, or of the latest. Return its manifest, if any."""
-        found = await self._database.read(
-            lambda db: queries.with_objects(db, task.job, task.task, number)
-        )
-        if not found:
-            return None
-        manifest, objects = found
-        self._pins[task, manifest] = _Pin(task, objects, self._now() + _PIN_SECONDS)
-        return manifest
-
-    async def read(self, task: TaskFolders, key: str, start: int, length: int | None) -> bytes:
-        pins = [pin for pin in self._live_pins() if pin.task == task and key in pin.objects]
-        for pin in pins:
-            pin.until = self._now() + _PIN_SECONDS
-        if not pins and key not in await self.objects(task):
-            raise InvalidInputError(f"{key} is in no checkpoint that this job still has.")
-        return await (await self._open(task.store)).read(key, start, length)
-
-    async def keep_last_part(self, task: TaskFolders, rank: int, part: CheckpointPart) -> None:
-        row = task.job, task.task, rank, part.attempt, messages.encode(part)
-        await self._database.write(lambda db: queries.keep_last_part(db, *row))
-
-    async def last_parts(self, task: TaskFolders, attempt: int) -> dict[int, CheckpointPart]:
-        frames = await self._database.read(
-            lambda db: queries.last_parts(db, task.job, task.task, attempt)
-        )
-        parts = {rank: messages.decode_frame(frame) for rank, frame in frames.items()}
-        return {rank: part for rank, part in parts.items() if isinstance(part, CheckpointPart)}
-
     async def commit(
         self, task: TaskFolders, parts: Sequence[CheckpointPart], finder: UnfinishedFinder
     ) -> Committed:
         """Make a new checkpoint of a part from each rank, or amend the one that they build on."""
-        attempt, generations = parts[0].attempt, await self.generations(task)
-        own = next((each for each in generations if each.attempt == attempt), None)
+        generations = await self.generations(task)
+        own = next((each for each in generations if each.attempt == parts[0].attempt), None)
         explicit = any(part.explicit for part in parts)
-        _check(parts, generations, own)
+        _reject_stale(parts, generations, own)
         if not any(part.serial for part in parts):
             return Committed()
         serials = _joined([part.serial for part in parts])
         if own and own.serials == serials:
             if explicit and not own.explicit:
-                await self._add(task, own._replace(explicit=True), set())
+                await self._record(task, own._replace(explicit=True), set())
             return Committed()
 
         restored = max(part.restored for part in parts)
@@ -123,7 +78,7 @@ class Checkpoints:
         if not base and (restored or parts[0].checkpoint_serial is None):
             base = next(iter(generations), None)  # the first release does not say what it restored
         assembled = await asyncio.to_thread(assemble, task, parts, await self.objects(task))
-        if _needs_judging(parts):
+        if _must_leave_out_unfinished(parts):
             previous = await self._manifest_of(task, base)
             out_of_step = any(part.exit == LEFT for part in parts)
             await asyncio.to_thread(
@@ -133,22 +88,68 @@ class Checkpoints:
                 return Committed(unfinished=assembled.unfinished)
 
         newest = max((each.number for each in generations), default=0)
-        generation = _describe(task, parts, assembled, base, newest + 1, self._now())
+        generation = _next_generation(task, parts, assembled, base, newest + 1, self._now())
         data = await asyncio.to_thread(assembled.manifest.encode)
         await (await self._open(task.store)).put(generation.manifest, data)
-        freed = await self._add(task, generation, assembled.packs)
-        return Committed(
-            generation if generation.number > newest else None, freed, assembled.unfinished
-        )
+        freed = await self._record(task, generation, assembled.packs)
+        checkpoint = generation if generation.number > newest else None
+        return Committed(checkpoint, freed, assembled.unfinished)
 
-    async def _add(self, task: TaskFolders, generation: Generation, packs: set[str]) -> set[str]:
-        freed = await self._database.write(
-            lambda db: queries.add_generation(db, task.job, task.task, generation, packs)
-        )
+    async def generations(self, task: TaskFolders) -> list[Generation]:
+        """The task's generations, newest first."""
+        return await self._database.read(queries.generations, task.job, task.task)
+
+    async def latest_times(self, job_ids: Sequence[int]) -> dict[int, float]:
+        """When each job's newest checkpoint was written, if it has one."""
+        return await self._database.read(queries.latest_times, job_ids)
+
+    async def objects(self, task: TaskFolders) -> set[str]:
+        """The objects that the task's generations, and downloads of them, need."""
+        kept = await self._database.read(queries.objects_of, task.job, task.task)
+        return kept.union(*(pin.objects for pin in self._live_pins() if pin.task == task))
+
+    def pinned(self) -> set[str]:
+        """The objects that are being downloaded, which gc must leave."""
+        return set().union(*(pin.objects for pin in self._live_pins()))
+
+    def unpin(self, job_id: int) -> None:
+        self._pins = {key: pin for key, pin in self._pins.items() if pin.task.job != job_id}
+
+    async def pin(self, task: TaskFolders, number: int | None) -> str | None:
+        """Begin a download of that checkpoint, or of the latest. Return its manifest, if any."""
+        found = await self._database.read(queries.with_objects, task.job, task.task, number)
+        if not found:
+            return None
+        manifest, objects = found
+        self._pins[task, manifest] = _Pin(task, objects, self._now() + _PIN_SECONDS)
+        return manifest
+
+    async def read(self, task: TaskFolders, key: str, start: int, length: int | None) -> bytes:
+        """Read a range of one of the task's objects, and renew the pins on it."""
+        pins = [pin for pin in self._live_pins() if pin.task == task and key in pin.objects]
+        for pin in pins:
+            pin.until = self._now() + _PIN_SECONDS
+        if not pins and key not in await self.objects(task):
+            raise InvalidInputError(f"{key} is in no checkpoint that this job still has.")
+        return await (await self._open(task.store)).read(key, start, length)
+
+    async def keep_last_part(self, task: TaskFolders, rank: int, part: CheckpointPart) -> None:
+        """Store the final part of a rank that has ended, for the other ranks' commits."""
+        row = task.job, task.task, rank, part.attempt, messages.encode(part)
+        await self._database.write(queries.keep_last_part, *row)
+
+    async def last_parts(self, task: TaskFolders, attempt: int) -> dict[int, CheckpointPart]:
+        frames = await self._database.read(queries.last_parts, task.job, task.task, attempt)
+        parts = {rank: messages.decode_frame(frame) for rank, frame in frames.items()}
+        return {rank: part for rank, part in parts.items() if isinstance(part, CheckpointPart)}
+
+    async def _record(self, task: TaskFolders, new: Generation, packs: set[str]) -> set[str]:
+        """Commit a generation in the database. Returns the objects that are no longer needed."""
+        freed = await self._database.write(queries.add_generation, task.job, task.task, new, packs)
         # Its nodes reuse their packs' names, but manifests would pile up until the attempt's end.
         for key in freed - self.pinned():
-            if key.startswith(task.generations_of(generation.attempt)):
-                with suppress(JobsctlError):  # the clean-up after the job finds it
+            if key.startswith(task.generations_of(new.attempt)):
+                with suppress(JobsctlError):  # the gc after the job deletes it
                     await (await self._open(task.store)).delete(key)
         return freed
 
@@ -163,22 +164,25 @@ class Checkpoints:
         return list(self._pins.values())
 
 
-def _check(
+def _reject_stale(
     parts: Sequence[CheckpointPart], generations: list[Generation], own: Generation | None
 ) -> None:
     if any(each.attempt > parts[0].attempt for each in generations):
-        raise RefusedPartsError("a later attempt has taken over")
+        raise RefusedPartsError("a later attempt has already committed one")
     if own:
-        committed = map(int, own.serials.rstrip(_MORE_TO_COME).split(","))
+        committed = map(int, own.serials.rstrip(_INCOMPLETE).split(","))
         if any(part.serial < serial for part, serial in zip(parts, committed, strict=False)):
             raise RefusedPartsError("a newer state is stored", is_passing=True)
-    is_vouched_for = len(parts) == 1 or any(part.explicit for part in parts) or _succeeded(parts)
-    if generations and generations[0].explicit and not is_vouched_for:
-        raise RefusedPartsError("the job calls save(), and did not for this", is_passing=True)
+    is_consistent = len(parts) == 1 or any(part.explicit for part in parts) or _succeeded(parts)
+    if generations and generations[0].explicit and not is_consistent:
+        raise RefusedPartsError("this job uses save(), and it was not called", is_passing=True)
 
 
-def _needs_judging(parts: Sequence[CheckpointPart]) -> bool:
-    """A lone node leaves out what is unfinished itself. The first release's never calls again."""
+def _must_leave_out_unfinished(parts: Sequence[CheckpointPart]) -> bool:
+    """Whether the controller must leave out unfinished files.
+
+    A single node does that itself. An agent of the first release would never send them again.
+    """
     is_automatic = not any(part.explicit for part in parts) and not _succeeded(parts)
     return len(parts) > 1 and is_automatic and all(p.checkpoint_serial is not None for p in parts)
 
@@ -187,7 +191,7 @@ def _succeeded(parts: Sequence[CheckpointPart]) -> bool:
     return all(part.exit == SUCCESS for part in parts)
 
 
-def _describe(
+def _next_generation(
     task: TaskFolders,
     parts: Sequence[CheckpointPart],
     assembled: Assembled,
@@ -202,7 +206,7 @@ def _describe(
     marks = [p.serial if p.checkpoint_serial is None else p.checkpoint_serial for p in parts]
     known = base.checkpoint_serials if base.attempt == attempt else _joined([0] * len(parts))
     is_new = _joined(marks) != known and not (assembled.unfinished and not assembled.changed_at)
-    suffix = _MORE_TO_COME if assembled.unfinished else ""
+    suffix = _INCOMPLETE if assembled.unfinished else ""
     generation = base._replace(
         attempt=attempt,
         serials=_joined([part.serial for part in parts]) + suffix,
@@ -213,12 +217,12 @@ def _describe(
     )
     if is_new:
         at = max((part.at for part in parts if part.at), default=now)
-        patterns = {each[:_LONGEST_PATTERN] for part in parts for each in part.patterns}
+        patterns = {each[:_MAX_PATTERN_LENGTH] for part in parts for each in part.patterns}
         generation = generation._replace(
             number=next_number,
             made_in=attempt,
             at=min(at, assembled.changed_at or at, now),
-            patterns=json.dumps(sorted(patterns)[:_MOST_PATTERNS]),
+            patterns=json.dumps(sorted(patterns)[:_MAX_PATTERNS]),
         )
     # A download may be reading the manifest that this one replaces.
     revision = sum(part.serial for part in parts) * 2 + (not assembled.unfinished)

@@ -1,4 +1,4 @@
-"""Makes one tree of the ranks' parts, each of which began as the same restored generation."""
+"""Merges the ranks' parts into one tree. Each part began as the same restored generation."""
 
 import zlib
 from collections import defaultdict
@@ -9,14 +9,14 @@ from jobsctl.agent.checkpoint import names
 from jobsctl.agent.checkpoint.unfinished import Tree
 from jobsctl.protocol.manifest import Manifest
 
-_Entries = dict[str, tuple[str, Manifest, Any]]  # by path: the field that it is in, of what, itself
+_Entries = dict[str, tuple[str, Manifest, Any]]  # by path: field name, manifest, entry
 _Written = Collection[str]
 
 
 def merge(
     parts: Sequence[tuple[Manifest, _Written]], from_setup: Sequence[_Written] = ()
 ) -> Manifest:
-    """Each part comes with the paths that its rank wrote. Of two writers, the lower rank wins.
+    """Merge parts, each given with the paths that its rank wrote. The lowest rank wins.
 
     What no rank wrote stays, unless one of them removed it. Any writer wins over `from_setup`.
     """
@@ -46,7 +46,7 @@ def revert(manifest: Manifest, previous: Manifest, paths: Collection[str]) -> Ma
 
 
 def tree_of(manifest: Manifest) -> Tree:
-    """What the rules for unfinished checkpoints look at."""
+    """The manifest in the form that `UnfinishedFinder` takes."""
     files = {path: mtime for path, _, mtime, _ in manifest.files if not names.is_log(path)}
     # A link has no time. Any small number that changes with its target will do.
     links = {path: zlib.crc32(ascii(target).encode()) for path, target in manifest.links}

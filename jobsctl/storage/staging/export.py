@@ -1,4 +1,4 @@
-"""Writes a staged tree into a bucket as ordinary objects, one to a file."""
+"""Exports a staged tree to a bucket as ordinary objects, one for each file."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -10,6 +10,7 @@ from jobsctl.storage.bucket import Bucket
 
 
 async def publish(staged: Bucket, manifest_key: str, target: Bucket, path: str) -> None:
+    """Copy the files of a manifest from the staging store to `path` in the target bucket."""
     try:
         data = await staged.get(manifest_key) or b""
         manifest = await asyncio.to_thread(decode_manifest, manifest_key, data)

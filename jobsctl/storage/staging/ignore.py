@@ -1,8 +1,9 @@
-"""The rules that leave files out: a `.skyignore`, or else git's."""
+"""The rules that exclude files from an upload: a `.skyignore`, or else git's."""
 
 import os
 import subprocess
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from jobsctl.errors import InvalidInputError
@@ -12,7 +13,10 @@ _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMM
 
 
 class Rules:
-    """Leaves nothing out. Paths are relative to the source, and a directory's ends in a slash."""
+    """Ignore rules. These exclude nothing; subclasses do.
+
+    Paths are relative to the source, and a directory's path ends in a slash.
+    """
 
     def ignored(self, paths: Sequence[str]) -> Collection[str]:
         return ()
@@ -23,7 +27,7 @@ class Rules:
 
 
 class GitRules(Rules):
-    """Outside a repository git's rules leave nothing out, but they apply in any found below."""
+    """Git's rules outside a repository: they exclude nothing, until one is found below."""
 
     def in_repository(self, directory: Path, prefix: str) -> Rules:
         try:
@@ -33,27 +37,31 @@ class GitRules(Rules):
 
 
 class _RepositoryRules(GitRules):
+    """Git's rules inside a repository: ignored files are excluded, unless they are tracked."""
+
     def __init__(self, directory: Path, prefix: str) -> None:
         self._directory = directory
         self._prefix = prefix
         self._tracked = {prefix + path for path in _git(directory, "ls-files", "-z")}
         # A directory stays if anything in it is tracked. A submodule is listed without its slash.
-        self._holders: set[str] = set()
+        self._tracked_dirs: set[str] = set()
         for path in self._tracked:
-            while (path := path.rpartition("/")[0]) and path not in self._holders:
-                self._holders.add(path)
+            while (path := path.rpartition("/")[0]) and path not in self._tracked_dirs:
+                self._tracked_dirs.add(path)
 
     def ignored(self, paths: Sequence[str]) -> Collection[str]:
         untracked = {
             name[len(self._prefix) :]: path
             for path in paths
             if (name := path.rstrip("/")) not in self._tracked
-            and (name == path or name not in self._holders)
+            and (name == path or name not in self._tracked_dirs)
         }
         return {untracked[name] for name in _check_ignore(self._directory, untracked)}
 
 
 class _SkyignoreRules(Rules):
+    """The patterns of a `.skyignore`."""
+
     def __init__(self, file: Path) -> None:
         from pathspec import GitIgnoreSpec  # slow to import, and most sources have no .skyignore
 
@@ -71,23 +79,20 @@ class _SkyignoreRules(Rules):
 
 
 def rules_for(source: Path) -> Rules:
+    """The rules that apply at the top of a source directory."""
     if (source / ".skyignore").is_file():
         return _SkyignoreRules(source / ".skyignore")
-    if os.path.lexists(source / ".git") or not any(
-        os.path.lexists(parent / ".git") for parent in source.parents
-    ):
-        return GitRules()
-    try:
-        # Whoever names an ignored directory, such as a data set, wants what is in it.
-        if _check_ignore(source.parent, [source.name]):
-            return GitRules()
-        return _RepositoryRules(source, "")
-    except _NotARepositoryError:
-        return GitRules()
+    is_in_repository = any(os.path.lexists(parent / ".git") for parent in source.parents)
+    if is_in_repository and not os.path.lexists(source / ".git"):
+        with suppress(_NotARepositoryError):
+            # Whoever names an ignored directory, such as a data set, wants what is in it.
+            if not _check_ignore(source.parent, [source.name]):
+                return _RepositoryRules(source, "")
+    return GitRules()
 
 
 def _as_gitignore(line: str) -> str:
-    """Unlike git's, a pattern with a slash inside it still matches at any depth."""
+    """Translate a `.skyignore` pattern. One with a slash inside still matches at any depth."""
     negation, pattern = ("!", line[1:]) if line.startswith("!") else ("", line)
     if pattern.endswith("/**"):
         pattern += "/*"  # the same to git, but pathspec would match the directory itself too
@@ -104,9 +109,9 @@ def _check_ignore(directory: Path, paths: Collection[str]) -> list[str]:
     if not paths:
         return []
     # "./" keeps a name that starts with a colon from being read as pathspec magic.
-    question = "".join(f"./{path}\0" for path in paths)
-    answer = _git(directory, "check-ignore", "--no-index", "--stdin", "-z", stdin=question)
-    return [path.removeprefix("./") for path in answer]
+    stdin = "".join(f"./{path}\0" for path in paths)
+    ignored = _git(directory, "check-ignore", "--no-index", "--stdin", "-z", stdin=stdin)
+    return [path.removeprefix("./") for path in ignored]
 
 
 def _git(directory: Path, *arguments: str, stdin: str = "") -> list[str]:

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 from jobsctl.protocol.manifest import digest_of
 
-MAX_CONTENTS = 10_000  # in a pack or a look-up, so that neither holds the database up for long
+MAX_CONTENTS = 10_000  # in a pack or a look-up, so that neither blocks the database for long
 
 
 class Content(NamedTuple):
+    """Where a content is in its pack."""
+
     digest: str
     offset: int
     size: int
@@ -25,13 +27,13 @@ def pack_name(digests: Iterable[str]) -> str:
 
 
 def build_pack(contents: Collection[bytes]) -> list[bytes]:
-    """The header and the rest, which stay apart so that a lone big chunk is not copied."""
+    """Make a pack's header and body, which stay apart so that a single big chunk is not copied."""
     header = struct.pack(f">I{len(contents)}I", len(contents), *map(len, contents))
     return [header, b"".join(contents)]
 
 
 def index_pack(pack: bytearray) -> list[Content]:
-    """Hash and place each content. Raises ValueError if this is not a pack."""
+    """Hash and locate each content. Raises ValueError if this is not a pack."""
     count = int.from_bytes(pack[:4], "big")
     offset = 4 + 4 * count
     if count > MAX_CONTENTS or offset > len(pack):

@@ -1,4 +1,4 @@
-"""Decides which of the user's files go with a job, without reading any of them."""
+"""Selects the user's files to upload with a job, without reading any of them."""
 
 import os
 import posixpath
@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobsctl.errors import InvalidInputError
-from jobsctl.spec.job.mounts import REMOTE_WORKDIR, place_on_node
+from jobsctl.spec.job.mounts import REMOTE_WORKDIR, path_on_node
 from jobsctl.storage.layout import TreeKind
 from jobsctl.storage.staging.ignore import Rules, rules_for
 
-_MAX_REMARKS = 10  # a virtual environment alone can have hundreds of outward links
+_MAX_WARNINGS = 10  # a virtual environment alone can have hundreds of outward links
 
 
 class FileState(NamedTuple):
@@ -33,7 +33,7 @@ class FileState(NamedTuple):
 
 @dataclass
 class Tree:
-    """What goes to one destination. Paths are relative to `source`: "" if that is a file."""
+    """The files for one destination. Paths are relative to `source`: "" if that is a file."""
 
     kind: TreeKind
     destination: str
@@ -53,7 +53,7 @@ class Tree:
 
 @dataclass(frozen=True)
 class Selection:
-    """The workdir, then the mounts, each after any that it is nested in."""
+    """All the files to upload: the workdir, then the mounts, each after any that it is in."""
 
     trees: list[Tree]
 
@@ -67,10 +67,10 @@ class Selection:
 
     @property
     def remarks(self) -> list[str]:
-        """What the user should hear before the job goes."""
-        remarks = [_printable(remark) for tree in self.trees for remark in tree.remarks]
-        if len(remarks) > _MAX_REMARKS:
-            remarks[_MAX_REMARKS:] = [f"And {len(remarks) - _MAX_REMARKS} more like these."]
+        """The warnings to show before the job is submitted."""
+        remarks = [_printable(warning) for tree in self.trees for warning in tree.remarks]
+        if len(remarks) > _MAX_WARNINGS:
+            remarks[_MAX_WARNINGS:] = [f"And {len(remarks) - _MAX_WARNINGS} more like these."]
         return remarks
 
     def listing(self) -> Iterator[str]:
@@ -81,7 +81,10 @@ class Selection:
 def select_files(
     workdir: Path | None, mounts: Mapping[str, Path], *, exclude: Path, keep_git: bool = False
 ) -> Selection:
-    """`mounts` maps destinations to sources. `keep_git` takes all of the workdir, with `.git`."""
+    """Select a job's files.
+
+    `mounts` maps destinations to sources. `keep_git` takes all of the workdir, with `.git`.
+    """
     exclude = exclude.resolve()
     trees = []
     try:
@@ -91,7 +94,7 @@ def select_files(
                 raise InvalidInputError(f"The workdir {workdir} {problem}.")
             tree = Tree("workdir", REMOTE_WORKDIR, workdir.resolve())
             trees.append(_Walk(tree, exclude, keep_git).run())
-        for destination in sorted(mounts, key=lambda place: place_on_node(place).count("/")):
+        for destination in sorted(mounts, key=lambda path: path_on_node(path).count("/")):
             trees.append(_select_mount(destination, mounts[destination], exclude))
     except OSError as error:
         raise unreadable(error.filename, error) from error
@@ -99,6 +102,7 @@ def select_files(
 
 
 def unreadable(path: str, error: OSError) -> InvalidInputError:
+    """The error for a file that cannot be read."""
     return InvalidInputError(
         f"Cannot read {_printable(str(path))}: {error.strerror}. "
         "Fix that, or leave it out with a .skyignore."
@@ -120,7 +124,7 @@ def _printable(text: str) -> str:
 
 
 class _Walk:
-    """Fills a tree level by level: git is asked once a level, and what it ignores stays shut."""
+    """Fills a tree breadth first, so git runs once a level and ignored folders are never opened."""
 
     def __init__(self, tree: Tree, exclude: Path, keep_git: bool = False) -> None:
         if tree.source == exclude:
@@ -171,15 +175,15 @@ class _Walk:
         elif stat.S_ISLNK(info.st_mode):
             target = os.readlink(entry.path)
             tree.links.append((path, target))
-            if _leads_out(path, target):
+            if _points_outside(path, target):
                 tree.remarks.append(
                     f"{entry.path} is a link to {target}, outside what is uploaded. "
-                    "The link goes, but its target does not."
+                    "The link is uploaded, but its target is not."
                 )
         else:
             tree.remarks.append(f"{entry.path} is a socket, pipe or device, and is left out.")
 
 
-def _leads_out(link: str, target: str) -> bool:
+def _points_outside(link: str, target: str) -> bool:
     reached = posixpath.normpath(posixpath.join(posixpath.dirname(link), target))
     return reached.partition("/")[0] in ("", "..")

@@ -1,15 +1,15 @@
-"""Reads files as digests and chunks, and remembers the digests so as to read each file once."""
+"""Reads files as chunks with digests, and caches the digests so that each file is read once."""
 
 import json
 import os
 import stat
-import tempfile
 import time
 from collections.abc import Generator, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from jobsctl.aio.files import atomic_write
 from jobsctl.errors import InvalidInputError
 from jobsctl.protocol.manifest import CHUNK_SIZE, Manifest, UnpackError, decode_manifest, digest_of
 from jobsctl.storage.staging.selection import FileState, Tree, unreadable
@@ -22,19 +22,21 @@ Chunks = Generator[tuple[str, bytes], None, None]
 
 
 class Snapshot(NamedTuple):
+    """A file's state, and the digests of its chunks in that state."""
+
     state: FileState
     digests: list[str]
 
 
 class Snapshots:
-    """The content of each file in one tree, as far as the cache knows it or it has been read."""
+    """The snapshot of each file in one tree, from the cache or from reading the file."""
 
     def __init__(self, tree: Tree, cache_dir: Path) -> None:
         self.tree = tree
         self.files: dict[str, Snapshot] = {}
         self._cache = cache_dir / f"digests-1-{digest_of(bytes(tree.source))[:32]}.json"
         self._last_manifest = self._cache.with_suffix(".manifest")
-        self._too_fresh: set[str] = set()
+        self._too_recent: set[str] = set()
         self._cache_is_stale = False
         with suppress(OSError, ValueError):  # without a cache, everything is read
             for path, (state, digests) in json.loads(self._cache.read_bytes()).items():
@@ -46,19 +48,21 @@ class Snapshots:
         source = str(self.tree.source)
         for path in paths:
             started_ns = time.time_ns()
-            snapshot = yield from _read_steadily(f"{source}/{path}" if path else source)
-            if not _had_settled(snapshot.state, started_ns):
-                self._too_fresh.add(path)
+            snapshot = yield from _read_with_retries(f"{source}/{path}" if path else source)
+            if not _was_quiet(snapshot.state, started_ns):
+                self._too_recent.add(path)
             self.files[path] = snapshot
             self._cache_is_stale = True
 
     def save(self) -> None:
+        """Write the digests to the cache, except those of files that had only just changed."""
         if not self._cache_is_stale:
             return
-        settled = {path: s for path, s in self.files.copy().items() if path not in self._too_fresh}
-        _write_cache(self._cache, json.dumps(settled, separators=(",", ":")).encode())
+        quiet = {path: s for path, s in self.files.copy().items() if path not in self._too_recent}
+        _write_cache(self._cache, json.dumps(quiet, separators=(",", ":")).encode())
 
     def last_manifest(self) -> Manifest | None:
+        """The manifest of this tree's previous upload, if the cache has it."""
         with suppress(OSError, UnpackError):
             return decode_manifest("in the cache", self._last_manifest.read_bytes())
         return None
@@ -73,20 +77,21 @@ def _write_cache(path: Path, data: bytes) -> None:
         for old in path.parent.glob("digests-*"):
             if old.stat().st_mtime < time.time() - _CACHE_LIFETIME:
                 old.unlink()
-        descriptor, draft = tempfile.mkstemp(prefix="digests-", dir=path.parent)
-        with open(descriptor, "wb") as file:
+        with atomic_write(path) as file:
             file.write(data)
-        os.replace(draft, path)
 
 
-def _had_settled(state: FileState, read_at_ns: int) -> bool:
-    """An edit in the same clock tick as the one before it leaves the file's state as it was."""
+def _was_quiet(state: FileState, read_at_ns: int) -> bool:
+    """Whether a file's last change was at least a clock tick before it was read.
+
+    An edit in the same tick as the one before it leaves the file's state as it was.
+    """
     whole_seconds = state.ctime_ns % _SECOND_NS == 0
     tick_ns = 2 * _SECOND_NS if whole_seconds else _SECOND_NS // 20
     return state.ctime_ns + tick_ns < read_at_ns
 
 
-def _read_steadily(path: str) -> Generator[tuple[str, bytes], None, Snapshot]:
+def _read_with_retries(path: str) -> Generator[tuple[str, bytes], None, Snapshot]:
     for _ in range(_READ_ATTEMPTS):
         try:
             if snapshot := (yield from _read_once(path)):
@@ -100,7 +105,7 @@ def _read_steadily(path: str) -> Generator[tuple[str, bytes], None, Snapshot]:
 
 
 def _read_once(path: str) -> Generator[tuple[str, bytes], None, Snapshot | None]:
-    """Returns None if the file changes meanwhile."""
+    """Yield a file's chunks, and return its snapshot, or None if it changed meanwhile."""
     # Since it was selected, a link or a pipe may have taken its place.
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:

@@ -1,4 +1,4 @@
-"""Which files go."""
+"""Which files are uploaded."""
 
 import os
 import subprocess
@@ -22,7 +22,7 @@ def empty(*names):
     return dict.fromkeys(names, "")
 
 
-def test_git_rules_apply_but_tracked_files_always_go(work):
+def test_git_rules_apply_but_tracked_files_are_always_uploaded(work):
     work.write({".gitignore": "*.log\nbuild/\n", "src/.gitignore": "gen.py\n"}).git("init")
     work.write({".git/info/exclude": "private\n"})
     work.write(empty("a.log", "kept.log", "build/x", "build/in/kept", "src/gen.py", "src/new.py"))
@@ -31,8 +31,13 @@ def test_git_rules_apply_but_tracked_files_always_go(work):
     (work.path / "deleted").unlink()
 
     assert listed(work.path) == {
-        *(".gitignore", "src/.gitignore", "src/new.py", ":odd", "logs/"),
-        *("kept.log", "build/in/kept"),
+        ".gitignore",
+        "src/.gitignore",
+        "src/new.py",
+        ":odd",
+        "logs/",
+        "kept.log",
+        "build/in/kept",
     }
 
 
@@ -54,8 +59,14 @@ def test_submodules_and_nested_clones_follow_their_own_rules(work, folder):
     work.write(empty("vendor/lib/lib.o", "vendor/lib/new.c", "vendor/other", "clone/lib.o", "a.o"))
 
     assert listed(work.path) == {
-        *(".gitignore", ".gitmodules", "a.o", "clone/.gitignore", "clone/lib.c"),
-        *("vendor/lib/.gitignore", "vendor/lib/lib.c", "vendor/lib/new.c"),
+        ".gitignore",
+        ".gitmodules",
+        "a.o",
+        "clone/.gitignore",
+        "clone/lib.c",
+        "vendor/lib/.gitignore",
+        "vendor/lib/lib.c",
+        "vendor/lib/new.c",
     }
 
 
@@ -66,7 +77,7 @@ def test_a_subdirectory_follows_the_rules_of_its_repository(work):
     assert listed(work.path / "sub") == {"b", "kept.log"}
 
 
-def test_an_ignored_directory_goes_whole_when_it_is_the_source(work):
+def test_an_ignored_directory_is_uploaded_whole_when_it_is_the_source(work):
     work.write({".gitignore": "data/\n", "data/train/x": ""}).git("init")
 
     assert listed(work.path / "data") == {"train/x"}
@@ -87,7 +98,7 @@ def test_gitignore_means_nothing_outside_a_repository(work, dot_git):
     assert listed(work.path) == {".gitignore", "a"}
 
 
-def test_a_failing_git_does_not_let_ignored_files_go(work):
+def test_a_failing_git_uploads_no_ignored_files(work):
     work.git("init").write({".git/index": "garbage"})
 
     with pytest.raises(InvalidInputError, match="Cannot tell which files git ignores"):

@@ -1,3 +1,5 @@
+"""The ranks' parts are merged into one tree."""
+
 from jobsctl.protocol.manifest import Manifest
 from jobsctl.storage.checkpoints.merge import merge
 

@@ -1,4 +1,4 @@
-"""What goes wrong with a real bucket ends in the right files or a clear error."""
+"""A fault of a real bucket ends in the right files or a clear error."""
 
 import asyncio
 import os
@@ -80,7 +80,7 @@ async def test_an_expired_url_is_signed_again(minio, name):
 
 
 @pytest.mark.parametrize("is_deleted", [False, True])
-async def test_clean_up_leaves_no_object_and_creates_nothing(
+async def test_gc_leaves_no_object_and_creates_nothing(
     make_staging, tmp_path, minio, name, work, is_deleted
 ):
     async with make_staging(tmp_path, await store_at(minio.create(name))) as staging:
@@ -92,5 +92,5 @@ async def test_clean_up_leaves_no_object_and_creates_nothing(
         if is_deleted:
             minio.destroy(name)
         staging.now += GRACE_PERIOD + 1
-        await staging.collect()
+        await staging.gc()
     assert name not in minio.buckets() if is_deleted else not minio.keys(name)

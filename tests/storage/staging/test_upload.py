@@ -1,4 +1,4 @@
-"""Only what changed is read and sent, and trouble ends in the right files or a clear error."""
+"""Only what changed is read and sent, and a fault ends in the right files or a clear error."""
 
 import asyncio
 import os
@@ -34,7 +34,7 @@ def files_read(monkeypatch):
 
 
 @pytest.fixture
-def settled(monkeypatch):
+def old_files(monkeypatch):
     """Every file seems to have been written long before it is read."""
     monkeypatch.setattr(time, "time_ns", lambda: 2**62)
 
@@ -49,7 +49,7 @@ def no_file_grows_beyond(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-@pytest.mark.usefixtures("settled")
+@pytest.mark.usefixtures("old_files")
 async def test_only_what_changed_is_read_and_sent(staging, work, files_read):
     await staging.upload(work.write({f"{n}.py": noise(1000, n) for n in range(50)}).path)
     files_read.clear()
@@ -83,7 +83,7 @@ async def test_an_edit_that_keeps_every_timestamp_is_seen(staging, work, monkeyp
     assert (await staging.unpack(run_id) / "a").read_text() == "two"
 
 
-@pytest.mark.usefixtures("settled")
+@pytest.mark.usefixtures("old_files")
 async def test_a_broken_cache_is_no_obstacle(staging, work):
     await staging.upload(work.write({"a": "one"}).path)
     for cache in (staging.home / "cache").iterdir():
@@ -156,7 +156,7 @@ async def test_a_file_that_cannot_be_read_is_named(staging, work):
         await staging.send(selection)
 
 
-async def test_a_store_without_room(staging, work):
+async def test_a_store_without_disk_space(staging, work):
     work.write({"a": noise(3 * 2**20)})
 
     with no_file_grows_beyond(2**21), pytest.raises(JobsctlError, match=r"Cannot write .* large"):
@@ -166,7 +166,7 @@ async def test_a_store_without_room(staging, work):
     assert work.describe(await staging.unpack(await staging.upload(work.path))) == work.describe()
 
 
-async def test_a_node_without_room(staging, work):
+async def test_a_node_without_disk_space(staging, work):
     run_id = await staging.upload(work.write({"a": noise(3 * 2**20)}).path)
 
     with no_file_grows_beyond(2**21), pytest.raises(OSError, match=r"too large.*sky_workdir/a"):
@@ -182,7 +182,7 @@ async def test_every_object_is_synced_with_its_directories(staging, work, monkey
     assert synced == {path.stat().st_ino for path in (staging.bucket, *staging.bucket.rglob("*"))}
 
 
-@pytest.mark.usefixtures("settled")
+@pytest.mark.usefixtures("old_files")
 @pytest.mark.parametrize("damage", ["delete", "overwrite"])
 async def test_a_lost_pack_is_sent_again(staging, work, damage):
     await staging.upload(work.write({"a": "one"}).path)

@@ -1,4 +1,4 @@
-"""Clean-up removes what no job needs, and nothing else."""
+"""Garbage collection removes what no job needs, and nothing else."""
 
 import asyncio
 import shutil
@@ -13,18 +13,18 @@ from jobsctl.storage.staging.uploads import GRACE_PERIOD
 LATER = GRACE_PERIOD + 1
 
 
-async def test_shared_packs_stay_until_their_last_run_goes(staging, work):
+async def test_shared_packs_stay_until_their_last_upload_is_deleted(staging, work):
     old = await staging.upload(work.write({"a": "shared"}).path)
     new = await staging.upload(work.write({"b": "added"}).path)
     staging.now += LATER
 
-    await staging.collect(new)
+    await staging.gc(new)
 
     assert work.describe(await staging.unpack(new)) == work.describe()
     with pytest.raises(InvalidInputError, match="expired"):
         await staging.uploads.claim(old)
     staging.now += LATER
-    await staging.collect()
+    await staging.gc()
     assert list(staging.bucket.iterdir()) == []
 
 
@@ -34,7 +34,7 @@ async def test_only_what_we_wrote_is_removed(staging, work, folder):
     folder(staging.bucket).write(dict.fromkeys(foreign, "keep"))
     staging.now += LATER
 
-    await staging.collect()
+    await staging.gc()
 
     assert staging.objects() == sorted(staging.bucket / key for key in foreign)
 
@@ -44,12 +44,12 @@ async def test_a_deleted_bucket_is_not_created_again(staging, work):
     shutil.rmtree(staging.bucket)
     staging.now += LATER
 
-    await staging.collect()
+    await staging.gc()
 
     assert not staging.bucket.exists()
 
 
-async def test_thousands_of_objects_all_go(staging):
+async def test_thousands_of_objects_are_all_deleted(staging):
     run_id = await staging.uploads.begin([("tmp-files", f"/{n}") for n in range(2500)])
     keys = await staging.database.read(
         lambda db: db.execute("SELECT manifest FROM staged_trees").fetchall()
@@ -59,12 +59,12 @@ async def test_thousands_of_objects_all_go(staging):
         (staging.bucket / key).touch()
     staging.now += LATER
 
-    await staging.collect()
+    await staging.gc()
 
     assert not (staging.bucket / f"job-{run_id}").exists()
 
 
-async def test_a_claim_made_during_clean_up_holds(staging, work):
+async def test_a_claim_made_during_gc_holds(staging, work):
     run_id = await staging.upload(work.write({"a": "one"}).path)
     staging.now += LATER
 
@@ -78,13 +78,13 @@ async def test_a_claim_made_during_clean_up_holds(staging, work):
 
 
 @pytest.mark.parametrize("step", ["/locate", "/packs/", "/manifests/"])
-async def test_clean_up_at_any_step_of_an_upload(staging, work, step):
+async def test_gc_at_any_step_of_an_upload(staging, work, step):
     await staging.upload(work.write({"a": "old"}).path)
     staging.now += LATER
 
     async def collect(path):
         if step in path:
-            await staging.collect()
+            await staging.gc()
 
     staging.before_call = collect
     run_id = await staging.upload(work.write({"b": "new"}).path)
@@ -104,12 +104,12 @@ async def test_a_pack_sent_again_while_it_is_being_deleted(staging, work, monkey
         await delete(store, key)
 
     monkeypatch.setattr(obstore, "delete_async", delete_slowly)
-    await staging.collect()
+    await staging.gc()
 
     assert (await staging.unpack(await uploads[0]) / "a").read_text() == "one"
 
 
-async def test_a_failed_clean_up_is_finished_by_the_next(staging, work, monkeypatch):
+async def test_a_failed_gc_is_finished_by_the_next(staging, work, monkeypatch):
     await staging.upload(work.write({"a": "one"}).path)
     staging.now += LATER
 
@@ -119,8 +119,8 @@ async def test_a_failed_clean_up_is_finished_by_the_next(staging, work, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(obstore, "delete_async", refuse)
         with pytest.raises(JobsctlError, match="the store is down"):
-            await staging.collect()
-    await staging.collect()
+            await staging.gc()
+    await staging.gc()
 
     assert staging.objects() == []
 
