@@ -25,10 +25,10 @@ from jobsctl.spec.job.infra import Cloud
 from jobsctl.spec.job.machine import AutostopOrOff
 from jobsctl.spec.job.mounts import is_url
 from jobsctl.spec.job.resources import Resources
-from jobsctl.status import Status
 
 _HOOK_EVENTS = ("stop", "preemption", "down")
-_WEBHOOK_EVENTS = (*(s.value for s in Status if not s.startswith("FAILED_")), "DEADLINE_MISSED")
+_STATUSES = "PENDING STARTING RUNNING RECOVERING CANCELLING SUCCEEDED CANCELLED FAILED"
+_WEBHOOK_EVENTS = (*_STATUSES.split(), "DEADLINE_MISSED")
 
 HookEvent = Annotated[str, choice(*_HOOK_EVENTS)]
 WebhookEvent = Annotated[str, choice(*_WEBHOOK_EVENTS)]

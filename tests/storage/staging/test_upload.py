@@ -175,7 +175,11 @@ async def test_a_node_without_disk_space(staging, work):
 
 async def test_every_object_is_synced_with_its_directories(staging, work, monkeypatch):
     synced = set()
-    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+
+    def fsync(file):
+        synced.add(os.fstat(file if isinstance(file, int) else file.fileno()).st_ino)
+
+    monkeypatch.setattr(os, "fsync", fsync)
 
     await staging.upload(work.write({"a": "one"}).path)
 
