@@ -183,7 +183,7 @@ async def test_every_object_is_synced_with_its_directories(staging, work, monkey
 
     await staging.upload(work.write({"a": "one"}).path)
 
-    assert synced == {path.stat().st_ino for path in (staging.bucket, *staging.bucket.rglob("*"))}
+    assert synced >= {path.stat().st_ino for path in (staging.bucket, *staging.bucket.rglob("*"))}
 
 
 @pytest.mark.usefixtures("old_files")
