@@ -33,47 +33,6 @@ _LAUNCHES = TypeAdapter(list[Launch])
 _LISTED_SECONDS = 600  # by then, the cloud lists every VM that a launch has created
 
 
-@asynccontextmanager
-async def open_hosting(home: Home, config: Config) -> AsyncIterator["Hosting"]:
-    """Open the deployment that this home manages. Only one command may do so at a time."""
-    home.create()
-    vm_home = Home(home.path / "vm")
-    vm_home.create()
-    context = _provider_context(vm_home, config)
-    with try_lock(vm_home.lock) as is_ours:
-        if not is_ours:
-            raise JobsctlError("Another `controller up` or `down` is running.")
-        providers = Providers(context, {})
-        try:
-            yield Hosting(providers)
-        except (ProviderError, OSError) as error:
-            raise JobsctlError(
-                f"{describe(error)}\nRun this again, or `jobsctl controller down` to remove"
-                " any machine that was created."
-            ) from error
-        finally:
-            await providers.close()
-
-
-def _provider_context(home: Home, config: Config) -> Context:
-    """Build a context for providers that run no jobs, and so need no callbacks."""
-
-    async def no_secrets(job_id: int, task: int) -> dict[str, str]:
-        return {}
-
-    secret_box = SecretBox(home.key)
-    return Context(
-        installation=secret_box.derive("installation").hex()[:10],
-        home=home,
-        clock=Clock(),
-        config=lambda: config,
-        secret=secret_box.derive,
-        job_secrets=no_secrets,
-        machine_changed=lambda name: None,
-        capacity_freed=lambda: None,
-    )
-
-
 @dataclass(frozen=True)
 class Hosting:
     """The controller's VM. Each launch is recorded first, so that none can leak."""
@@ -164,3 +123,44 @@ class Hosting:
             "Name a cloud of virtual machines with --infra, as in aws/us-east-1. For Kubernetes,"
             " apply deploy/kubernetes.yaml; on your own machine, run `jobsctl controller install`."
         )
+
+
+@asynccontextmanager
+async def open_hosting(home: Home, config: Config) -> AsyncIterator[Hosting]:
+    """Open the deployment that this home manages. Only one command may do so at a time."""
+    home.create()
+    vm_home = Home(home.path / "vm")
+    vm_home.create()
+    context = _provider_context(vm_home, config)
+    with try_lock(vm_home.lock) as is_ours:
+        if not is_ours:
+            raise JobsctlError("Another `controller up` or `down` is running.")
+        providers = Providers(context, {})
+        try:
+            yield Hosting(providers)
+        except (ProviderError, OSError) as error:
+            raise JobsctlError(
+                f"{describe(error)}\nRun this again, or `jobsctl controller down` to remove"
+                " any machine that was created."
+            ) from error
+        finally:
+            await providers.close()
+
+
+def _provider_context(home: Home, config: Config) -> Context:
+    """Build a context for providers that run no jobs, and so need no callbacks."""
+
+    async def no_secrets(job_id: int, task: int) -> dict[str, str]:
+        return {}
+
+    secret_box = SecretBox(home.key)
+    return Context(
+        installation=secret_box.derive("installation").hex()[:10],
+        home=home,
+        clock=Clock(),
+        config=lambda: config,
+        secret=secret_box.derive,
+        job_secrets=no_secrets,
+        machine_changed=lambda name: None,
+        capacity_freed=lambda: None,
+    )

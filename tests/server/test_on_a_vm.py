@@ -90,7 +90,7 @@ async def test_up_runs_a_job_stops_when_idle_wakes_and_goes_down(cloud, tmp_path
 
 
 @pytest.mark.slow
-async def test_down_removes_a_machine_whose_launch_was_never_answered(paper_aws, site, monkeypatch):  # noqa: F811
+async def test_down_removes_a_vm_whose_launch_got_no_reply(paper_aws, site, monkeypatch):  # noqa: F811
     paper_aws.fail("RunInstances", "InternalError", takes_effect=True)
     assert (
         "controller down"

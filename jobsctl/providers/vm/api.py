@@ -98,9 +98,12 @@ class CloudApi(ABC, Generic[Client]):
         return (current.was_rejected and is_old_enough) or self.is_stale(current.client)
 
     async def _replace(self) -> None:
-        async with AsyncExitStack() as resources:
-            client = await self.open_client(resources)
-            self._current = _OpenClient(client, resources.pop_all(), monotonic())
+        resources = AsyncExitStack()
+        try:
+            self._current = _OpenClient(await self.open_client(resources), resources, monotonic())
+        except BaseException:
+            await resources.aclose()
+            raise
         self._clients.append(self._current)
 
     async def _close_unused(self) -> None:

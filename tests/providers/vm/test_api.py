@@ -25,6 +25,7 @@ class FakeApi(CloudApi[FakeClient]):
         self.opened = []
 
     async def open_client(self, resources):
+        self.resources = resources
         self.opened.append(client := FakeClient(self.token))
         resources.callback(setattr, client, "is_closed", True)
         await asyncio.sleep(0)
@@ -50,6 +51,14 @@ async def test_concurrent_calls_share_one_client():
     await asyncio.gather(api.call(), api.call())
     await api.close()
     assert api.opened == [FakeClient("first", is_closed=True)]
+
+
+async def test_what_a_client_opens_later_is_closed_with_it():
+    api, closed = FakeApi(), []
+    await api.call()
+    api.resources.callback(closed.append, "regional client")
+    await api.close()
+    assert closed == ["regional client"]
 
 
 @pytest.mark.parametrize("cause", ["reloaded", "rejected", "stale"])
