@@ -38,8 +38,8 @@ class SpendRecorder:
 
     async def run(self) -> None:
         # Catch up on the jobs that were finalized just before a crash.
-        metered = await self._database.read(spend.metered_jobs)
-        for job in await self._registry.store.some(sorted(metered - self._registry.active.keys())):
+        missed = await self._database.read(spend.metered_jobs) - self._registry.active.keys()
+        for job in await self._registry.store.some(sorted(missed)):
             self.observe(Step(job, job.ended_at or 0, []))
         await asyncio.gather(
             every(_INTERVAL_SECONDS, self._read_all), every(0, self._read_finalized)
@@ -68,5 +68,5 @@ def _reading(job: Job, now: float) -> spend.Reading | None:
     dollars, on_demand = sum(c.dollars for c in costs), sum(c.on_demand for c in costs)
     if not dollars:
         return None
-    since = job.started_at or job.request.submitted_at
-    return spend.Reading(job.id, job.request.user, since, now, dollars, on_demand, job.is_settled)
+    user, since = job.request.user, job.started_at or job.request.submitted_at
+    return spend.Reading(job.id, user, since, now, dollars, on_demand, job.is_settled)
