@@ -128,7 +128,7 @@ async def test_a_plug_in_that_raises_or_hangs_hurts_only_its_own_jobs(site, monk
     ]
     assert (await site.run("true"))[0].status is Status.SUCCEEDED
     assert "ZeroDivisionError" in (await raises.wait()).reason
-    assert "no answer" in (await hangs.wait()).reason
+    assert "timed out" in (await hangs.wait()).reason
     assert "a bug" in (await crashes.info()).reason
     assert not (await stalls.info()).status.is_final
     site.stop_controller()
