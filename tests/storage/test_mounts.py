@@ -191,11 +191,11 @@ def test_bad_mounts(mounts, complaint):
 
 
 @pytest.mark.parametrize(
-    ("store", "remarks"), [("gcs", []), ("s3", ["`store` has no effect at a"])]
+    ("store", "warnings"), [("gcs", []), ("s3", ["`store` has no effect at a"])]
 )
-def test_a_store_that_contradicts_its_source_gets_a_warning(store, remarks):
+def test_a_store_that_contradicts_its_source_gets_a_warning(store, warnings):
     (mount,) = bucket_mounts(TaskSpec(file_mounts={"a": {"source": "gs://b", "store": store}}))
-    assert mount.remarks == remarks
+    assert mount.remarks == warnings
 
 
 def test_credentials_are_sent_only_where_the_config_says_so():
