@@ -110,6 +110,16 @@ async def test_a_stored_job_goes_on_after_its_plugin_is_uninstalled(site, plugin
     assert json.loads(site.cli("show", job.id, "-o", "json").stdout)["recoveries"] == 1
 
 
+async def test_a_job_can_be_retried_after_its_plugin_is_uninstalled(site, plugin):
+    task = {"run": "false", "resources": {"infra": "local"}, "config": {"acme": {"project": "a"}}}
+    job = site.cli_submit(site.write("job.yaml", task))
+    await job.wait()
+    site.stop_controller()
+    shutil.rmtree(plugin)
+    site.cli("retry", job.id, "-d")
+    assert (await site.client.job(job.id + 1).wait()).status == "FAILED"
+
+
 def test_a_stored_section_that_its_model_now_rejects_is_kept_as_it_is():
     config = {"aws": {"removed": 1}, "gone": {"key": [2]}}
     with parsing_stored_config():
