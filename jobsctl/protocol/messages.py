@@ -262,7 +262,8 @@ class CommitResult:
 
     serial: int
     refusal: str | None  # or else the part is in a generation
-    is_passing: bool = False  # the refusal is no failure, and a later call may work
+    # The refusal is no failure, and a later call may work.
+    is_passing: bool = field(default=False, metadata={"alias": "is_passing"})
     needed: list[str] | None = None  # the node's packs that must not be overwritten
     unfinished: dict[str, str] = field(default_factory=dict)  # what was left out, and why
 

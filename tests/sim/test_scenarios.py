@@ -169,7 +169,7 @@ def an_agent_runs_without_waiting_for_the_spec_to_run(patch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("promise", "plant"),
+    ("broken", "plant"),
     [
         ("P1", a_restart_forgets_waiting_jobs),
         ("P1", cancels_are_not_stored),
@@ -188,7 +188,7 @@ def an_agent_runs_without_waiting_for_the_spec_to_run(patch):
         ("P7", an_agent_resumes_its_output_a_byte_late),
     ],
 )
-def test_a_planted_bug_is_caught(promise, plant, monkeypatch):
+def test_a_planted_bug_is_caught(broken, plant, monkeypatch):
     plant(monkeypatch)
     found = (violation for seed in range(200) for violation in run_scenario(seed).violations)
-    assert any(violation.promise == promise for violation in found)
+    assert any(violation.promise == broken for violation in found)
