@@ -2,6 +2,7 @@
 
 import io
 import marshal
+import re
 import zipfile
 from functools import cache
 from importlib.resources import files
@@ -10,6 +11,7 @@ from importlib.util import MAGIC_NUMBER
 
 _MAIN = "from jobsctl.agent.main import main\nmain()\n"
 _UNCHECKED_BYTECODE = MAGIC_NUMBER + b"\1".ljust(12, b"\0")  # the header, as in PEP 552
+_DOCSTRING = re.compile(rb'(\A|:\n +)"""(.*?)"""', re.DOTALL)
 
 
 @cache
@@ -35,5 +37,10 @@ def _modules(package: Traversable, folder: str) -> dict[str, bytes]:
         if entry.is_dir():
             sources |= _modules(entry, f"{folder}/{entry.name}")
         elif entry.name.endswith(".py"):
-            sources[f"{folder}/{entry.name}"] = entry.read_bytes()
+            sources[f"{folder}/{entry.name}"] = _DOCSTRING.sub(_blank, entry.read_bytes())
     return sources
+
+
+def _blank(docstring: re.Match[bytes]) -> bytes:
+    """Empty a docstring, since a pod's variable must hold the agent. Line numbers stay."""
+    return docstring[1] + b'"""' + b"\n" * docstring[2].count(b"\n") + b'"""'

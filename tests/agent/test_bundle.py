@@ -1,10 +1,14 @@
 """The one file that a node gets."""
 
+import ast
+import io
 import subprocess
 import sys
+import zipfile
 
 from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.kubernetes.manifest import packed_agent
+from tests.harness import REPOSITORY
 
 LONGEST_VARIABLE = 128 * 1024  # of a process on Linux
 
@@ -21,3 +25,18 @@ def test_a_compiled_agent_is_not_compiled_again(tmp_path):
         command, cwd=tmp_path, env={"PYTHONPATH": tmp_path / "agent.zip"}, text=True
     )
     assert where.endswith("main.pyc\n")
+
+
+def test_the_packed_modules_differ_from_the_source_only_in_their_docstrings():
+    def code(source):
+        tree = ast.parse(source)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = None
+        return ast.dump(tree), [node.lineno for node in tree.body]
+
+    archive = zipfile.ZipFile(io.BytesIO(agent_zip()))
+    names = [name for name in archive.namelist() if name.count("/") > 1]
+    assert len(names) > 40
+    for name in names:
+        assert code(archive.read(name)) == code((REPOSITORY / name).read_bytes()), name
