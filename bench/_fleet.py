@@ -119,16 +119,16 @@ class Nodes:
             except (EOFError, OSError):
                 pass
 
-    async def _work(self, orders, writer):
-        writer.write(messages.encode(StatusReport(orders.attempt, Stage.RUN)))
-        with (self._directory / "orders").open("ab") as tally:
+    async def _work(self, spec, writer):
+        writer.write(messages.encode(StatusReport(spec.attempt, Stage.RUN)))
+        with (self._directory / "attempts").open("ab") as tally:
             tally.write(b".")
-        if orders.run.startswith("print"):
-            for offset in range(0, int(orders.run.split()[1]), len(LOG_CHUNK)):
-                writer.write(messages.encode(Output(orders.attempt, offset, LOG_CHUNK)))
+        if spec.run.startswith("print"):
+            for offset in range(0, int(spec.run.split()[1]), len(LOG_CHUNK)):
+                writer.write(messages.encode(Output(spec.attempt, offset, LOG_CHUNK)))
                 await writer.drain()
             writer.write(
-                messages.encode(StatusReport(orders.attempt, Stage.RUN, EndReason.EXITED, 0))
+                messages.encode(StatusReport(spec.attempt, Stage.RUN, EndReason.EXITED, 0))
             )
 
 

@@ -38,15 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def measure(arguments: argparse.Namespace) -> dict:
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
-        async with open_installation(Path(scratch)) as site:
-            injector = FaultInjector(site, random.Random(arguments.seed))
+        async with open_installation(Path(scratch)) as installation:
+            injector = FaultInjector(installation, random.Random(arguments.seed))
             jobs = []
             # A batch or two is always under way, so that every kill finds jobs in every state.
             for _ in range(arguments.kills):
-                jobs += await _submit(site, -(-arguments.jobs // arguments.kills))
+                jobs += await _submit(installation, -(-arguments.jobs // arguments.kills))
                 await injector.strike(backlog=jobs[: -3 * arguments.jobs // arguments.kills])
-            faults = await _audit(site, jobs, injector.victims)
-            usage = [await _usage_after_calm(site, arguments.jobs // 10) for _ in range(3)]
+            faults = await _audit(installation, jobs, injector.victims)
+            usage = [await _usage_after_calm(installation, arguments.jobs // 10) for _ in range(3)]
         faults["processes left"] = sum(map(_belongs_to_a_node_in(scratch), psutil.process_iter()))
     return {
         "jobs": len(jobs),
@@ -61,21 +61,21 @@ async def measure(arguments: argparse.Namespace) -> dict:
 
 
 class FaultInjector:
-    def __init__(self, site, chance: random.Random) -> None:
+    def __init__(self, installation, chance: random.Random) -> None:
         self.done = Counter()
         self.victims = set()  # the jobs whose agent was killed
-        self._site = site
+        self._installation = installation
         self._chance = chance
 
     async def strike(self, backlog: list) -> None:
-        await self._site.client.several(job.id for job in backlog[-50:]).wait()
+        await self._installation.client.several(job.id for job in backlog[-50:]).wait()
         for harm in (self._cut_link, self._kill_agent):
             await asyncio.sleep(self._chance.uniform(0, 0.2))
-            if nodes := sorted((self._site.home.path / "nodes").glob("*/agent.pid")):
+            if nodes := sorted((self._installation.home.path / "nodes").glob("*/agent.pid")):
                 with suppress(OSError, ValueError, psutil.Error):  # it may have just ended
                     harm(self._chance.choice(nodes).parent)
         await asyncio.sleep(self._chance.uniform(0, 0.1))
-        await self._site.kill_controller()
+        await self._installation.kill_controller()
         self.done["controller kills"] += 1
 
     def _kill_agent(self, node: Path) -> None:
@@ -88,7 +88,9 @@ class FaultInjector:
     def _cut_link(self, node: Path) -> None:
         """An agent drops its connection for a newer one, which then hangs up."""
         token = (
-            SecretBox(self._site.home.key).derive(f"agent of {node.name.rpartition('-')[0]}").hex()
+            SecretBox(self._installation.home.key)
+            .derive(f"agent of {node.name.rpartition('-')[0]}")
+            .hex()
         )
         with (
             socket.socket(socket.AF_UNIX) as connection,
@@ -100,18 +102,18 @@ class FaultInjector:
             self.done["connections cut"] += bool(connection.recv(1024))
 
 
-async def _submit(site, count: int) -> list:
-    spec = JobSpec(run=SCRIPT, envs={"SCRATCH": str(site.path)})
-    return list(await site.client.submit_many(spec, num_jobs=count))
+async def _submit(installation, count: int) -> list:
+    spec = JobSpec(run=SCRIPT, envs={"SCRATCH": str(installation.path)})
+    return list(await installation.client.submit_many(spec, num_jobs=count))
 
 
-async def _audit(site, jobs: list, victims: set[int]) -> dict[str, int]:
-    results = await site.client.several(job.id for job in jobs).wait()
-    finished = Counter(site.pids("finished"))
+async def _audit(installation, jobs: list, victims: set[int]) -> dict[str, int]:
+    results = await installation.client.several(job.id for job in jobs).wait()
+    finished = Counter(installation.pids("finished"))
     bad_logs = 0
     for job in jobs:
         by_attempt = {}
-        for line in await site.lines(job):
+        for line in await installation.lines(job):
             by_attempt.setdefault(line.attempt, []).append(line)
         whole = [str(number) for number in range(1, LINES + 1)]
         *earlier, last = by_attempt.values() or [[]]
@@ -121,17 +123,17 @@ async def _audit(site, jobs: list, victims: set[int]) -> dict[str, int]:
         "jobs lost or failed": sum(
             r.status is not Status.SUCCEEDED or not finished[r.id] for r in results
         ),
-        "run twice at once": len(site.pids("overlaps")),
+        "run twice at once": len(installation.pids("overlaps")),
         "run again without cause": sum(r.recoveries > 0 or finished[r.id] > 1 for r in unharmed),
         "logs with a line lost or repeated": bad_logs,
     }
 
 
-async def _usage_after_calm(site, count: int) -> tuple[int, int]:
+async def _usage_after_calm(installation, count: int) -> tuple[int, int]:
     for _ in range(max(1, count // 20)):
-        for job in await _submit(site, min(20, count)):
-            await site.settled(job)
-    controller = await site.controller()
+        for job in await _submit(installation, min(20, count)):
+            await installation.finalized(job)
+    controller = await installation.controller()
     return controller.memory_info().rss >> 20, controller.num_fds()
 
 

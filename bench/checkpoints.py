@@ -22,8 +22,8 @@ import tests.conftest  # noqa: F401 (it points every cloud's SDK at loopback)
 from jobsctl import Status
 from tests.harness import open_installation
 from tests.storage.servers import Minio, tool
-from tests.trainers import rig
-from tests.trainers.rig import EndedEarlyError, Training, Write, while_running
+from tests.trainers import harness
+from tests.trainers.harness import EndedEarlyError, Training, Write, while_running
 
 # Those that are slow to start get fewer.
 SHARES = {"trainer": 28, "lightning": 26, "dcp": 22, "trainer-two-nodes": 16, "ray": 8}
@@ -61,8 +61,8 @@ class Outcome:
 
 
 async def measure(arguments: argparse.Namespace) -> dict:
-    if not rig.is_installed():
-        sys.exit(rig.NOT_INSTALLED)
+    if not harness.is_installed():
+        sys.exit(harness.NOT_INSTALLED)
     if not tool("minio"):
         sys.exit("MinIO is not installed: run .ci/install-stores")
     began = time.monotonic()
@@ -74,16 +74,18 @@ async def measure(arguments: argparse.Namespace) -> dict:
             (scratch / name).mkdir()
         minio = stack.enter_context(Minio(scratch / "data").running())
         stack.enter_context(mock.patch.dict(os.environ, minio.variables))
-        sites = {
+        installations = {
             name: await stack.enter_async_context(open_installation(scratch / name))
             for name in STORES
         }
-        sites["MinIO"].configure({"jobs": {"bucket": minio.create("checkpoints")}})
+        installations["MinIO"].configure({"jobs": {"bucket": minio.create("checkpoints")}})
 
         async def work() -> None:
             while plans:
                 seed, plan = plans.pop(0)
-                training = await Training.submit(sites[plan[0].store], plan[0].trainer, seed)
+                training = await Training.submit(
+                    installations[plan[0].store], plan[0].trainer, seed
+                )
                 await _run(training, plan, totals)
 
         async with asyncio.TaskGroup() as group:
@@ -109,7 +111,7 @@ def _plan(arguments: argparse.Namespace) -> list[tuple[int, list[Preemption]]]:
                     store,
                     aim=chance.choices(list(AIMS), list(AIMS.values()))[0],
                     notice=chance.random() < 0.4,
-                    node=chance.randrange(rig.WORKLOADS[trainer].nodes),
+                    node=chance.randrange(harness.WORKLOADS[trainer].nodes),
                     fraction=chance.random(),
                 )
                 for _ in range(index, count, jobs)
@@ -128,7 +130,7 @@ async def _run(training: Training, plan: list[Preemption], totals: "Totals") -> 
             if preemption is plan[-1]:
                 training.finish_after(preemption.attempt)
             preemption.at = time.time()
-            notice = rig.NOTICE_SECONDS if preemption.notice else None
+            notice = harness.NOTICE_SECONDS if preemption.notice else None
             await job.preempt(notice=notice, node=preemption.node)
             dealt.append(preemption)
             totals.announce(preemption)
@@ -207,7 +209,7 @@ class Totals:
         _say(f"{len(self._dealt)}/{self._planned} {_describe(preemption)}")
 
     async def add(self, training: Training, dealt: list[Preemption]) -> None:
-        info = await training.site.settled(training.job)
+        info = await training.installation.finalized(training.job)
         self._jobs += 1
         self._failed += info.status is not Status.SUCCEEDED
         self._rollbacks += sum("rolling back" in (each.reason or "") for each in info.attempts)
@@ -218,7 +220,7 @@ class Totals:
             elif outcome.missed and outcome.preemption.notice:
                 _say(f"lost step {outcome.missed[-1].step}: {_describe(outcome.preemption)}")
 
-        events = training.site.client.events(training.job.id)
+        events = training.installation.client.events(training.job.id)
         saves = [event async for event in events if event.kind == "CheckpointSaved"]
         for write in training.writes():
             # What was written after the pause is this checkpoint, or a newer one.

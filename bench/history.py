@@ -39,15 +39,15 @@ async def measure(arguments: argparse.Namespace) -> dict:
     sizes = (FEW, arguments.jobs)
     async with AsyncExitStack() as stack:
         page = await stack.enter_async_context(open_page())
-        sites = {}
+        installations = {}
         for size in sizes:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            sites[size] = await stack.enter_async_context(open_installation(scratch))
-            await _fill(sites[size], size)
-            stack.callback(_forget, sites[size])
+            installations[size] = await stack.enter_async_context(open_installation(scratch))
+            await _fill(installations[size], size)
+            stack.callback(_forget, installations[size])
         # In turns, so that the machine's other work weighs on both alike.
         rounds = [
-            {size: await _round(sites[size], size, page) for size in sizes}
+            {size: await _round(installations[size], size, page) for size in sizes}
             for _ in range(arguments.rounds)
         ]
     figures = {}
@@ -57,21 +57,21 @@ async def measure(arguments: argparse.Namespace) -> dict:
     return figures
 
 
-async def _fill(site, count: int) -> None:
-    await site.settled(await site.submit("echo done"))
-    site.stop_controller()
-    with closing(sqlite3.connect(site.home.database)) as database:
+async def _fill(installation, count: int) -> None:
+    await installation.finalized(await installation.submit("echo done"))
+    installation.stop_controller()
+    with closing(sqlite3.connect(installation.home.database)) as database:
         database.executescript(f"BEGIN; {_COPIES.format(count=count)} COMMIT;")
-    site.cli("controller", "start")
+    installation.cli("controller", "start")
 
 
-def _forget(site) -> None:
-    """Or the site would list all its jobs, to cancel them."""
-    site.stop_controller()
-    site.home.database.unlink()
+def _forget(installation) -> None:
+    """Or the installation would list all its jobs, to cancel them."""
+    installation.stop_controller()
+    installation.home.database.unlink()
 
 
-async def _round(site, size: int, page) -> dict[str, float]:
+async def _round(installation, size: int, page) -> dict[str, float]:
     seconds = {}
     for name, words in {
         "queue": ["queue"],
@@ -80,9 +80,9 @@ async def _round(site, size: int, page) -> dict[str, float]:
         "show": ["show", size // 2],
     }.items():
         began = time.perf_counter()
-        site.cli(*words)
+        installation.cli(*words)
         seconds[name] = time.perf_counter() - began
-    link = site.cli("dashboard", "--no-browser").stdout.strip()
+    link = installation.cli("dashboard", "--no-browser").stdout.strip()
     await page.goto(link)
     seconds["the dashboard's first page"] = await page.evaluate(_SECONDS_UNTIL_DRAWN)
     return seconds

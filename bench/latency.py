@@ -52,8 +52,8 @@ class _Local:
         began = time.time()
         return float(subprocess.check_output(FIRST_COMMAND)) - began
 
-    async def take_away(self, site, job) -> None:
-        site.cli("preempt", job.id)
+    async def take_away(self, installation, job) -> None:
+        installation.cli("preempt", job.id)
 
 
 class _Kubernetes:
@@ -74,27 +74,27 @@ class _Kubernetes:
         await self._kubectl("delete", "pod", "bare")
         return ran - began
 
-    async def take_away(self, site, job) -> None:
+    async def take_away(self, installation, job) -> None:
         await self._kubectl("delete", "pod", await self._pod_of(job), "--wait=false")
 
 
 async def _medians(scratch: Path, platform: _Local | _Kubernetes, count: int) -> dict[str, float]:
-    async with open_installation(scratch) as site:
-        site.configure(platform.config)
-        site.cli("controller", "start")
-        rounds = [await _round(site, platform) for _ in range(count)]
+    async with open_installation(scratch) as installation:
+        installation.configure(platform.config)
+        installation.cli("controller", "start")
+        rounds = [await _round(installation, platform) for _ in range(count)]
     return {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
 
 
-async def _round(site, platform: _Local | _Kubernetes) -> dict[str, float]:
+async def _round(installation, platform: _Local | _Kubernetes) -> dict[str, float]:
     resources = {"infra": platform.infra, "job_recovery": {"max_restarts_on_errors": 1}}
-    file = site.write(
+    file = installation.write(
         "job.yaml", {"workdir": str(REPOSITORY), "resources": resources, "run": SCRIPT}
     )
     floor = await platform.floor()
 
     submitted = time.time()
-    job = site.client.job(int(site.cli("submit", "-y", "-o", "id", file).stdout))
+    job = installation.client.job(int(installation.cli("submit", "-y", "-o", "id", file).stdout))
     times = []
     async for line in job.logs():
         if line == "Terminated":  # bash's word for the end of its `sleep`
@@ -102,10 +102,10 @@ async def _round(site, platform: _Local | _Kubernetes) -> dict[str, float]:
         times.append(float(line))
         if len(times) == 1:
             taken = time.time()
-            await platform.take_away(site, job)
+            await platform.take_away(installation, job)
     ended = time.time()
     first, second, failed, third, exited = times
-    await site.settled(job)
+    await installation.finalized(job)
     return {
         platform.bare: floor,
         "submit to first command": first - submitted,

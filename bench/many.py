@@ -20,41 +20,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 async def measure(arguments: argparse.Namespace) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
-        async with open_installation(Path(scratch)) as site, pooled(site):
-            site.cli("controller", "start")
+        async with open_installation(Path(scratch)) as installation, pooled(installation):
+            installation.cli("controller", "start")
             return {
-                "one worker": await _handovers(site, arguments.handovers),
-                "pool": await _throughput(site, arguments.jobs, arguments.workers),
-                "sweep": _sweep(site, arguments.sweep),
+                "one worker": await _handovers(installation, arguments.handovers),
+                "pool": await _throughput(installation, arguments.jobs, arguments.workers),
+                "sweep": _sweep(installation, arguments.sweep),
             }
 
 
-async def _handovers(site, count: int) -> dict:
+async def _handovers(installation, count: int) -> dict:
     """From one job's last command to the next one's first."""
-    await until_workers(await apply(site), "ready")
-    jobs = await submit(site, "echo $EPOCHREALTIME; sleep 0.1; echo $EPOCHREALTIME", count + 1)
+    await until_workers(await apply(installation), "ready")
+    jobs = await submit(
+        installation, "echo $EPOCHREALTIME; sleep 0.1; echo $EPOCHREALTIME", count + 1
+    )
     await jobs.wait()
-    spans = sorted([[float(line) for line in await site.lines(job)] for job in jobs])
+    spans = sorted([[float(line) for line in await installation.lines(job)] for job in jobs])
     gaps = [later[0] - earlier[1] for earlier, later in pairwise(spans)]
     return {"median handover": statistics.median(gaps), "longest handover": max(gaps)}
 
 
-async def _throughput(site, count: int, workers: int) -> dict:
-    pool = site.client.pool("warm")
+async def _throughput(installation, count: int, workers: int) -> dict:
+    pool = installation.client.pool("warm")
     await pool.resize(workers)
     await until_workers(pool, *["ready"] * workers)
     began = time.monotonic()
-    results = await (await submit(site, "true", count)).wait()
+    results = await (await submit(installation, "true", count)).wait()
     seconds = time.monotonic() - began
     await pool.down()
     return {"succeeded": sum(job.status == "SUCCEEDED" for job in results), "seconds": seconds}
 
 
-def _sweep(site, size: int) -> dict:
+def _sweep(installation, size: int) -> dict:
     """Through the command line, whose start-up counts."""
     began = time.monotonic()
     flags = ("--num-jobs", size, "--max-parallel", 4)
-    ids = site.cli("submit", "-yo", "id", *flags, "--", "sleep 600").stdout.split()
+    ids = installation.cli("submit", "-yo", "id", *flags, "--", "sleep 600").stdout.split()
     accepted = time.monotonic()
-    site.cli("cancel", "-y", f"{ids[0]}-{ids[-1]}")
+    installation.cli("cancel", "-y", f"{ids[0]}-{ids[-1]}")
     return {"jobs": len(ids), "accept": accepted - began, "cancel": time.monotonic() - accepted}

@@ -14,7 +14,7 @@ from jobsctl.controller.scheduling.ranking import rank
 from jobsctl.providers.common.catalog_csv import InstanceType, PriceRow, write_csv
 from jobsctl.providers.registry import Providers
 from jobsctl.spec import JobSpec
-from tests.providers.aws.rig import AWS
+from tests.providers.aws.fixtures import AWS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

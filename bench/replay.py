@@ -9,34 +9,34 @@ from functools import partial
 from pathlib import Path
 
 from jobsctl.errors import JobsctlError
-from jobsctl.sim.cloud.instances import Terms
+from jobsctl.sim.cloud.instances import CloudConfig
 from jobsctl.sim.cloud.market import Market, generate_market, load_market
 from jobsctl.sim.replay import baselines
-from jobsctl.sim.replay.runner import Result, World, replay, summarise
+from jobsctl.sim.replay.runner import ReplayConfig, Result, replay, summarise
 
 DEADLINES = (1.1, 1.5)
 OURS = "jobsctl"
 
-Policy = Callable[[Market, World], list[Result]]
+Policy = Callable[[Market, ReplayConfig], list[Result]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    option, world = parser.add_argument, World()
+    option, config = parser.add_argument, ReplayConfig()
     option("markets", nargs="*", type=Path, metavar="MARKET_DIR", help="default: a generated one")
     option("--strategy", help="default: the one that each job would get")
-    option("--setup", type=_within(0, 86400), default=world.setup, metavar="SECONDS")
-    option("--save", type=_within(0, 86400), default=world.save, metavar="SECONDS")
-    option("--notice", type=_within(0, 86400), default=world.terms.notice, metavar="SECONDS")
+    option("--setup", type=_within(0, 86400), default=config.setup, metavar="SECONDS")
+    option("--save", type=_within(0, 86400), default=config.save, metavar="SECONDS")
+    option("--notice", type=_within(0, 86400), default=config.cloud.notice, metavar="SECONDS")
     option("--lost-notices", type=_within(0, 1), default=0, metavar="SHARE")
     option("--no-lead", action="store_true", help="leave job.preemption_lead unset")
-    option("--starts", type=_within(1, 1000, int), default=world.starts, help="per amount of work")
-    option("--most-nodes", type=_within(1, 1000, int), default=world.most_nodes, help="per job")
+    option("--starts", type=_within(1, 1000, int), default=config.starts, help="per amount of work")
+    option("--most-nodes", type=_within(1, 1000, int), default=config.most_nodes, help="per job")
     option("--plot", type=Path, metavar="FILE", help="draw the figures, as a .png or .svg")
 
 
 async def measure(arguments: argparse.Namespace) -> dict:
-    world = World(
-        Terms(notice=arguments.notice, lost_notices=arguments.lost_notices),
+    config = ReplayConfig(
+        CloudConfig(notice=arguments.notice, lost_notices=arguments.lost_notices),
         setup=arguments.setup,
         save=arguments.save,
         starts=arguments.starts,
@@ -45,7 +45,7 @@ async def measure(arguments: argparse.Namespace) -> dict:
     )
     try:
         markets = [load_market(folder) for folder in arguments.markets] or [generate_market()]
-        by_market = _replay_all(markets, world, arguments.strategy)
+        by_market = _replay_all(markets, config, arguments.strategy)
         means = _combine(by_market)
         if arguments.plot:
             _plot(means, arguments.plot)
@@ -77,12 +77,12 @@ def _policies(deadline: float | None, strategy: str | None) -> dict[str, Policy]
     return policies | {"optimum": baselines.optimum}
 
 
-def _replay_all(markets: list[Market], world: World, strategy: str | None) -> list[dict]:
+def _replay_all(markets: list[Market], config: ReplayConfig, strategy: str | None) -> list[dict]:
     """For each market, the figures of each policy."""
     by_market: list[dict] = [{} for _ in markets]
     with ProcessPoolExecutor() as pool:
         runs = [
-            (policies.setdefault(name, {}), market, deadline, pool.submit(policy, market, world))
+            (policies.setdefault(name, {}), market, deadline, pool.submit(policy, market, config))
             for market, policies in zip(markets, by_market, strict=True)
             for deadline in (*reversed(DEADLINES), None)  # the slowest first
             for name, policy in _policies(deadline, strategy).items()

@@ -32,7 +32,7 @@ async def measure(arguments: argparse.Namespace) -> dict:
         directory = Path(scratch)
         write_distribution(directory, {"jobsctl.providers": {"fleet": "bench._fleet:Fleet"}})
         os.environ.update({"PYTHONPATH": f"{scratch}:{REPOSITORY}", _fleet.DIRECTORY: scratch})
-        for name in ("dead", "orders", "launches"):
+        for name in ("dead", "attempts", "launches"):
             (directory / name).touch()
         nodes = subprocess.Popen([sys.executable, "-m", "bench._fleet", scratch])
         async with jobsctl.connect(directory / "home") as client:
@@ -46,13 +46,13 @@ async def measure(arguments: argparse.Namespace) -> dict:
 
 
 class Scale:
-    def __init__(self, site: Installation, nodes: subprocess.Popen) -> None:
-        self._site = site
+    def __init__(self, installation: Installation, nodes: subprocess.Popen) -> None:
+        self._installation = installation
         self._nodes = nodes
         self._jobs = 0
 
     async def run(self, sizes: list[int]) -> dict:
-        figures = {"idle MiB": (await self._site.controller()).memory_info().rss / 2**20}
+        figures = {"idle MiB": (await self._installation.controller()).memory_info().rss / 2**20}
         for size in sizes:
             figures[f"{size:,} running jobs"] = await self._grow_to(size)
         figures["preempted at once"] = await self._preempt()
@@ -61,11 +61,13 @@ class Scale:
         return figures
 
     def _specs_sent(self) -> int:
-        return (self._site.path / "orders").stat().st_size
+        return (self._installation.path / "attempts").stat().st_size
 
     async def _submit(self, run: str) -> int:
         body = {"spec": {"tasks": [{"run": run, "resources": {"infra": "fleet"}}]}}
-        return (await self._site.client.api.call("POST", "/v1/jobs", json=body))["job_ids"][0]
+        return (await self._installation.client.api.call("POST", "/v1/jobs", json=body))["job_ids"][
+            0
+        ]
 
     async def _grow_to(self, size: int) -> dict:
         to_submit, added = iter(range(self._jobs, size)), size - self._jobs
@@ -80,7 +82,7 @@ class Scale:
         await until(lambda: self._specs_sent() >= size, TIMEOUT)
         running = time.monotonic()
         await asyncio.sleep(2)
-        controller = await self._site.controller()
+        controller = await self._installation.controller()
         controller.cpu_percent()
         await asyncio.sleep(QUIET_SECONDS)
         return {
@@ -101,10 +103,10 @@ class Scale:
         async with asyncio.timeout(TIMEOUT):
             while self._specs_sent() < sent + count:
                 asked = time.monotonic()
-                await self._site.client.job(self._jobs).info()
+                await self._installation.client.job(self._jobs).info()
                 latencies.append(time.monotonic() - asked)
                 await asyncio.sleep(0.01)
-        last_launch = float((self._site.path / "launches").read_text().split()[-1])
+        last_launch = float((self._installation.path / "launches").read_text().split()[-1])
         return {
             "jobs": count,
             "to every relaunch issued, s": last_launch - began,
@@ -116,15 +118,17 @@ class Scale:
 
     async def _restart(self) -> float:
         await asyncio.sleep(2)
-        await self._site.kill_controller()
+        await self._installation.kill_controller()
         sent, began = self._specs_sent(), time.monotonic()
-        await self._site.controller()
+        await self._installation.controller()
         await until(lambda: self._specs_sent() >= sent + self._jobs, TIMEOUT)
         return time.monotonic() - began
 
     async def _follow(self) -> float:
         await asyncio.sleep(2)
         began, size = time.monotonic(), 0
-        async for chunk in self._site.client.job(await self._submit(f"print {LOG_BYTES}")).output():
+        async for chunk in self._installation.client.job(
+            await self._submit(f"print {LOG_BYTES}")
+        ).output():
             size += len(chunk.data)
         return size / 1e6 / (time.monotonic() - began)

@@ -7,7 +7,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
-from jobsctl.sim.faults.scenario import Verdict, run_scenario
+from jobsctl.sim.faults.scenario import ScenarioResult, run_scenario
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ async def measure(arguments: argparse.Namespace) -> dict:
     }
 
 
-def _run_and_report(seed: int, in_full: bool = False) -> Verdict:
+def _run_and_report(seed: int, in_full: bool = False) -> ScenarioResult:
     result = run_scenario(seed)
     lines = [f"seed {seed}: {each.promise}: {each.detail}" for each in result.violations]
     for line in [*result.history, *lines] if in_full else lines:

@@ -84,23 +84,25 @@ async def _round(source: Path, number: int) -> dict[str, float]:
 
 
 async def _from_python(minio: Minio, source: Path, directory: Path) -> dict[str, float]:
-    async with _installation(minio.create("python"), source, directory) as (site, file):
+    async with _installation(minio.create("python"), source, directory) as (installation, file):
         began = time.time()
-        job = await site.client.submit(file)
-        return {"Python, s": await _first_command(site, job) - began}
+        job = await installation.client.submit(file)
+        return {"Python, s": await _first_command(installation, job) - began}
 
 
 async def _from_the_command(minio: Minio, source: Path, directory: Path) -> dict[str, float]:
-    async with _installation(minio.create("command"), source, directory) as (site, file):
+    async with _installation(minio.create("command"), source, directory) as (installation, file):
 
         async def submit():
-            done = await asyncio.to_thread(site.cli, "submit", "-y", "-o", "id", file, timeout=None)
-            return site.client.job(int(done.stdout))
+            done = await asyncio.to_thread(
+                installation.cli, "submit", "-y", "-o", "id", file, timeout=None
+            )
+            return installation.client.job(int(done.stdout))
 
         figures: dict[str, float] = {}
-        sampling = asyncio.create_task(_sample_memory(site, figures))
+        sampling = asyncio.create_task(_sample_memory(installation, figures))
         began = time.time()
-        figures["the command, s"] = await _first_command(site, await submit()) - began
+        figures["the command, s"] = await _first_command(installation, await submit()) - began
         sampling.cancel()
 
         before = _packed_bytes(minio, "command")
@@ -110,21 +112,23 @@ async def _from_the_command(minio: Minio, source: Path, directory: Path) -> dict
         job = await submit()
         figures["submitting again after an edit, s"] = time.time() - began
         figures["submitting again after an edit, bytes"] = _packed_bytes(minio, "command") - before
-        await _first_command(site, job)
+        await _first_command(installation, job)
         return figures
 
 
 @asynccontextmanager
 async def _installation(bucket: str, source: Path, directory: Path):
     """Its controller is up and has signed in, but has never seen the files."""
-    async with open_installation(directory) as site:
-        site.configure({"jobs": {"bucket": bucket}})
+    async with open_installation(directory) as installation:
+        installation.configure({"jobs": {"bucket": bucket}})
         here = {"infra": "local"}
-        await site.settled(await site.submit("true", resources=here))
+        await installation.finalized(await installation.submit("true", resources=here))
         script = f"echo $EPOCHREALTIME; diff -r . {source}"
-        file = site.write("job.yaml", {"workdir": str(source), "resources": here, "run": script})
+        file = installation.write(
+            "job.yaml", {"workdir": str(source), "resources": here, "run": script}
+        )
         _level_the_field(source)
-        yield site, site.path / file
+        yield installation, installation.path / file
 
 
 def _level_the_field(source: Path) -> None:
@@ -143,20 +147,20 @@ def _read(path: Path):
         yield from iter(lambda: file.read(MIB), b"")
 
 
-async def _first_command(site, job) -> float:
+async def _first_command(installation, job) -> float:
     """When it ran. The job has then found its files to be right."""
-    assert (await site.settled(job)).status == "SUCCEEDED"
-    return float((await site.lines(job))[0])
+    assert (await installation.finalized(job)).status == "SUCCEEDED"
+    return float((await installation.lines(job))[0])
 
 
-async def _sample_memory(site, peaks: dict[str, float]) -> None:
-    controller = (await site.controller()).pid
+async def _sample_memory(installation, peaks: dict[str, float]) -> None:
+    controller = (await installation.controller()).pid
     while True:
         with suppress(psutil.Error, OSError, ValueError):
             pids = [("controller", controller)]
             children = psutil.Process().children()
             pids += [("client", child.pid) for child in children if "submit" in child.cmdline()]
-            agents = site.home.path.glob("nodes/*/agent.pid")
+            agents = installation.home.path.glob("nodes/*/agent.pid")
             pids += [("agent", int(file.read_text())) for file in agents]
             for name, pid in pids:
                 size, key = psutil.Process(pid).memory_info().rss / MIB, f"the {name}, MiB"

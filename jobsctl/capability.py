@@ -42,7 +42,7 @@ class Unsupported:
     blocks: bool = False
 
 
-def job_gaps(spec: JobSpec) -> Iterator[Unsupported]:
+def unsupported_anywhere(spec: JobSpec) -> Iterator[Unsupported]:
     """What is unsupported wherever the job runs."""
     for task in spec.tasks:
         if (strategy := strategy_name(task)) not in strategy_names():
@@ -55,7 +55,7 @@ def job_gaps(spec: JobSpec) -> Iterator[Unsupported]:
         yield Unsupported("`termination_delay` has no effect without `primary_tasks`")
 
 
-def cloud_gaps(
+def unsupported_on_cloud(
     task: TaskSpec, candidate: Candidate, cloud: str, provider: type[Provider] | None
 ) -> Iterator[Unsupported]:
     """What is unsupported if the task runs on that cloud, whose provider may be missing."""
@@ -68,25 +68,25 @@ def cloud_gaps(
             yield _unsupported(key, f"on {cloud}")
 
 
-def remarks(spec: JobSpec) -> list[str]:
+def job_warnings(spec: JobSpec) -> list[str]:
     """The warnings that can be given without knowing which clouds are enabled."""
-    found = list(job_gaps(spec))
+    found = list(unsupported_anywhere(spec))
     for task in spec.tasks:
         found += map(Unsupported, _bucket_warnings(task))
         for candidate in task.candidates:
             clouds = [candidate.cloud] if candidate.cloud else task.config.allowed_clouds or ()
             for cloud in clouds:
-                found += cloud_gaps(task, candidate, cloud, provider_class(cloud))
+                found += unsupported_on_cloud(task, candidate, cloud, provider_class(cloud))
             if not clouds:
                 found += (
                     _unsupported(key, "on any provider")
                     for key in sorted(_provider_keys(task, candidate))
-                    if _cloud_of(key) in (None, *provider_names()) and not is_honoured(key)
+                    if _cloud_of(key) in (None, *provider_names()) and not is_supported(key)
                 )
     return list(dict.fromkeys(each.message for each in found))
 
 
-def is_honoured(key: str) -> bool:
+def is_supported(key: str) -> bool:
     """Whether jobsctl itself, or any installed provider, supports the key."""
     providers = filter(None, map(provider_class, provider_names()))
     return key in _SUPPORTED_EVERYWHERE or any(key in provider.honours for provider in providers)
@@ -112,7 +112,7 @@ def _task_warnings(task: TaskSpec, strategy: str) -> Iterator[str]:
 
 def _bucket_warnings(task: TaskSpec) -> list[str]:
     try:
-        return [warning for mount in bucket_mounts(task) for warning in mount.remarks]
+        return [warning for mount in bucket_mounts(task) for warning in mount.warnings]
     except InvalidInputError as error:  # a variable's value may still make it valid
         return [] if "$" in str(task.file_mounts) else [str(error)]
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 from jobsctl.errors import InvalidInputError
 from jobsctl.status import Status
 
-LARGEST_SWEEP = 20_000
+MAX_SWEEP_SIZE = 20_000
 
 
 @dataclass(frozen=True)

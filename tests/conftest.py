@@ -6,7 +6,7 @@ from jobsctl.client import daemon
 from jobsctl.home import Home
 from tests.harness import open_installation
 
-pytest.register_assert_rewrite("jobsctl.providers.contract", "jobsctl.providers.job_contract")
+pytest.register_assert_rewrite("jobsctl.providers.contract")
 
 # No test may find the accounts of whoever runs it, or look for a metadata service.
 for name in list(os.environ):
@@ -33,10 +33,10 @@ os.environ.update(
 
 
 @pytest.fixture
-async def site(tmp_path):
+async def installation(tmp_path):
     """An installation of its own, whose controller starts when it is first needed."""
-    async with open_installation(tmp_path) as site:
-        yield site
+    async with open_installation(tmp_path) as installation:
+        yield installation
 
 
 @pytest.fixture(scope="session")
@@ -48,9 +48,9 @@ def shared_home(tmp_path_factory):
 
 @pytest.fixture
 async def shared(tmp_path, shared_home):
-    """Like `site`, but quicker: its controller has served other tests, and will serve more."""
-    async with open_installation(tmp_path, shared_home, keep_controller=True) as site:
-        yield site
+    """Like `installation`, but quicker, as its controller serves other tests too."""
+    async with open_installation(tmp_path, shared_home, keep_controller=True) as installation:
+        yield installation
 
 
 @pytest.hookimpl(wrapper=True)

@@ -107,7 +107,7 @@ class Installation:
 
         return await until(holds, seconds)
 
-    async def settled(self, job):
+    async def finalized(self, job):
         """Return the job's info once it has ended and has no machine left."""
         async for _ in self.client.events(job.id, follow=True):
             pass
@@ -146,9 +146,9 @@ async def open_installation(path, home=None, keep_controller=False):
     """On leaving, every job is cancelled and the controller is stopped."""
     home = Home(home or path / "home")
     async with jobsctl.connect(home.path) as client:
-        site = Installation(path, client)
+        installation = Installation(path, client)
         try:
-            yield site
+            yield installation
         finally:
             with suppress(jobsctl.JobsctlError, TimeoutError):
                 async with asyncio.timeout(60):

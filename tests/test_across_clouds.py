@@ -4,7 +4,7 @@ import pytest
 
 from jobsctl.status import Status
 from tests.harness import open_installation
-from tests.providers.aws.rig import client, serving_aws
+from tests.providers.aws.fixtures import client, serving_aws
 from tests.providers.azure.fixtures import serving_azure
 from tests.providers.gcp.fixtures import serving_gcp
 from tests.providers.nebius.fixtures import serving_nebius
@@ -47,25 +47,25 @@ async def test_a_job_takes_the_cheapest_cloud_and_carries_its_checkpoint_on(clou
     # An hour of spot then costs 1 cent on GCP, 1.5 on Nebius, 2 on AWS and 2.5 on Azure.
     gcp.catalog.spot["us-central1"] = 0.1
     nebius.prices["gpu-h100-sxm_1gpu-16vcpu-200gb"] = 0.06
-    async with open_installation(tmp_path) as site:
-        site.configure({"jobs": {"bucket": "s3://files"}})
-        job = await site.submit(SCRIPT, resources={"use_spot": True, "any_of": ANY_OF})
+    async with open_installation(tmp_path) as installation:
+        installation.configure({"jobs": {"bucket": "s3://files"}})
+        job = await installation.submit(SCRIPT, resources={"use_spot": True, "any_of": ANY_OF})
 
         # A cloud that takes its machine back has no other to give.
-        await site.until_logged(job, "attempt 1")
+        await installation.until_logged(job, "attempt 1")
         gcp.capacity |= {"us-central1-a": 0, "us-central1-b": 0}
         gcp.instances[0].give_notice()
 
-        await site.until_logged(job, "attempt 2")
+        await installation.until_logged(job, "attempt 2")
         nebius.capacity["eu-north1"] = 0
         nebius.instances[0].give_notice()
 
-        await site.until_logged(job, "attempt 3")
+        await installation.until_logged(job, "attempt 3")
         aws.full_zones |= set(aws.catalog.zones)
         aws.instances[0].preempt()  # with no notice, so this attempt saves nothing
 
-        info = await site.settled(job)
-        lines = [line for line in await site.lines(job) if line.startswith("attempt")]
+        info = await installation.finalized(job)
+        lines = [line for line in await installation.lines(job) if line.startswith("attempt")]
     assert (info.status, info.recoveries) == (Status.SUCCEEDED, 3)
     places = [attempt.place.partition("/")[0] for attempt in info.attempts]
     assert places == ["gcp", "nebius", "aws", "azure"]

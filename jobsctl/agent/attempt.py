@@ -73,7 +73,7 @@ class Attempt:
         self._spool.release(size)
 
     def log(self, text: str) -> None:
-        self._spool.say(text)
+        self._spool.log(text)
 
     def start(self) -> None:
         threading.Thread(target=self._work, daemon=True).start()
@@ -90,8 +90,8 @@ class Attempt:
     def kill_within(self, seconds: float) -> None:
         self._teardown.stopper.allow(seconds)
 
-    def stop(self, *, gently: bool, hook_event: str | None) -> None:
-        self._teardown.stopper.begin(gently=gently, hook_event=hook_event)
+    def stop(self, *, graceful: bool, hook_event: str | None) -> None:
+        self._teardown.stopper.begin(graceful=graceful, hook_event=hook_event)
 
     def discard(self) -> None:
         self._spool.discard()
@@ -112,7 +112,7 @@ class Attempt:
         if state.is_acked or self._data.write_final_state():
             return True
         if self._machine.options.is_slot:
-            slots.log_remains(state.report, self._spool.received)
+            slots.log_final_state(state.report, self._spool.received)
         return False
 
     def run_idle_hooks(self) -> None:
@@ -184,7 +184,7 @@ class Attempt:
                 self._machine.options.address,
                 str(self.state.idle_seconds),
                 stdin=listener.fileno(),
-                stdout=self._spool.inlet,
+                stdout=self._spool.write_fd,
                 variables=self._spec.run_variables,
             )
         return processes.wait_for(pid)
@@ -194,7 +194,7 @@ class Attempt:
         with self._changed:
             self.state.enter(stage)
             self._changed.notify_all()
-            pid = shell.start(stage.value, script, variables, self._spool.inlet)
+            pid = shell.start(stage.value, script, variables, self._spool.write_fd)
             self._teardown.script_pid = pid
         return processes.wait_for(pid)
 

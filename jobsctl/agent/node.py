@@ -40,8 +40,8 @@ class Node:
                 if options.notice_source
                 else slots.WorkerWatcher(self.handle_notice)
             )
-            self._poll_notice = watcher.look
-            threading.Thread(target=watcher.keep_looking, daemon=True).start()
+            self._poll_notice = watcher.poll
+            threading.Thread(target=watcher.poll_forever, daemon=True).start()
 
     def attach(self, connection: socket.socket, capabilities: list[str]) -> None:
         with self.changed:
@@ -89,7 +89,7 @@ class Node:
         state = self.state
         with self.changed:
             while os.path.isdir(self.options.directory):
-                if state.may_exit(time.monotonic(), slots.any_at_work, slots.any_alive):
+                if state.may_exit(time.monotonic(), slots.any_busy, slots.any_alive):
                     break
                 self.changed.wait(min(_IDLE_POLL_SECONDS, state.idle_seconds / 4 + 0.05))
             attempt = self._attempt

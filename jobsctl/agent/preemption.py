@@ -22,12 +22,12 @@ class NoticePoller:
 
     interval: float = POLL_SECONDS
 
-    def look(self) -> None:
+    def poll(self) -> None:
         raise NotImplementedError
 
-    def keep_looking(self) -> None:
+    def poll_forever(self) -> None:
         while True:
-            self.look()
+            self.poll()
             time.sleep(self.interval)
 
 
@@ -41,7 +41,7 @@ class Watcher(NoticePoller):
         self._url = url
         self._handle = handle
 
-    def look(self) -> None:
+    def poll(self) -> None:
         with suppress(Exception):  # whatever the service does, the job goes on
             if message := self._read(self._url):
                 self._handle(message)

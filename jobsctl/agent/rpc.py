@@ -11,7 +11,7 @@ from jobsctl.agent.core.controller import UnansweredError
 from jobsctl.protocol.messages import Request
 
 
-class Exchange:
+class RpcClient:
     """An attempt's RPC client. A request is repeated on every connection until it is answered."""
 
     def __init__(self, attempt: AttemptState, changed: threading.Condition) -> None:
@@ -19,7 +19,7 @@ class Exchange:
         self._requests = attempt.requests
         self._changed = changed
 
-    def ask(self, make: Callable[[int], Request], give_up: GiveUp) -> bytes:
+    def call(self, make: Callable[[int], Request], give_up: GiveUp) -> bytes:
         """Send the request that `make` builds for an id, and return the response's payload."""
         with self._changed:
             id = self._requests.add(make)

@@ -42,7 +42,7 @@ class Teardown:
     ) -> None:
         self.script_pid: int | None = None
         self.watcher: Watcher | None = None
-        self.stopper = Stopper(state.spec, spool.inlet, self)
+        self.stopper = Stopper(state.spec, spool.write_fd, self)
         self._state = state
         self._machine = machine
         self._data = data
@@ -118,7 +118,7 @@ class Teardown:
         else:
             spare = () if outcome.run_succeeded else self.spared()
             self._is_reusable &= bool(spare) or not self._machine.has_daemons
-            end_leftovers(spare, selector, self._spool.say)
+            end_leftovers(spare, selector, self._spool.log)
         return outcome
 
     def _can_be_reused(self) -> bool:

@@ -12,14 +12,14 @@ class Subscription(Generic[Message]):
     """One subscriber's unread messages. Equal ones are merged, so a slow reader costs no memory."""
 
     def __init__(self) -> None:
-        self.notes: set[Message] = set()
-        self.rung = asyncio.Event()
+        self.unread: set[Message] = set()
+        self.has_unread = asyncio.Event()
 
     async def wait(self) -> set[Message]:
         """Return the messages since the last call, as soon as there is one."""
-        await self.rung.wait()
-        self.rung.clear()
-        messages, self.notes = self.notes, set()
+        await self.has_unread.wait()
+        self.has_unread.clear()
+        messages, self.unread = self.unread, set()
         return messages
 
 
@@ -31,8 +31,8 @@ class Broadcaster(Generic[Message]):
 
     def publish(self, topic: Hashable, message: Message) -> None:
         for subscription in self._subscriptions.get(topic, ()):
-            subscription.notes.add(message)
-            subscription.rung.set()
+            subscription.unread.add(message)
+            subscription.has_unread.set()
 
     @contextmanager
     def listen(self, topic: Hashable) -> Iterator[Subscription[Message]]:

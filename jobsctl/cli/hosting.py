@@ -9,13 +9,13 @@ from jobsctl.cli.command import confirm
 from jobsctl.client.api import controller_info, open_api
 from jobsctl.client.login import Login, configured_endpoint, store_login, stored_login
 from jobsctl.deploy.machine import Hosting, open_hosting
-from jobsctl.deploy.machine_spec import controller_parcel, controller_task
+from jobsctl.deploy.machine_spec import controller_bundle, controller_task
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.home import Home
 from jobsctl.machines import Machine
 from jobsctl.providers.vm.instances import Phase
 from jobsctl.spec import Config, read_config
-from jobsctl.spec.config.installation import remarks_on_home
+from jobsctl.spec.config.installation import config_warnings
 
 PORT = 8443
 
@@ -26,7 +26,7 @@ async def up(infra: str | None, identity: str | None, config_file: Path | None, 
     if endpoint := configured_endpoint(home)[0]:
         raise InvalidInputError(f"`api_server.endpoint` or JOBSCTL_ENDPOINT is set to {endpoint}.")
     config = read_config(config_file or home.config)
-    for warning in remarks_on_home(config):
+    for warning in config_warnings(config):
         display.warn(warning)
     async with open_hosting(home, config) as hosting:
         found = await hosting.machines()
@@ -36,12 +36,12 @@ async def up(infra: str | None, identity: str | None, config_file: Path | None, 
             found[0].machine if found else await _launch(hosting, config, infra, identity, yes)
         )
         vm = await hosting.enter(machine)
-        display.echo(f"Installing jobsctl on {machine.id} ({vm.guest.address}).")
-        await vm.install(controller_parcel(config, PORT))
+        display.echo(f"Installing jobsctl on {machine.id} ({vm.handle.address}).")
+        await vm.install(controller_bundle(config, PORT))
         deploy_home = hosting.providers.context.home
-        fingerprint = (await vm.facts())["fingerprint"]
+        fingerprint = (await vm.status())["fingerprint"]
         token = previous.token if (previous := stored_login(deploy_home)) else ""
-        login = Login(f"https://{vm.guest.address}:{PORT}", token, fingerprint)
+        login = Login(f"https://{vm.handle.address}:{PORT}", token, fingerprint)
         try:
             await controller_info(home, login)
         except JobsctlError:  # there is no token yet, or it was revoked

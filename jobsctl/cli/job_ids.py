@@ -10,13 +10,13 @@ from jobsctl.cli.options import Decorator
 
 def parse_ids(text: str) -> list[int]:
     """The parameter type for ids and ranges, as in `3,10-19`."""
-    from jobsctl.views import LARGEST_SWEEP
+    from jobsctl.views import MAX_SWEEP_SIZE
 
     ids: list[int] = []
     for part in text.split(","):
         match = re.fullmatch(r"\s*(\d{1,30})(?:-(\d{1,30}))?\s*", part, re.ASCII)
         first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
-        if not first <= last < first + LARGEST_SWEEP:
+        if not first <= last < first + MAX_SWEEP_SIZE:
             raise click.BadParameter(f"{part!r} is not a job's id, or a range such as 10-19.")
         ids += range(first, last + 1)
     return ids

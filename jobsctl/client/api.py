@@ -30,7 +30,7 @@ _ERRORS = {
 }
 _TRIES = 4
 _SLICE_BYTES = 192 << 10  # about what a socket takes at once
-_LONGEST_LINE = 16 << 20
+_MAX_LINE = 16 << 20
 _CALL_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 # The controller sends a heartbeat on a stream every 20 seconds.
 _STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=65)
@@ -59,7 +59,7 @@ async def open_api(
             connector=connector,
             headers=headers,
             timeout=_CALL_TIMEOUT,
-            read_bufsize=_LONGEST_LINE // 2,
+            read_bufsize=_MAX_LINE // 2,
         ) as session:
             yield Api(session, home, login, timeout)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 
 from jobsctl.errors import InvalidInputError
-from jobsctl.views import LARGEST_SWEEP
+from jobsctl.views import MAX_SWEEP_SIZE
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Batch:
         for name, values in self.grid.items():
             if isinstance(values, str) or not isinstance(values, Sized) or None in values:
                 raise InvalidInputError(f"The sweep's {name} takes a list of values.")
-        if not 1 <= self.size <= LARGEST_SWEEP:
-            raise InvalidInputError(f"A sweep has 1 to {LARGEST_SWEEP:,} jobs, not {self.size:,}.")
+        if not 1 <= self.size <= MAX_SWEEP_SIZE:
+            raise InvalidInputError(f"A sweep has 1 to {MAX_SWEEP_SIZE:,} jobs, not {self.size:,}.")
         points = itertools.product(*self.grid.values(), range(self.num_jobs))
         return [dict(zip(self.grid, map(str, point), strict=False)) for point in points]

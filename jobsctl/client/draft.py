@@ -79,7 +79,7 @@ async def open_draft(
         files = [await asyncio.to_thread(_select_files, task, home, clones) for task in tasks]
         body = _request_body(spec, batch) | {"accounts": account_digests()}
         preview = Preview.from_json(await api.call("POST", "/v1/previews", json=body))
-        warnings += [*preview.remarks, *(warning for each in files for warning in each.remarks)]
+        warnings += [*preview.remarks, *(warning for each in files for warning in each.warnings)]
         yield Draft(spec, batch, files, preview, list(dict.fromkeys(warnings)), api)
 
 

@@ -36,7 +36,7 @@ def select_task_files(task: TaskSpec, workdir: Path | None, home: Path) -> Selec
     )
     for tree in selection.trees:
         if tree.links and is_url(tree.destination):
-            tree.remarks.append(f"The links in {tree.source} are left out: a bucket has none.")
+            tree.warnings.append(f"The links in {tree.source} are left out: a bucket has none.")
     return selection
 
 

@@ -72,7 +72,7 @@ async def open_controller(
         async def job_secrets(job_id: int, task: int) -> dict[str, str]:
             request = (await registry.get(job_id)).request
             has_any = request.spec.tasks[task].secrets
-            sealed = await registry.store.sealed_secrets(request.id) if has_any else None
+            sealed = await registry.repository.sealed_secrets(request.id) if has_any else None
             return secret_box.unseal(sealed)[task] if sealed else {}
 
         context = Context(

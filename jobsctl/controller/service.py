@@ -33,14 +33,14 @@ class Controller:
     monitors: NodeMonitors
     clouds: EnabledProviders
     pools: Pools
-    shells: ExecSessions
+    exec_sessions: ExecSessions
 
     @property
     def submitter(self) -> Submitter:
         return Submitter(self.components, self.clouds, self.pools)
 
     async def jobs(self, wanted: JobFilter) -> list[JobInfo]:
-        repository, now = self.components.registry.store, self.components.clock.now()
+        repository, now = self.components.registry.repository, self.components.clock.now()
         jobs = await repository.find(wanted)
         saved_at = await self.components.files.checkpoints.latest_times([job.id for job in jobs])
         infos = []
@@ -50,7 +50,7 @@ class Controller:
             infos.append(job_info(job, now, (), statuses, saved_at.get(job.id)))
         return infos
 
-    async def endings(self, job_ids: Sequence[int]) -> AsyncGenerator[JobInfo, None]:
+    async def as_completed(self, job_ids: Sequence[int]) -> AsyncGenerator[JobInfo, None]:
         """Yield each of the jobs as soon as it has ended."""
         async for job in self.components.registry.as_completed(job_ids):
             yield await self._info(job, with_attempts=False)
@@ -117,7 +117,7 @@ class Controller:
         jobs = await registry.get_all(job_ids)
         await asyncio.gather(*map(self.components.files.forget, jobs))
         await asyncio.gather(*(self.components.logs.forget(job.id) for job in jobs))
-        await registry.store.delete(job_ids)
+        await registry.repository.delete(job_ids)
 
     async def find_node(self, job_id: int, task: str | None, rank: int) -> tuple[Job, Task, Node]:
         """Find a node to exec into. Without `task`, take the first task that has one."""
@@ -158,7 +158,9 @@ class Controller:
 
     async def _info(self, job: Job, *, with_attempts: bool = True) -> JobInfo:
         components = self.components
-        events = await components.registry.store.attempt_events(job.id) if with_attempts else ()
+        events = (
+            await components.registry.repository.attempt_events(job.id) if with_attempts else ()
+        )
         saved_at = await components.files.checkpoints.latest_times([job.id])
         return job_info(job, components.clock.now(), events, None, saved_at.get(job.id))
 

@@ -38,7 +38,7 @@ class WorkerIndex:
     def observe(self, worker: Job) -> None:
         workers = self.by_set[worker.request.placement.worker_set]
         workers[worker.id] = self.by_id[worker.id] = worker
-        if worker.is_settled:
+        if worker.is_finalized:
             del workers[worker.id], self.by_id[worker.id]
             self.retiring.discard(worker.id)
 

@@ -4,21 +4,16 @@ import shutil
 import sqlite3
 import tarfile
 import tempfile
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from jobsctl.errors import InvalidInputError
 from jobsctl.home import Home
+from jobsctl.state.backup import copy_database, skip_ids
 
 # Files that belong to one process or one computer, and the database, which is copied another way.
 _EXCLUDED = ("nodes", "cache", "login.json", "controller.*", "*.lock", "state.db*", ".*")
-# Ids that were assigned after the backup are in the names of machines, and must not be reused.
-_SKIP_IDS = """
-    INSERT INTO sqlite_sequence SELECT 'jobs', 0
-    WHERE 'jobs' NOT IN (SELECT name FROM sqlite_sequence);
-    UPDATE sqlite_sequence SET seq = seq + 100000;
-"""
 
 
 def write_backup(home: Home, file: IO[bytes]) -> None:
@@ -27,8 +22,7 @@ def write_backup(home: Home, file: IO[bytes]) -> None:
         tempfile.TemporaryDirectory(dir=home.path, prefix=".backup-") as scratch,
         tarfile.open(fileobj=file, mode="w:gz", compresslevel=1, dereference=True) as archive,
     ):
-        with closing(sqlite3.connect(home.database)) as live:
-            live.execute("VACUUM INTO ?", (copy := f"{scratch}/copy",))
+        copy_database(home.database, copy := Path(scratch, "copy"))
         archive.add(copy, home.database.name)
         for top in sorted(home.path.iterdir()):
             if not any(map(top.match, _EXCLUDED)):
@@ -49,10 +43,9 @@ def restore_backup(home: Home, path: Path) -> None:
         try:
             _unpack(path, unpacked.path)
             unpacked.key.stat()
-            with closing(sqlite3.connect(unpacked.database)) as database:
-                database.executescript(_SKIP_IDS)
+            skip_ids(unpacked.database)
         except (OSError, EOFError, tarfile.TarError, sqlite3.Error) as error:
-            raise InvalidInputError(f"{path} is not a whole backup: {error}") from None
+            raise InvalidInputError(f"{path} is not a complete backup: {error}") from None
         if home.config.exists():
             unpacked.config.unlink(missing_ok=True)
         ignore = shutil.ignore_patterns(home.database.name)

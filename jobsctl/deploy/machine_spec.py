@@ -34,7 +34,7 @@ def controller_task(config: Config, infra: str | None, identity: str | None, por
     return task.model_copy(update={"config": config.model_copy(update=sections)})
 
 
-def controller_parcel(config: Config, port: int) -> bytes:
+def controller_bundle(config: Config, port: int) -> bytes:
     """Build the bundle for a controller that has this config."""
     options = ["--listen", f"0.0.0.0:{port}", "--self-signed"]
     if autostop := config.jobs.controller.autostop:

@@ -276,7 +276,7 @@ class Job:
         return any(task.nodes or task.launch for task in self.tasks)
 
     @property
-    def is_settled(self) -> bool:
+    def is_finalized(self) -> bool:
         """Whether it has ended and holds no machines, so that it will never change again."""
         return self.ended_at is not None and not self.holds_machines
 

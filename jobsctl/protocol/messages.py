@@ -263,7 +263,7 @@ class CommitResult:
     serial: int
     refusal: str | None  # or else the part is in a generation
     # The refusal is no failure, and a later call may work.
-    is_passing: bool = field(default=False, metadata={"alias": "is_passing"})
+    is_transient: bool = field(default=False, metadata={"alias": "is_passing"})
     needed: list[str] | None = None  # the node's packs that must not be overwritten
     unfinished: dict[str, str] = field(default_factory=dict)  # what was left out, and why
 

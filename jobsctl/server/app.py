@@ -44,7 +44,7 @@ def make_app(controller: Controller, listeners: Listeners, idle: IdleTimer) -> w
     """Build the application. Its background loops run for as long as it is served."""
     components = controller.components
     registry = components.registry
-    authenticator = Authenticator(Tokens(registry.store.database, components.clock))
+    authenticator = Authenticator(Tokens(registry.repository.database, components.clock))
     checks = SubmissionChecks(components, controller.clouds)
     authorizer = Authorizer(authenticator, registry, checks)
     stats = Stats(registry)

@@ -20,7 +20,7 @@ def simulated_controller(
     """Open a controller whose machines and buckets are those of the simulated cloud."""
     in_simulation.set(True)
     cloud = network.cloud
-    provider = SimulatedProvider if cloud.terms.heartbeat else QuietProvider
+    provider = SimulatedProvider if cloud.config.heartbeat else QuietProvider
     return open_controller(
         home,
         clock=clock,

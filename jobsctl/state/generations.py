@@ -46,7 +46,7 @@ def add_folder(db: Connection, store: str | None, run_id: str, job: int, task: i
     db.execute(query, (store or "", run_id, job, task))
 
 
-def untidy_folders(db: Connection) -> list[FolderRow]:
+def folders_to_collect(db: Connection) -> list[FolderRow]:
     """The folders that need garbage collection."""
     query = """
         SELECT nullif(store, ''), run_id, job, task, untidy, forgotten
@@ -55,7 +55,7 @@ def untidy_folders(db: Connection) -> list[FolderRow]:
     return [FolderRow(*row) for row in db.execute(query)]
 
 
-def mark_tidy(db: Connection, folder: FolderRow, is_empty: bool) -> None:
+def mark_collected(db: Connection, folder: FolderRow, is_empty: bool) -> None:
     """Record that a folder was collected, unless gc was requested again meanwhile."""
     task = folder.job, folder.task
     change = "DELETE FROM task_folders" if is_empty else "UPDATE task_folders SET untidy = 0"

@@ -98,7 +98,7 @@ class JobRepository:
         """The jobs with these ids that exist, in order of id."""
         return await self._jobs(f"WHERE id IN {_IDS}", (json.dumps(job_ids),))
 
-    async def unsettled(self) -> list[Job]:
+    async def not_finalized(self) -> list[Job]:
         """The jobs that are unfinished or still have machines, in order of id."""
         return await self._jobs("WHERE NOT settled")
 
@@ -195,7 +195,7 @@ def _parse_jobs(rows: list[Any]) -> list[Job]:
 
 def _state(job: Job) -> tuple[str, float | None, bool, str]:
     state = _job_schema().dump_json(job, exclude={"request"}, exclude_defaults=True, by_alias=True)
-    return job.status, job.ended_at, job.is_settled, state.decode()
+    return job.status, job.ended_at, job.is_finalized, state.decode()
 
 
 def _event_data(event: Event) -> str:

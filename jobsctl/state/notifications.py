@@ -29,7 +29,7 @@ def keep_only(db: Connection, webhooks: Collection[str], new_since: float) -> No
     )
 
 
-def untold(db: Connection, webhook: str) -> list[Item]:
+def undelivered(db: Connection, webhook: str) -> list[Item]:
     """The next page of events that the webhook has not been sent."""
     query = """
         SELECT events.id, at, job, name, user, json_extract(data, '$.status')
@@ -41,6 +41,6 @@ def untold(db: Connection, webhook: str) -> list[Item]:
     return [Item(*row) for row in db.execute(query, (webhook,))]
 
 
-def mark_told(db: Connection, webhook: str, event: int) -> None:
+def mark_delivered(db: Connection, webhook: str, event: int) -> None:
     """Move the webhook's position to that event."""
     db.execute("UPDATE webhooks SET event = ? WHERE digest = ?", (event, webhook))

@@ -30,7 +30,7 @@ class BucketMount:
     is_ours: bool = False  # given by `name`
     persistent: bool = True
     uploads: dict[str, str] = field(default_factory=dict)  # local paths, by their URLs
-    remarks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def bucket_mounts(task: TaskSpec) -> list[BucketMount]:
@@ -94,7 +94,7 @@ def _resolve(destination: str, storage: str | Storage, azure_account: str | None
         is_ours=bool(storage.name),
         persistent=storage.persistent,
         uploads=uploads,
-        remarks=[f"{warning} at {destination}" for warning in _warnings(storage, address)],
+        warnings=[f"{warning} at {destination}" for warning in _warnings(storage, address)],
     )
 
 

@@ -50,8 +50,8 @@ class FakeRunner:
     def kill_within(self, seconds):
         self.kill_seconds.append(seconds)
 
-    def stop(self, *, gently, hook_event):
-        self.stops.append((gently, hook_event))
+    def stop(self, *, graceful, hook_event):
+        self.stops.append((graceful, hook_event))
 
     def start(self):
         pass

@@ -29,5 +29,5 @@ def test_ec2s_metadata_is_read_with_a_token(http_server, pages, kinds):
 
     http_server.answer = answer
     messages = []
-    Watcher("ec2", http_server.url, messages.append).look()
+    Watcher("ec2", http_server.url, messages.append).poll()
     assert list(map(type, messages)) == kinds

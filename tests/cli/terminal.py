@@ -31,13 +31,13 @@ class Screen:
 
 
 @asynccontextmanager
-async def on_terminal(site, *arguments):
+async def on_terminal(installation, *arguments):
     """The command must leave the terminal as it found it."""
     ours, theirs = os.openpty()
     termios.tcsetwinsize(ours, (24, 80))
     os.set_blocking(ours, False)
     settings = termios.tcgetattr(theirs)
-    environment = {**os.environ, "JOBSCTL_HOME": str(site.home.path)}
+    environment = {**os.environ, "JOBSCTL_HOME": str(installation.home.path)}
     ends = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     command = [COMMAND, *map(str, arguments)]
     with subprocess.Popen(command, env=environment, preexec_fn=restore_sigint, **ends) as process:

@@ -172,9 +172,9 @@ async def test_cancel_by_name_ignores_the_jobs_of_others(shared):
     assert (await job.info()).status not in (Status.CANCELLING, Status.CANCELLED)
 
 
-async def test_the_systemd_unit_gets_the_account_but_no_secret(site):
+async def test_the_systemd_unit_gets_the_account_but_no_secret(installation):
     account = {"AZURE_SUBSCRIPTION_ID": "mine", "AZURE_CLIENT_SECRET": "hunter2"}
-    done = site.cli("controller", "install", "--print", env=account)
+    done = installation.cli("controller", "install", "--print", env=account)
     assert "AZURE_SUBSCRIPTION_ID=mine" in done.stdout and "hunter2" not in done.stdout
     assert "AZURE_CLIENT_SECRET" in done.stderr
 
@@ -190,10 +190,13 @@ async def test_a_terminal_that_lacks_a_character_gets_its_escape(shared):
     assert r"\u2713 this machine" in done.stdout
 
 
-async def test_a_directory_that_all_users_share_is_not_made_the_home(site):
-    site.path.chmod(0o1777)
-    assert "all users" in site.cli("queue", env={"JOBSCTL_HOME": str(site.path)}, check=1).stderr
-    assert site.path.stat().st_mode & 0o7777 == 0o1777
+async def test_a_directory_that_all_users_share_is_not_made_the_home(installation):
+    installation.path.chmod(0o1777)
+    assert (
+        "all users"
+        in installation.cli("queue", env={"JOBSCTL_HOME": str(installation.path)}, check=1).stderr
+    )
+    assert installation.path.stat().st_mode & 0o7777 == 0o1777
 
 
 async def test_candidates_that_cannot_be_served_are_dropped_with_a_warning(shared):
@@ -205,52 +208,56 @@ async def test_candidates_that_cannot_be_served_are_dropped_with_a_warning(share
     assert result["valid"] and any("lambda" in warning for warning in result["remarks"])
 
 
-async def test_validate_needs_no_controller(site):
-    (site.path / "bad.yaml").write_text("nme: x\nrun: y\nresources: {cpus: many}")
+async def test_validate_needs_no_controller(installation):
+    (installation.path / "bad.yaml").write_text("nme: x\nrun: y\nresources: {cpus: many}")
     examples = sorted(REPOSITORY.glob("examples/**/*.yaml"))
-    done = site.cli("validate", "bad.yaml", *examples, check=2)
+    done = installation.cli("validate", "bad.yaml", *examples, check=2)
     assert [line.split(": ")[0] for line in done.stderr.splitlines()[:2]] == [
         "bad.yaml:1",
         "bad.yaml:3",
     ]
     assert done.stdout.count(": ok") == len(examples)
-    assert json.loads(site.cli("controller", "status", "-o", "json", check=1).stdout) == {
+    assert json.loads(installation.cli("controller", "status", "-o", "json", check=1).stdout) == {
         "pid": None
     }
 
 
-async def test_validate_and_submit_give_the_same_warnings_about_the_homes_config(site):
-    site.configure({"api_server": {"logs_retention_hours": 1}, "jobs": {"status_check": {}}})
-    file = site.write("job.yaml", {"run": "true", "resources": {"infra": "local"}})
+async def test_validate_and_submit_give_the_same_warnings_about_the_homes_config(installation):
+    installation.configure(
+        {"api_server": {"logs_retention_hours": 1}, "jobs": {"status_check": {}}}
+    )
+    file = installation.write("job.yaml", {"run": "true", "resources": {"infra": "local"}})
     for command in (["validate"], ["submit", "--dry-run", "--sweep", "A=1,2"]):
-        lines = site.cli(*command, file).stderr.splitlines()
+        lines = installation.cli(*command, file).stderr.splitlines()
         assert [line for line in lines if "effect" in line] == [
             "Note: `api_server.logs_retention_hours` has no effect",
             "Note: `config.jobs.status_check` has no effect on local",
         ]
-    assert "logs_retention_hours" in site.cli("check", "local").stderr
+    assert "logs_retention_hours" in installation.cli("check", "local").stderr
 
 
-async def test_check_imports_what_it_can_of_skypilots_config(site):
-    (site.path / ".sky").mkdir()
-    (site.path / ".sky" / "config.yaml").write_text("allowed_clouds: [local]\nslurm: {quota: 1}\n")
-    done = site.cli("check", "-y", env={"HOME": str(site.path)})
+async def test_check_imports_what_it_can_of_skypilots_config(installation):
+    (installation.path / ".sky").mkdir()
+    (installation.path / ".sky" / "config.yaml").write_text(
+        "allowed_clouds: [local]\nslurm: {quota: 1}\n"
+    )
+    done = installation.cli("check", "-y", env={"HOME": str(installation.path)})
     assert "slurm.quota" in done.stderr
     assert done.stdout.startswith("local: available")
-    assert "slurm" not in site.home.config.read_text()
+    assert "slurm" not in installation.home.config.read_text()
 
 
-async def test_completion_knows_commands_and_flags(site):
-    assert "_jobsctl_completion" in site.cli("completion", "bash").stdout
+async def test_completion_knows_commands_and_flags(installation):
+    assert "_jobsctl_completion" in installation.cli("completion", "bash").stdout
     asking = {
         "_JOBSCTL_COMPLETE": "bash_complete",
         "COMP_WORDS": "jobsctl jobs launch --gp",
         "COMP_CWORD": "3",
     }
-    assert site.cli(env=asking).stdout == "plain,--gpus\n"
+    assert installation.cli(env=asking).stdout == "plain,--gpus\n"
 
 
 async def test_a_home_too_deep_for_a_socket_path_works(tmp_path):
-    async with open_installation(tmp_path, tmp_path / ("deep " * 30)) as site:
-        assert site.cli("submit", "-y", "--", "echo hi").stdout.endswith("hi\n")
-        assert site.home.path.stat().st_mode & 0o777 == 0o700
+    async with open_installation(tmp_path, tmp_path / ("deep " * 30)) as installation:
+        assert installation.cli("submit", "-y", "--", "echo hi").stdout.endswith("hi\n")
+        assert installation.home.path.stat().st_mode & 0o777 == 0o700

@@ -25,13 +25,13 @@ class Priced(LocalProvider):
 
 
 @pytest.fixture
-def priced(site, monkeypatch):
+def priced(installation, monkeypatch):
     write_distribution(
-        site.path,
+        installation.path,
         {"jobsctl.providers": {"priced": "tests.controller.test_budgets_and_deadlines:Priced"}},
     )
-    monkeypatch.setenv("PYTHONPATH", f"{site.path}:{REPOSITORY}")
-    return site
+    monkeypatch.setenv("PYTHONPATH", f"{installation.path}:{REPOSITORY}")
+    return installation
 
 
 async def test_a_budget_holds_through_a_preemption_and_a_restart(priced):

@@ -45,22 +45,22 @@ def fill_disk(process, full=True):
     process.rlimit(psutil.RLIMIT_FSIZE, (1 if full else UNLIMITED, UNLIMITED))
 
 
-async def test_a_full_disk_under_the_controller_refuses_writes_and_loses_nothing(site):
-    job = await site.submit(f"echo before; {AWAIT_GO}; echo after")
-    await site.until_logged(job, "before")
-    agent, controller = await site.agent(job), await site.controller()
+async def test_a_full_disk_under_the_controller_refuses_writes_and_loses_nothing(installation):
+    job = await installation.submit(f"echo before; {AWAIT_GO}; echo after")
+    await installation.until_logged(job, "before")
+    agent, controller = await installation.agent(job), await installation.controller()
     fill_disk(controller)
     with pytest.raises(JobsctlError, match="Cannot write"):
-        await site.submit("true")
+        await installation.submit("true")
     with pytest.raises(JobsctlError, match="Cannot write"):
         await job.cancel()
-    (site.path / "go").touch()
+    (installation.path / "go").touch()
     await until(lambda: not agent.children())
     assert (await job.info()).status is Status.RUNNING
     fill_disk(controller, False)
     assert (await job.wait()).status is Status.SUCCEEDED
-    assert await site.lines(job) == ["before", "after"]
-    assert len(await site.client.jobs()) == 1
+    assert await installation.lines(job) == ["before", "after"]
+    assert len(await installation.client.jobs()) == 1
 
 
 async def test_a_full_disk_under_a_node_costs_only_output_and_says_so(shared):
@@ -74,14 +74,14 @@ async def test_a_full_disk_under_a_node_costs_only_output_and_says_so(shared):
     (shared.path / "go").touch()
     assert (await job.wait()).status is Status.SUCCEEDED
     lines = await shared.lines(job)
-    assert lines[-1] == "after" and any("for want of room" in line for line in lines)
+    assert lines[-1] == "after" and any("no space" in line for line in lines)
 
 
 @pytest.mark.parametrize("damage", ["overwritten", "newer"])
-async def test_a_database_that_cannot_be_used_is_refused_untouched(site, damage):
-    await site.run("true")
-    site.stop_controller()
-    database = site.home.database
+async def test_a_database_that_cannot_be_used_is_refused_untouched(installation, damage):
+    await installation.run("true")
+    installation.stop_controller()
+    database = installation.home.database
     sound = database.read_bytes()
     if damage == "newer":
         connection = sqlite3.connect(database)
@@ -90,98 +90,112 @@ async def test_a_database_that_cannot_be_used_is_refused_untouched(site, damage)
     else:
         database.write_bytes(sound[:4096] + bytes(len(sound) - 4096))
     before = database.read_bytes()
-    message = site.cli("queue", check=1).stderr
+    message = installation.cli("queue", check=1).stderr
     assert str(database) in message and ("Upgrade" in message) == (damage == "newer")
     assert database.read_bytes() == before
     database.write_bytes(sound)
 
 
 @pytest.mark.slow
-async def test_twenty_commands_that_race_start_one_controller(site):
+async def test_twenty_commands_that_race_start_one_controller(installation):
     with ThreadPoolExecutor(20) as threads:
-        answers = set(threads.map(lambda _: site.cli("controller", "start").stderr, range(20)))
+        answers = set(
+            threads.map(lambda _: installation.cli("controller", "start").stderr, range(20))
+        )
     assert len(answers) == 1
-    assert site.home.controller_log.read_text().count("Serving") == 1
-    assert "already running" in site.cli("controller", "run", check=75).stderr
+    assert installation.home.controller_log.read_text().count("Serving") == 1
+    assert "already running" in installation.cli("controller", "run", check=75).stderr
 
 
 @pytest.mark.slow
-async def test_with_few_open_files_jobs_wait_and_none_is_lost(site):
+async def test_with_few_open_files_jobs_wait_and_none_is_lost(installation):
     limited = ["sh", "-c", 'ulimit -n 100 && exec "$0" controller start', COMMAND]
-    subprocess.run(limited, env={"JOBSCTL_HOME": str(site.home.path)}, check=True)
-    jobs = await site.client.submit_many(JobSpec(run="sleep 3; echo once"), num_jobs=90)
+    subprocess.run(limited, env={"JOBSCTL_HOME": str(installation.home.path)}, check=True)
+    jobs = await installation.client.submit_many(JobSpec(run="sleep 3; echo once"), num_jobs=90)
     results = await jobs.wait()
     assert {(result.status, result.recoveries) for result in results} == {(Status.SUCCEEDED, 0)}
-    assert [await site.lines(job) for job in jobs] == [["once"]] * 90
+    assert [await installation.lines(job) for job in jobs] == [["once"]] * 90
 
 
 @pytest.mark.slow
-async def test_a_plug_in_that_raises_or_hangs_hurts_only_its_own_jobs(site, monkeypatch):
-    (site.path / "faults.py").write_text(PLUGINS)
+async def test_a_plug_in_that_raises_or_hangs_hurts_only_its_own_jobs(installation, monkeypatch):
+    (installation.path / "faults.py").write_text(PLUGINS)
     strategies = {"RAISES": "faults:Raises", "HANGS": "faults:Hangs"}
     providers = {"faulty": "faults:Faulty", "missing": "nowhere:Nothing"}
-    write_distribution(site.path, {"jobsctl.recovery": strategies, "jobsctl.providers": providers})
-    monkeypatch.setenv("PYTHONPATH", str(site.path))
-    raises, hangs = [await site.submit("true", resources={"job_recovery": s}) for s in strategies]
-    crashes, stalls = [
-        await site.submit("true", num_nodes=n, resources={"infra": "faulty"}) for n in (1, 2)
+    write_distribution(
+        installation.path, {"jobsctl.recovery": strategies, "jobsctl.providers": providers}
+    )
+    monkeypatch.setenv("PYTHONPATH", str(installation.path))
+    raises, hangs = [
+        await installation.submit("true", resources={"job_recovery": s}) for s in strategies
     ]
-    assert (await site.run("true"))[0].status is Status.SUCCEEDED
+    crashes, stalls = [
+        await installation.submit("true", num_nodes=n, resources={"infra": "faulty"})
+        for n in (1, 2)
+    ]
+    assert (await installation.run("true"))[0].status is Status.SUCCEEDED
     assert "ZeroDivisionError" in (await raises.wait()).reason
     assert "timed out" in (await hangs.wait()).reason
     assert "a bug" in (await crashes.info()).reason
     assert not (await stalls.info()).status.is_final
-    site.stop_controller()
-    site.home.database.unlink()  # nothing can resolve those two launches
+    installation.stop_controller()
+    installation.home.database.unlink()  # nothing can resolve those two launches
 
 
-async def test_a_client_that_stops_reading_holds_up_nothing_and_costs_no_memory(site):
-    job = await site.submit(f"{AWAIT_GO}; head -c 200000000 /dev/urandom")
-    controller = await site.controller()
+async def test_a_client_that_stops_reading_holds_up_nothing_and_costs_no_memory(installation):
+    job = await installation.submit(f"{AWAIT_GO}; head -c 200000000 /dev/urandom")
+    controller = await installation.controller()
     before = controller.memory_info().rss
-    with socket.socket(socket.AF_UNIX) as stuck, socket_address(site.home.socket) as address:
+    with (
+        socket.socket(socket.AF_UNIX) as stuck,
+        socket_address(installation.home.socket) as address,
+    ):
         stuck.connect(address)
         stuck.sendall(f"GET /v1/jobs/{job.id}/logs?follow=1 HTTP/1.1\r\nHost: x\r\n\r\n".encode())
-        (site.path / "go").touch()
+        (installation.path / "go").touch()
         assert (await job.wait()).status is Status.SUCCEEDED
         assert controller.memory_info().rss - before < 80 << 20
-    assert site.log_bytes(job) == 200_000_000
+    assert installation.log_bytes(job) == 200_000_000
     await job.delete()
 
 
-async def test_a_job_that_prints_without_end_runs_on_and_keeps_its_start_and_its_latest(site):
-    site.configure({"jobs": {"max_log_size": "4MB"}})
-    job = await site.submit("seq 3000000")
+async def test_a_job_that_prints_without_end_runs_on_and_keeps_its_start_and_its_latest(
+    installation,
+):
+    installation.configure({"jobs": {"max_log_size": "4MB"}})
+    job = await installation.submit("seq 3000000")
     assert (await job.wait()).status is Status.SUCCEEDED
-    assert site.log_bytes(job) < 6 << 20
-    lines = site.cli("logs", job.id).stdout.splitlines()
+    assert installation.log_bytes(job) < 6 << 20
+    lines = installation.cli("logs", job.id).stdout.splitlines()
     assert (lines[1], lines[-1]) == ("1", "3000000")
     assert sum("bytes of output were dropped" in line for line in lines) == 1
     with pytest.raises(JobsctlError, match="controller's config"):
-        await site.submit("true", config={"jobs": {"max_log_size": "1TB"}})
+        await installation.submit("true", config={"jobs": {"max_log_size": "1TB"}})
 
 
-async def test_a_registry_password_under_envs_is_kept_as_a_secret(site):
+async def test_a_registry_password_under_envs_is_kept_as_a_secret(installation):
     login = {"USERNAME": "someone", "SERVER": "registry.invalid", "PASSWORD": "marker-password"}
-    job = await site.submit("sleep 600", envs={f"SKYPILOT_DOCKER_{k}": v for k, v in login.items()})
-    await site.until_job(job, lambda info: any(each.running_at for each in info.attempts))
-    files = [file for file in site.home.path.rglob("*") if file.is_file()]
+    job = await installation.submit(
+        "sleep 600", envs={f"SKYPILOT_DOCKER_{k}": v for k, v in login.items()}
+    )
+    await installation.until_job(job, lambda info: any(each.running_at for each in info.attempts))
+    files = [file for file in installation.home.path.rglob("*") if file.is_file()]
     assert not [file for file in files if b"marker-password" in file.read_bytes()]
 
 
-async def test_an_invalid_config_edit_does_not_stop_recovery(site):
-    job = await site.submit("echo up; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600")
-    await site.until_logged(job, "up")
-    site.home.config.write_text("jobs: [oops")
+async def test_an_invalid_config_edit_does_not_stop_recovery(installation):
+    job = await installation.submit("echo up; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600")
+    await installation.until_logged(job, "up")
+    installation.home.config.write_text("jobs: [oops")
     await job.preempt()
     assert (await job.wait()).status is Status.SUCCEEDED
-    site.home.config.unlink()
+    installation.home.config.unlink()
 
 
 @pytest.mark.slow
-async def test_removing_the_home_ends_its_controller_and_local_jobs(site):
-    await site.submit("echo $$ >> $SCRATCH/pids; sleep 600")
-    await until(site.pids)
-    controller = await site.controller()
-    site.home.path.rename(site.path / "removed")
-    await until(lambda: not any(map(is_alive, [controller.pid, *site.pids()])))
+async def test_removing_the_home_ends_its_controller_and_local_jobs(installation):
+    await installation.submit("echo $$ >> $SCRATCH/pids; sleep 600")
+    await until(installation.pids)
+    controller = await installation.controller()
+    installation.home.path.rename(installation.path / "removed")
+    await until(lambda: not any(map(is_alive, [controller.pid, *installation.pids()])))

@@ -12,9 +12,9 @@ from tests.harness import AWAIT_GO, is_alive, until
 FIRST_WAITS = 'echo up; [ "$JOBSCTL_ATTEMPT" -gt 1 ] || sleep 600'
 
 
-async def places_after_preemption(site, **resources):
-    job = await site.submit(FIRST_WAITS, resources=resources)
-    await site.until_logged(job, "up")
+async def places_after_preemption(installation, **resources):
+    job = await installation.submit(FIRST_WAITS, resources=resources)
+    await installation.until_logged(job, "up")
     await job.preempt()
     result = await job.wait()
     assert (result.status, result.recoveries) == (Status.SUCCEEDED, 1)
@@ -177,10 +177,10 @@ async def test_a_job_that_ignores_its_notice_is_killed_when_the_time_is_up(share
     assert (await job.wait()).status is Status.SUCCEEDED
 
 
-async def test_a_cancel_ends_the_whole_tree_and_removes_the_node(site):
-    job = await site.submit("(setsid sleep 600 & echo $! >> $SCRATCH/pids); sleep 600")
-    await until(site.pids)
+async def test_a_cancel_ends_the_whole_tree_and_removes_the_node(installation):
+    job = await installation.submit("(setsid sleep 600 & echo $! >> $SCRATCH/pids); sleep 600")
+    await until(installation.pids)
     await job.cancel()
     assert (await job.wait()).status is Status.CANCELLED
-    assert not is_alive(*site.pids())
-    assert not list((site.home.path / "nodes").iterdir())
+    assert not is_alive(*installation.pids())
+    assert not list((installation.home.path / "nodes").iterdir())

@@ -150,38 +150,42 @@ async def test_links_and_modes_are_kept_and_an_outward_link_is_reported(shared):
     assert "outward" in done.stderr
 
 
-async def test_a_secret_reaches_the_job_and_nothing_else(site):
+async def test_a_secret_reaches_the_job_and_nothing_else(installation):
     secret = f"marker-{uuid.uuid4().hex}"
     script = 'echo "leaked $TOKEN"; echo ${#TOKEN}; sleep 600'
-    done = site.cli(
+    done = installation.cli(
         "submit", "-y", "-o", "id", "--secret", "TOKEN", "--", script, env={"TOKEN": secret}
     )
-    job = site.client.job(int(done.stdout))
-    await site.until_logged(job, str(len(secret)))
+    job = installation.client.job(int(done.stdout))
+    await installation.until_logged(job, str(len(secret)))
     shown = [
-        site.cli(*command, check=None).stdout
+        installation.cli(*command, check=None).stdout
         for command in (("show", 1, "-o", "json"), ("events", "-o", "json"))
     ]
     arguments = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
     assert secret not in "".join([*shown, done.stderr, arguments])
-    assert (await site.lines(job))[0] == "leaked ***"
+    assert (await installation.lines(job))[0] == "leaked ***"
     assert not [
-        f for f in site.home.path.rglob("*") if f.is_file() and secret.encode() in f.read_bytes()
+        f
+        for f in installation.home.path.rglob("*")
+        if f.is_file() and secret.encode() in f.read_bytes()
     ]
 
 
-async def test_gpus_and_cpus_are_handed_out_in_order_of_priority(site):
-    site.configure({"local": {"gpus": "A100:2"}})
+async def test_gpus_and_cpus_are_handed_out_in_order_of_priority(installation):
+    installation.configure({"local": {"gpus": "A100:2"}})
     script = 'echo "$CUDA_VISIBLE_DEVICES"; echo $SKYPILOT_MANAGED_JOB_ID >> $SCRATCH/pids'
-    holder = await site.submit(f"{script}; sleep 600", resources={"accelerators": "a100"})
-    await site.until_logged(holder, "0")
-    assert (await site.run(script, resources={"accelerators": "A100:1"}))[1] == ["1"]
+    holder = await installation.submit(f"{script}; sleep 600", resources={"accelerators": "a100"})
+    await installation.until_logged(holder, "0")
+    assert (await installation.run(script, resources={"accelerators": "A100:1"}))[1] == ["1"]
     both = {"accelerators": "A100:2"}
-    waiting = [await site.submit(script, resources=both | {"priority": p}) for p in (0, 0, 5)]
-    info = await site.until_job(waiting[0], lambda info: info.tasks[0].tried)
+    waiting = [
+        await installation.submit(script, resources=both | {"priority": p}) for p in (0, 0, 5)
+    ]
+    info = await installation.until_job(waiting[0], lambda info: info.tasks[0].tried)
     assert (info.status, len(info.tasks[0].tried)) == (Status.PENDING, 4)
-    await site.until_job(waiting[2], lambda info: info.tasks[0].tried)
+    await installation.until_job(waiting[2], lambda info: info.tasks[0].tried)
     await holder.cancel()
-    await site.client.several(job.id for job in waiting).wait()
-    assert site.pids() == [1, 2, 5, 3, 4]
-    assert await site.lines(waiting[0]) == ["0,1"]
+    await installation.client.several(job.id for job in waiting).wait()
+    assert installation.pids() == [1, 2, 5, 3, 4]
+    assert await installation.lines(waiting[0]) == ["0,1"]

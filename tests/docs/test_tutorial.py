@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from tests.harness import COMMAND, REPOSITORY
-from tests.providers.kubernetes.fixtures import cluster, cluster_site  # noqa: F401
+from tests.providers.kubernetes.fixtures import cluster, cluster_installation  # noqa: F401
 
 PAGE = (REPOSITORY / "docs" / "tutorial.md").read_text()
 LOCAL_PART, CLUSTER_PART = re.split(r"^## .* on Kubernetes$", PAGE, flags=re.MULTILINE)
@@ -45,20 +45,20 @@ def key_lines(output):
     return lines
 
 
-def follow(text, site):
+def follow(text, installation):
     """Run a part of the tutorial in a copy of the files that it uses, and return all output."""
-    shutil.copytree(REPOSITORY / "examples" / "train", site.path / "examples" / "train")
-    shutil.copy(REPOSITORY / "LICENSE", site.path)
+    shutil.copytree(REPOSITORY / "examples" / "train", installation.path / "examples" / "train")
+    shutil.copy(REPOSITORY / "LICENSE", installation.path)
     environment = {
         **os.environ,
-        "JOBSCTL_HOME": str(site.home.path),
+        "JOBSCTL_HOME": str(installation.home.path),
         "PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}",
     }
     transcript = ""
     for command, shown in commands(text):
         done = subprocess.run(
             ["bash", "-c", command],
-            cwd=site.path,
+            cwd=installation.path,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -83,15 +83,17 @@ def test_the_job_file_shown_is_the_example():
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)
-async def test_the_local_part(site):
-    undisturbed, preempted = re.findall(r"^result: .*", follow(LOCAL_PART, site), re.MULTILINE)
+async def test_the_local_part(installation):
+    undisturbed, preempted = re.findall(
+        r"^result: .*", follow(LOCAL_PART, installation), re.MULTILINE
+    )
     assert preempted == undisturbed
 
 
 @pytest.mark.cluster
 @pytest.mark.timeout(400)
-async def test_the_kubernetes_part(cluster_site):  # noqa: F811
+async def test_the_kubernetes_part(cluster_installation):  # noqa: F811
     # The page's job ids continue from its local part.
     for _ in re.findall(r"^\$ jobsctl submit", LOCAL_PART, re.MULTILINE):
-        await cluster_site.submit("true")
-    assert "Recoveries: 1" in follow(CLUSTER_PART, cluster_site)
+        await cluster_installation.submit("true")
+    assert "Recoveries: 1" in follow(CLUSTER_PART, cluster_installation)

@@ -20,7 +20,7 @@ def test_success_takes_exit_0_from_every_rank():
     driver.exit(worker, 0)
     assert driver.job.status is Status.SUCCEEDED
     driver.finish_terminations()
-    assert driver.job.is_settled
+    assert driver.job.is_finalized
 
 
 def test_run_waits_for_setup_on_every_rank():

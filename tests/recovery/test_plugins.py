@@ -29,12 +29,12 @@ async def test_a_strategy_that_would_wait_for_ever_is_at_fault(monkeypatch):
         await StrategyRunner(driver.job, driver.task, driver.now).delay()
 
 
-async def test_a_users_strategy_is_found_by_its_entry_point(site, monkeypatch):
+async def test_a_users_strategy_is_found_by_its_entry_point(installation, monkeypatch):
     project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
-    write_distribution(site.path, project["entry-points"])
-    monkeypatch.setenv("PYTHONPATH", f"{site.path}:{EXAMPLE}")
+    write_distribution(installation.path, project["entry-points"])
+    monkeypatch.setenv("PYTHONPATH", f"{installation.path}:{EXAMPLE}")
     script = "echo up; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600"
-    job = await site.submit(script, resources={"job_recovery": "stay_put"})
-    await site.until_logged(job, "up")
+    job = await installation.submit(script, resources={"job_recovery": "stay_put"})
+    await installation.until_logged(job, "up")
     await job.preempt()
     assert [attempt.place for attempt in (await job.wait()).attempts] == ["local/east/east-a"] * 2

@@ -17,7 +17,7 @@ def release(tmp_path_factory):
 
 
 @pytest.fixture
-def released(site, release):
+def released(installation, release):
     """Runs the released version of the command."""
     environment = {"PYTHONPATH": str(release)}
-    return lambda *arguments: site.cli(*arguments, env=environment, check=None).stdout
+    return lambda *arguments: installation.cli(*arguments, env=environment, check=None).stdout

@@ -44,18 +44,22 @@ def blocks(release):
 
 
 @pytest.fixture
-def plugins(site, monkeypatch):
+def plugins(installation, monkeypatch):
     """Makes the modules in the test's directory importable, in every process that it starts."""
-    monkeypatch.setenv("PYTHONPATH", str(site.path), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(installation.path), prepend=os.pathsep)
     return lambda toml: write_distribution(
-        site.path, tomllib.loads(toml)["project"]["entry-points"]
+        installation.path, tomllib.loads(toml)["project"]["entry-points"]
     )
 
 
-def python(site, *arguments, **variables):
-    environment = {**os.environ, "JOBSCTL_HOME": str(site.home.path), **variables}
+def python(installation, *arguments, **variables):
+    environment = {**os.environ, "JOBSCTL_HOME": str(installation.home.path), **variables}
     done = subprocess.run(
-        [sys.executable, *arguments], cwd=site.path, env=environment, capture_output=True, text=True
+        [sys.executable, *arguments],
+        cwd=installation.path,
+        env=environment,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -70,77 +74,81 @@ def with_client(code):
     return f"{start}\n{body}\nasyncio.run(main())"
 
 
-async def test_the_first_example_of_the_python_api(site, blocks):
-    site.write("job.yaml", {**LOCAL, "run": "echo rate $LR"})
-    assert python(site, "-c", *blocks("python.md")) == "rate 0.1\nSUCCEEDED 0\n"
+async def test_the_first_example_of_the_python_api(installation, blocks):
+    installation.write("job.yaml", {**LOCAL, "run": "echo rate $LR"})
+    assert python(installation, "-c", *blocks("python.md")) == "rate 0.1\nSUCCEEDED 0\n"
 
 
-async def test_the_example_of_a_sweep(site, release):
-    lines = python(site, release / "examples/sweep.py").splitlines()
+async def test_the_example_of_a_sweep(installation, release):
+    lines = python(installation, release / "examples/sweep.py").splitlines()
     assert sorted(line.partition(" ")[2] for line in lines) == [
         f"SUCCEEDED lr={rate} seed={seed}" for rate in (0.01, 0.1) for seed in (1, 2)
     ]
 
 
-async def test_the_fragments_on_many_jobs(site, blocks):
+async def test_the_fragments_on_many_jobs(installation, blocks):
     sweep, pool = blocks("many-jobs.md")
-    site.write("job.yaml", {**LOCAL, "run": "true"})
-    site.write("pool.yaml", {**LOCAL, "pool": {"workers": 1}})
+    installation.write("job.yaml", {**LOCAL, "run": "true"})
+    installation.write("pool.yaml", {**LOCAL, "pool": {"workers": 1}})
     program = with_client(f"{sweep}print(*(each.status for each in results))\n{pool}")
-    assert python(site, "-c", program).startswith("SUCCEEDED SUCCEEDED\n[WorkerInfo(")
+    assert python(installation, "-c", program).startswith("SUCCEEDED SUCCEEDED\n[WorkerInfo(")
 
 
-async def test_the_example_of_save(site, blocks):
-    (site.path / "count.py").write_text(blocks("checkpoints.md")[0].replace("1000", "3"))
-    job = await site.submit(f"{sys.executable} -S $SCRATCH/count.py")
+async def test_the_example_of_save(installation, blocks):
+    (installation.path / "count.py").write_text(blocks("checkpoints.md")[0].replace("1000", "3"))
+    job = await installation.submit(f"{sys.executable} -S $SCRATCH/count.py")
     assert (await job.wait()).status == "SUCCEEDED"
     assert [each.number for each in await job.checkpoints()] == [3, 2, 1]
 
 
-async def test_the_example_of_an_admin_policy(site, blocks, plugins):
-    (site.path / "my_package.py").write_text(*blocks("team.md"))
-    site.configure({"admin_policy": "my_package.SpotOnly"})
-    info, _ = await site.run("true", **LOCAL)
+async def test_the_example_of_an_admin_policy(installation, blocks, plugins):
+    (installation.path / "my_package.py").write_text(*blocks("team.md"))
+    installation.configure({"admin_policy": "my_package.SpotOnly"})
+    info, _ = await installation.run("true", **LOCAL)
     assert [attempt.spot for attempt in info.attempts] == [True]
 
 
 @pytest.mark.parametrize("strategy", ["SAME_ZONE", "STAY_PUT"])
-async def test_the_examples_of_a_strategy(site, release, blocks, plugins, strategy):
+async def test_the_examples_of_a_strategy(installation, release, blocks, plugins, strategy):
     if strategy == "SAME_ZONE":
-        (site.path / "same_zone.py").write_text(*blocks("strategies.md"))
+        (installation.path / "same_zone.py").write_text(*blocks("strategies.md"))
         plugins(*blocks("strategies.md", "toml"))
     else:
-        shutil.copy(release / "examples/strategy/stay_put.py", site.path)
+        shutil.copy(release / "examples/strategy/stay_put.py", installation.path)
         plugins((release / "examples/strategy/pyproject.toml").read_text())
     script = "echo up; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600"
-    job = await site.submit(script, resources={"job_recovery": strategy})
-    await site.until_logged(job, "up")
+    job = await installation.submit(script, resources={"job_recovery": strategy})
+    await installation.until_logged(job, "up")
     await job.preempt()
     assert [attempt.place for attempt in (await job.wait()).attempts] == ["local/east/east-a"] * 2
 
 
-async def test_a_provider_passes_the_contract_that_the_docs_show(site, release, blocks, plugins):
-    shutil.copy(Path(__file__).with_name("jobsctl_mycloud.py"), site.path)
+async def test_a_provider_passes_the_contract_that_the_docs_show(
+    installation, release, blocks, plugins
+):
+    shutil.copy(Path(__file__).with_name("jobsctl_mycloud.py"), installation.path)
     plugins(*blocks("plugins.md", "toml"))
-    (site.path / "test_mycloud.py").write_text(blocks("plugins.md")[1])
+    (installation.path / "test_mycloud.py").write_text(blocks("plugins.md")[1])
     # Its machines share a disk, so it runs the tests that the released suite had, and no later one.
     suite = (release / "jobsctl/providers/contract.py").read_text()
     chosen = " or ".join(re.findall(r"def (test_\w+)", suite))
-    report = python(site, "-m", "pytest", "-q", f"--basetemp={site.path}/tmp", "-k", chosen)
+    report = python(
+        installation, "-m", "pytest", "-q", f"--basetemp={installation.path}/tmp", "-k", chosen
+    )
     assert f"{suite.count('def test_')} passed" in report
-    assert "mycloud: enabled" in site.cli("check", "mycloud").stdout
+    assert "mycloud: enabled" in installation.cli("check", "mycloud").stdout
 
 
-async def test_every_released_flag_is_still_there(site, release):
-    released = python(site, "-c", LIST_FLAGS % "jobsctl.cli.root", PYTHONPATH=str(release))
-    current = python(site, "-c", LIST_FLAGS % "jobsctl.cli.root")
+async def test_every_released_flag_is_still_there(installation, release):
+    released = python(installation, "-c", LIST_FLAGS % "jobsctl.cli.root", PYTHONPATH=str(release))
+    current = python(installation, "-c", LIST_FLAGS % "jobsctl.cli.root")
     assert len(json.loads(released)) > 100
     assert set(json.loads(released)) - set(json.loads(current)) == set()
 
 
-async def test_every_released_route_and_json_field_is_still_there(site, released):
+async def test_every_released_route_and_json_field_is_still_there(installation, released):
     async def names():
-        document = await site.client.api.call("GET", "/v1/openapi.json")
+        document = await installation.client.api.call("GET", "/v1/openapi.json")
         schemas = document["components"]["schemas"]
 
         def fields(value, path, seen=()):

@@ -111,12 +111,12 @@ def as_version(version):
     return [sys.executable, "-P", "-c", program]
 
 
-async def cli(site, *arguments, **options):
+async def cli(installation, *arguments, **options):
     """Run a command in a thread, for tests that must serve requests meanwhile."""
-    return await asyncio.to_thread(site.cli, *arguments, **options)
+    return await asyncio.to_thread(installation.cli, *arguments, **options)
 
 
-def log_of(site):
+def log_of(installation):
     """Return the JSON entries of the controller's log."""
-    lines = site.home.controller_log.read_text().splitlines()
+    lines = installation.home.controller_log.read_text().splitlines()
     return [json.loads(line) for line in lines if line.startswith("{")]

@@ -89,8 +89,8 @@ async def test_the_policy_governs_every_way_to_make_a_job(team):
     spec = jobsctl.JobSpec(run='test "$SIZE, $SHARED, $OWN" = "small, of the team, hers"')
     async with receiver(mutating(change)) as (url, _):
         team.owner.configure(OPEN_TO_ALL | {"admin_policy": url})
-        for site in (team.owner, alice):
-            (job,) = await site.client.submit_many(
+        for installation in (team.owner, alice):
+            (job,) = await installation.client.submit_many(
                 spec, sweep={"SIZE": ["huge"]}, secrets={"OWN": "hers"}
             )
             assert (await job.wait()).status == "SUCCEEDED"

@@ -24,16 +24,16 @@ async def page():
         yield page
 
 
-def link_of(site):
-    return site.cli("dashboard", "--no-browser").stdout.strip()
+def link_of(installation):
+    return installation.cli("dashboard", "--no-browser").stdout.strip()
 
 
-async def test_it_shows_a_recovery_without_a_reload_and_markup_as_text(site, page):
-    await page.goto(link := link_of(site))
+async def test_it_shows_a_recovery_without_a_reload_and_markup_as_text(installation, page):
+    await page.goto(link := link_of(installation))
     await expect(page.locator("main")).to_contain_text("No jobs yet")
     assert "ticket" not in page.url
     await page.evaluate("window.unbroken = true")
-    job = await site.submit(
+    job = await installation.submit(
         f'echo "$TEXT $JOBSCTL_ATTEMPT"; {AWAIT_GO}', name=MARKUP, envs={"TEXT": MARKUP}
     )
 
@@ -53,7 +53,7 @@ async def test_it_shows_a_recovery_without_a_reload_and_markup_as_text(site, pag
     await page.get_by_role("button", name="Cancel job").click()
     await page.get_by_role("button", name="Cancel it").click()
     await expect(page.locator(".badge")).to_have_text("Cancelled")
-    (site.path / "go").touch()
+    (installation.path / "go").touch()
     await page.get_by_role("button", name="Retry").click()
     await page.get_by_role("button", name="Retry it").click()
     await expect(page.locator(".badge")).to_have_text("Succeeded")
@@ -77,9 +77,9 @@ async def test_it_shows_a_recovery_without_a_reload_and_markup_as_text(site, pag
     assert (await stranger.goto(link)).status == 401
 
 
-async def test_another_sites_page_cannot_act_on_the_api(site, page):
-    job = await site.submit(AWAIT_GO)
-    await page.goto(link_of(site))
+async def test_another_installations_page_cannot_act_on_the_api(installation, page):
+    job = await installation.submit(AWAIT_GO)
+    await page.goto(link_of(installation))
     await expect(page.locator("#connection")).to_have_text("Live")
     origin = page.url.partition("/#")[0].rstrip("/")
 
@@ -107,7 +107,9 @@ async def test_another_sites_page_cannot_act_on_the_api(site, page):
         "frame-ancestors 'none'"
         in (await page.request.get(origin)).headers["content-security-policy"]
     )
-    assert not any([event.kind == "CancelRequested" async for event in site.client.events(job.id)])
+    assert not any(
+        [event.kind == "CancelRequested" async for event in installation.client.events(job.id)]
+    )
 
 
 async def test_a_remote_user_watches_across_a_restart_until_revoked(own_team, page):
@@ -143,24 +145,28 @@ async def test_a_remote_user_watches_across_a_restart_until_revoked(own_team, pa
         await tunnel.wait()
 
 
-async def test_the_output_of_tasks_that_interleave_is_labelled(site, page):
+async def test_the_output_of_tasks_that_interleave_is_labelled(installation, page):
     first = f"echo one; {AWAIT_GO}; echo three"
     second = 'until [ -e "$SCRATCH/turn" ]; do sleep 0.02; done; echo two'
-    envs = {"SCRATCH": str(site.path)}
+    envs = {"SCRATCH": str(installation.path)}
     tasks = [{"name": n, "run": run, "envs": envs} for n, run in (("a", first), ("b", second))]
-    job = await site.client.submit(JobSpec(name="pair", execution="parallel", tasks=tasks))
-    await page.goto(f"{link_of(site)}#/jobs/{job.id}")
+    job = await installation.client.submit(JobSpec(name="pair", execution="parallel", tasks=tasks))
+    await page.goto(f"{link_of(installation)}#/jobs/{job.id}")
     for shown, file in (("one", "turn"), ("two", "go")):
         await expect(page.locator(".log").get_by_text(shown, exact=True)).to_be_visible()
-        (site.path / file).touch()
+        (installation.path / file).touch()
     await expect(page.locator(".log")).to_contain_text("two" + "a, attempt 1" + "three")
 
 
-async def test_pools_and_sweeps_lead_to_their_jobs(site, page):
-    file = site.write("pool.yaml", {"pool": {"workers": 1}, "resources": {"infra": "local"}})
-    site.cli("pool", "apply", "-y", "-p", "warm", file)
-    site.cli("submit", "-dy", "--pool", "warm", "-n", "grid", "--sweep", "N=1,2", "--", "sleep 600")
-    await page.goto(link_of(site))
+async def test_pools_and_sweeps_lead_to_their_jobs(installation, page):
+    file = installation.write(
+        "pool.yaml", {"pool": {"workers": 1}, "resources": {"infra": "local"}}
+    )
+    installation.cli("pool", "apply", "-y", "-p", "warm", file)
+    installation.cli(
+        "submit", "-dy", "--pool", "warm", "-n", "grid", "--sweep", "N=1,2", "--", "sleep 600"
+    )
+    await page.goto(link_of(installation))
     await page.get_by_role("link", name="grid").click()
     await expect(page.locator("td.name small")).to_have_text(["N=2", "N=1"])
     await page.get_by_role("link", name="Spend").click()
@@ -170,5 +176,5 @@ async def test_pools_and_sweeps_lead_to_their_jobs(site, page):
     await expect(page.locator(".job-link").first).to_be_visible()
     await page.locator(".job-link").first.click()
     await expect(page.locator("h1")).to_have_text("grid")
-    await site.client.several(job.id for job in await site.client.jobs()).cancel()
-    site.cli("pool", "down", "-y", "warm")
+    await installation.client.several(job.id for job in await installation.client.jobs()).cancel()
+    installation.cli("pool", "down", "-y", "warm")

@@ -111,6 +111,6 @@ async def test_the_controllers_pod_is_deleted_mid_job(cluster, tmp_path):  # noq
             )
 
             assert [line async for line in lines] == ["after"]
-            info = await alice.settled(job)
+            info = await alice.finalized(job)
             assert (info.status, info.user, len(info.attempts)) == ("SUCCEEDED", "alice", 1)
             assert not await cluster.get("pods", "-n", f"{cluster.namespace}-jobs")

@@ -39,23 +39,25 @@ async def test_webhooks_get_events_in_order_and_a_stuck_one_blocks_no_other(team
 
 
 @pytest.mark.slow
-async def test_a_notification_is_repeated_until_it_is_accepted_across_a_crash(site):
+async def test_a_notification_is_repeated_until_it_is_accepted_across_a_crash(installation):
     statuses = [503]
 
     async def answer(body):
         return web.Response(status=statuses[-1])
 
     async with receiver(answer) as (url, bodies):
-        site.configure({"notifications": {"url": f"{url}/a-secret", "events": "SUCCEEDED"}})
-        first = await site.submit("true")
+        installation.configure({"notifications": {"url": f"{url}/a-secret", "events": "SUCCEEDED"}})
+        first = await installation.submit("true")
         await until(lambda: len(bodies) >= 2)
-        await site.kill_controller()
+        await installation.kill_controller()
         statuses.append(200)
         bodies.clear()
-        second = await site.submit("true")
+        second = await installation.submit("true")
         await until(lambda: bodies and bodies[-1]["job"]["id"] == second.id)
     assert [body["job"]["id"] for body in bodies] == [first.id, second.id]
-    for file in site.home.path.iterdir():
+    for file in installation.home.path.iterdir():
         assert (
-            not file.is_file() or file == site.home.config or b"a-secret" not in file.read_bytes()
+            not file.is_file()
+            or file == installation.home.config
+            or b"a-secret" not in file.read_bytes()
         )

@@ -162,41 +162,46 @@ async def test_another_release_is_told_what_to_upgrade(team, version, advice):
 
 
 @pytest.mark.slow
-async def test_a_controller_of_an_older_install_is_replaced(site):
-    environment = os.environ | {"JOBSCTL_HOME": str(site.home.path)}
+async def test_a_controller_of_an_older_install_is_replaced(installation):
+    environment = os.environ | {"JOBSCTL_HOME": str(installation.home.path)}
     old = subprocess.Popen([*as_version("0.0.9"), "controller", "run"], env=environment)
-    await until(lambda: daemon.is_listening(site.home))
+    await until(lambda: daemon.is_listening(installation.home))
     submit = [
         *as_version("0.0.9"),
         "submit",
         "-dy",
         "--",
-        f"echo $$ >> {site.path}/pids; sleep 600",
+        f"echo $$ >> {installation.path}/pids; sleep 600",
     ]
     subprocess.run(submit, env=environment, check=True)
-    (pid,) = await until(site.pids)
+    (pid,) = await until(installation.pids)
 
-    assert "RUNNING" in site.cli("queue").stdout
+    assert "RUNNING" in installation.cli("queue").stdout
     assert old.wait(60) == 0 and is_alive(pid)
-    assert (await site.client.api.call("GET", "/v1/controller"))["version"] == jobsctl.__version__
+    assert (await installation.client.api.call("GET", "/v1/controller"))[
+        "version"
+    ] == jobsctl.__version__
 
 
 @pytest.mark.slow
-async def test_a_listening_controller_takes_over_and_exits_when_idle(site):
-    job = await site.submit(AWAIT_GO)
+async def test_a_listening_controller_takes_over_and_exits_when_idle(installation):
+    job = await installation.submit(AWAIT_GO)
     flags = ("--listen", "127.0.0.1:0", "--exit-when-idle", "0.02")
-    running = asyncio.create_task(cli(site, "controller", "run", *flags, check=10))
-    await until(lambda: "Stopped" in site.home.controller_log.read_text())
-    await until(lambda: daemon.is_listening(site.home))
-    (site.path / "go").touch()
+    running = asyncio.create_task(cli(installation, "controller", "run", *flags, check=10))
+    await until(lambda: "Stopped" in installation.home.controller_log.read_text())
+    await until(lambda: daemon.is_listening(installation.home))
+    (installation.path / "go").touch()
     assert f'"job": {job.id}, ' in (await running).stderr
 
 
 @pytest.mark.slow
-async def test_the_systemd_unit_quotes_what_it_is_given(site):
-    home = site.path / 'a "home" of 100%'
+async def test_the_systemd_unit_quotes_what_it_is_given(installation):
+    home = installation.path / 'a "home" of 100%'
     flags = ("--listen", "0.0.0.0:8443", "--self-signed", "--print")
-    unit = site.cli("controller", "install", *flags, env={"JOBSCTL_HOME": str(home)}).stdout
+    unit = installation.cli("controller", "install", *flags, env={"JOBSCTL_HOME": str(home)}).stdout
     assert f'ExecStart="{sys.executable}"' in unit and '"0.0.0.0:8443" "--self-signed"\n' in unit
     assert r'a \"home\" of 100%%"' in unit and "KillMode=process" in unit
-    assert "unencrypted" in site.cli("controller", "install", *flags[:2], "--print", check=2).stderr
+    assert (
+        "unencrypted"
+        in installation.cli("controller", "install", *flags[:2], "--print", check=2).stderr
+    )

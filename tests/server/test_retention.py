@@ -7,24 +7,29 @@ from tests.harness import AWAIT_GO, until
 
 
 @pytest.mark.slow
-async def test_old_output_and_events_expire_and_attempts_stay(site):
-    old, running = await site.submit("echo old"), await site.submit(f"echo new; {AWAIT_GO}")
-    await site.settled(old)
-    await site.until_logged(running, "new")
-    site.stop_controller()
+async def test_old_output_and_events_expire_and_attempts_stay(installation):
+    old, running = (
+        await installation.submit("echo old"),
+        await installation.submit(f"echo new; {AWAIT_GO}"),
+    )
+    await installation.finalized(old)
+    await installation.until_logged(running, "new")
+    installation.stop_controller()
     keys = ("task_logs_gc_retention_hours", "controller_logs_gc_retention_hours")
-    site.configure({"jobs": {"controller": dict.fromkeys(keys, 0)}})
-    with site.home.controller_log.open("a") as log:
+    installation.configure({"jobs": {"controller": dict.fromkeys(keys, 0)}})
+    with installation.home.controller_log.open("a") as log:
         log.write(" " * (33 << 20))
 
     async def only_attempts_are_left():
-        return all([event.kind.startswith("Attempt") async for event in site.client.events(old.id)])
+        return all(
+            [event.kind.startswith("Attempt") async for event in installation.client.events(old.id)]
+        )
 
     await until(only_attempts_are_left)
-    assert not (site.home.logs / str(old.id)).exists()
+    assert not (installation.home.logs / str(old.id)).exists()
     with pytest.raises(jobsctl.InvalidInputError, match="was removed"):
-        await site.lines(old)
+        await installation.lines(old)
     assert (await old.info()).attempts[0].cause == "succeeded"
-    assert await site.lines(running) == ["new"]
+    assert await installation.lines(running) == ["new"]
     assert (await running.info()).attempts
-    assert site.home.controller_log.stat().st_size < 1 << 20
+    assert installation.home.controller_log.stat().st_size < 1 << 20

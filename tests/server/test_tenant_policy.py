@@ -101,8 +101,8 @@ async def test_the_token_says_who_submits_and_the_controllers_config_applies(tea
     task = {"run": "echo $SKYPILOT_USER $PATH", "resources": {"cpus": 63}}
     body = {"spec": {"tasks": [task]}, "user": "bob", "search_path": "/of/alice", "key": "same"}
 
-    async def submit(site):
-        return (await site.client.api.call("POST", "/v1/jobs", json=body))["job_ids"]
+    async def submit(installation):
+        return (await installation.client.api.call("POST", "/v1/jobs", json=body))["job_ids"]
 
     (hers,), (again,), (his,) = await submit(alice), await submit(alice), await submit(bob)
     assert hers == again != his
@@ -133,9 +133,13 @@ async def test_a_shared_file_opens_no_pack_of_another_user(team):
     await alice.run("true", workdir=str(team.owner.path / "code"))
     question = {"digests": [digest_of(b"the same in every repository")]}
 
-    async def packs_offered(site):
-        run = (await site.client.api.call("POST", "/v1/uploads", json={"trees": []}))["run_id"]
-        return await site.client.api.call("POST", f"/v1/uploads/{run}/locate", json=question)
+    async def packs_offered(installation):
+        run = (await installation.client.api.call("POST", "/v1/uploads", json={"trees": []}))[
+            "run_id"
+        ]
+        return await installation.client.api.call(
+            "POST", f"/v1/uploads/{run}/locate", json=question
+        )
 
     assert await packs_offered(alice) and not await packs_offered(bob)
 

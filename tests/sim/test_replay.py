@@ -7,14 +7,14 @@ from dataclasses import replace
 import pytest
 
 from jobsctl.errors import InvalidInputError
-from jobsctl.sim.cloud.instances import Terms
+from jobsctl.sim.cloud.instances import CloudConfig
 from jobsctl.sim.cloud.market import DAY, HOUR, Market, Zone, generate_market, load_market
 from jobsctl.sim.replay import baselines
-from jobsctl.sim.replay.runner import World, replay, summarise
+from jobsctl.sim.replay.runner import ReplayConfig, replay, summarise
 from tests.harness import REPOSITORY
 
 START = 12 * HOUR
-ONE_JOB = World(works=(4 * HOUR,), starts=1)
+ONE_JOB = ReplayConfig(works=(4 * HOUR,), starts=1)
 COLD_START = 225
 
 
@@ -59,7 +59,7 @@ def test_a_folder_that_is_no_market_is_refused(tmp_path):
     [
         (ONE_JOB, COLD_START - 90),
         (replace(ONE_JOB, uses_lead=False), COLD_START),
-        (replace(ONE_JOB, terms=Terms(lost_notices=1)), COLD_START + 120 + 900 - COLD_START),
+        (replace(ONE_JOB, cloud=CloudConfig(lost_notices=1)), COLD_START + 120 + 900 - COLD_START),
     ],
     ids=["working through the notice", "saving at once", "without a notice"],
 )
@@ -93,7 +93,9 @@ def test_a_job_that_has_never_saved_is_not_moved():
 @pytest.mark.parametrize("lost_notices", [0, 1])
 def test_deadlines_are_met_for_less_than_uniform_progress_pays(lost_notices):
     volatile = generate_market(3, DAY, median_uptime=1800, zones=2)
-    config = World(Terms(lost_notices=lost_notices), period=300, works=(6 * HOUR,), starts=2)
+    config = ReplayConfig(
+        CloudConfig(lost_notices=lost_notices), period=300, works=(6 * HOUR,), starts=2
+    )
     ours = summarise(volatile, replay(volatile, config, deadline=1.3), 1.3)
     theirs = summarise(volatile, baselines.uniform_progress(volatile, config, 1.3), 1.3)
     assert ours.missed == 0

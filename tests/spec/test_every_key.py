@@ -99,14 +99,17 @@ def is_warned_of(key, warnings):
 
 def is_accounted_for(key, spec, cloud):
     (task,), kind = spec.tasks, provider_class(cloud)
-    gaps = [*capability.job_gaps(spec), *capability.cloud_gaps(task, *task.candidates, cloud, kind)]
+    gaps = [
+        *capability.unsupported_anywhere(spec),
+        *capability.unsupported_on_cloud(task, *task.candidates, cloud, kind),
+    ]
     key = key.replace(".context_configs.", ".")
     if is_warned_of(key, [gap.message for gap in gaps]):
         return True
     if key.startswith("file_mounts.config."):
         (mount,) = bucket_mounts(task)
         flag = "--" + key.rpartition(".")[2].replace("_", "-")
-        warned = re.findall(r"`([\w.]+)` has no effect", str(mount.remarks))
+        warned = re.findall(r"`([\w.]+)` has no effect", str(mount.warnings))
         return flag in str(mount.flags) or any(f".{part}" in key for part in warned)
     if with_parents(key) & kind.honours and not key.endswith("remote_identity"):
         return is_read(key, [f"providers/{cloud}", "providers/vm", "providers/common"])
@@ -154,7 +157,7 @@ def test_each_key_of_a_job_is_read_or_warned_of_wherever_it_runs(jobs):
 def test_what_is_warned_of_without_a_controller(fields, warning):
     warnings = []
     spec = Layers(NO_CONFIG, NO_CONFIG, NO_CONFIG).apply(JobSpec(**fields), warnings.append)
-    assert warning in " ".join(warnings + capability.remarks(spec))
+    assert warning in " ".join(warnings + capability.job_warnings(spec))
 
 
 def warnings_of(spec, home=NO_CONFIG, project=NO_CONFIG, flags=NO_CONFIG):

@@ -29,8 +29,8 @@ class AcmeProvider(LocalProvider):
 
 
 @pytest.fixture
-def plugin(site, monkeypatch):
-    directory = site.path / "plugin"
+def plugin(installation, monkeypatch):
+    directory = installation.path / "plugin"
     directory.mkdir()
     (directory / "acme.py").write_text(PLUGIN)
     entry_points = {
@@ -79,45 +79,47 @@ assert "max_disks" in json_schema()["$defs"]["AcmeConfig"]["properties"]"""
     assert "broken in jobsctl.provider_configs cannot be loaded" in python(code).stderr
 
 
-def test_errors_in_a_plugins_section_have_lines_and_hints(site, plugin):
-    (site.path / "job.yaml").write_text(
+def test_errors_in_a_plugins_section_have_lines_and_hints(installation, plugin):
+    (installation.path / "job.yaml").write_text(
         "run: x\nconfig:\n  acne: {}\n  acme:\n    projet: a\n    max_disks: many\n  oci: 1\n"
     )
-    errors = site.cli("validate", "job.yaml", check=2).stderr
+    errors = installation.cli("validate", "job.yaml", check=2).stderr
     assert "job.yaml:3: config.acne: unknown key; did you mean 'acme'?" in errors
     assert "job.yaml:5: config.acme.projet: unknown key; did you mean 'project'?" in errors
     assert "job.yaml:6: config.acme.max_disks: expected a whole number" in errors
     assert "job.yaml:7: config.oci: expected a map" in errors
 
 
-def test_a_key_that_the_plugin_does_not_act_on_gets_a_warning(site, plugin):
+def test_a_key_that_the_plugin_does_not_act_on_gets_a_warning(installation, plugin):
     config = {"acme": {"project": "a", "max_disks": 1}}
-    site.write("job.yaml", {"run": "x", "resources": {"infra": "acme"}, "config": config})
-    result = site.cli("validate", "job.yaml")
+    installation.write("job.yaml", {"run": "x", "resources": {"infra": "acme"}, "config": config})
+    result = installation.cli("validate", "job.yaml")
     assert "`config.acme.max_disks` has no effect on acme" in result.stdout + result.stderr
     assert "acme.project" not in result.stdout + result.stderr
 
 
-async def test_a_stored_job_goes_on_after_its_plugin_is_uninstalled(site, plugin):
+async def test_a_stored_job_goes_on_after_its_plugin_is_uninstalled(installation, plugin):
     run = "echo up $TOKEN; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600"
     task = {"run": run, "secrets": {"TOKEN": "t"}, "resources": {"infra": "local"}}
-    job = site.cli_submit(site.write("job.yaml", task | {"config": {"acme": {"project": "a"}}}))
-    await site.until_logged(job, "up")
-    site.stop_controller()
+    job = installation.cli_submit(
+        installation.write("job.yaml", task | {"config": {"acme": {"project": "a"}}})
+    )
+    await installation.until_logged(job, "up")
+    installation.stop_controller()
     shutil.rmtree(plugin)
-    site.cli("preempt", job.id)
+    installation.cli("preempt", job.id)
     assert (await job.wait()).status == "SUCCEEDED"
-    assert json.loads(site.cli("show", job.id, "-o", "json").stdout)["recoveries"] == 1
+    assert json.loads(installation.cli("show", job.id, "-o", "json").stdout)["recoveries"] == 1
 
 
-async def test_a_job_can_be_retried_after_its_plugin_is_uninstalled(site, plugin):
+async def test_a_job_can_be_retried_after_its_plugin_is_uninstalled(installation, plugin):
     task = {"run": "false", "resources": {"infra": "local"}, "config": {"acme": {"project": "a"}}}
-    job = site.cli_submit(site.write("job.yaml", task))
+    job = installation.cli_submit(installation.write("job.yaml", task))
     await job.wait()
-    site.stop_controller()
+    installation.stop_controller()
     shutil.rmtree(plugin)
-    site.cli("retry", job.id, "-d")
-    assert (await site.client.job(job.id + 1).wait()).status == "FAILED"
+    installation.cli("retry", job.id, "-d")
+    assert (await installation.client.job(job.id + 1).wait()).status == "FAILED"
 
 
 def test_a_stored_section_that_its_model_now_rejects_is_kept_as_it_is():

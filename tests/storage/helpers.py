@@ -24,31 +24,31 @@ def resumed(first, then="cat *"):
     return f"{ENTER}if [ $JOBSCTL_ATTEMPT = 1 ]; then\n{first}\nelse\n{then}\nfi"
 
 
-async def preempt(site, job, *flags):
-    await asyncio.to_thread(site.cli, "preempt", job.id, *flags)
+async def preempt(installation, job, *flags):
+    await asyncio.to_thread(installation.cli, "preempt", job.id, *flags)
 
 
-async def outcome(site, job):
+async def outcome(installation, job):
     """Wait for the job's end, and return its status and output."""
-    info = await site.settled(job)
-    return info.status, await site.lines(job)
+    info = await installation.finalized(job)
+    return info.status, await installation.lines(job)
 
 
-async def forget(site, job):
+async def forget(installation, job):
     """Delete the job's files, with the controller stopped."""
-    site.stop_controller()
-    async with open_controller(site.home) as controller:
+    installation.stop_controller()
+    async with open_controller(installation.home) as controller:
         await controller.components.files.forget(await controller.components.registry.get(job.id))
 
 
-def objects(site):
+def objects(installation):
     """The files in the home's own store."""
-    return [path for path in site.home.bucket.rglob("*") if path.is_file()]
+    return [path for path in installation.home.bucket.rglob("*") if path.is_file()]
 
 
-def python(site, code):
+def python(installation, code):
     """A command that runs the code."""
-    path = site.path / f"script{len(list(site.path.glob('script*')))}.py"
+    path = installation.path / f"script{len(list(installation.path.glob('script*')))}.py"
     path.write_text(f"import os, signal, sys, time\n{code}")
     return f"{PYTHON} {path}"
 
@@ -62,25 +62,25 @@ async def stored(job, number=1):
     await until(has_it)
 
 
-async def downloaded(site, job, **options):
+async def downloaded(installation, job, **options):
     """Download the job's checkpoint to a new directory, and return that."""
-    directory = site.path / f"download{len(list(site.path.glob('download*')))}"
+    directory = installation.path / f"download{len(list(installation.path.glob('download*')))}"
     await job.download(directory, **options)
     return directory / "checkpoint"
 
 
-async def until_holds(site, job, name, text=None):
+async def until_holds(installation, job, name, text=None):
     """Wait until the latest checkpoint has that file, with that text if any is given."""
 
     async def holds():
-        path = await downloaded(site, job) / name
+        path = await downloaded(installation, job) / name
         return path.exists() and text in (None, path.read_bytes().decode(errors="replace"))
 
     await until(holds)
 
 
-async def own_lines(site, job, attempt=2):
+async def own_lines(installation, job, attempt=2):
     """Wait for the job to succeed, and return one attempt's output without jobsctl's own lines."""
-    status, lines = await outcome(site, job)
+    status, lines = await outcome(installation, job)
     assert status == "SUCCEEDED", lines
     return [line for line in lines if line.attempt == attempt and not line.startswith("jobsctl:")]

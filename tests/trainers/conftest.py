@@ -1,9 +1,9 @@
 import pytest
 
-from tests.trainers import rig
+from tests.trainers import harness
 
 
 @pytest.fixture(autouse=True)
 def installed():
-    if not rig.is_installed():
-        pytest.skip(rig.NOT_INSTALLED)
+    if not harness.is_installed():
+        pytest.skip(harness.NOT_INSTALLED)

@@ -6,8 +6,8 @@ import pytest
 
 from jobsctl import Status
 from tests.harness import until
-from tests.trainers import rig
-from tests.trainers.rig import CONDA, CONDA_ENVIRONMENT, NOTICE_SECONDS, VENV
+from tests.trainers import harness
+from tests.trainers.harness import CONDA, CONDA_ENVIRONMENT, NOTICE_SECONDS, VENV
 
 pytestmark = [pytest.mark.trainers, pytest.mark.timeout(180)]
 
@@ -32,16 +32,20 @@ PRINT_PREFIX = "python -c 'import sys; print(sys.prefix)'"
 OFFLINE = {"CONDA_OFFLINE": "true", "CONDA_NUMBER_CHANNEL_NOTICES": "0"}
 
 
-def submit(site, path, **document):
+def submit(installation, path, **document):
     """Submit from a shell whose PATH starts with the directories in `path`."""
-    envs = rig.variables() | OFFLINE | {"SCRATCH": str(site.path)}
+    envs = harness.variables() | OFFLINE | {"SCRATCH": str(installation.path)}
     del envs["PATH"]
-    file = site.write("job.yaml", {"resources": {"infra": "local"}, "envs": envs, **document})
-    return site.cli_submit(file, env={"PATH": os.pathsep.join([*map(str, path), os.defpath])})
+    file = installation.write(
+        "job.yaml", {"resources": {"infra": "local"}, "envs": envs, **document}
+    )
+    return installation.cli_submit(
+        file, env={"PATH": os.pathsep.join([*map(str, path), os.defpath])}
+    )
 
 
-async def last_line(site, job):
-    info, lines = await job.wait(), await site.lines(job)
+async def last_line(installation, job):
+    info, lines = await job.wait(), await installation.lines(job)
     assert info.status is Status.SUCCEEDED, "\n".join(lines)
     return lines[-1]
 
@@ -58,20 +62,24 @@ async def last_line(site, job):
     ],
     ids=["conda run", "conda run uncaptured", "accelerate launch", "accelerate launch of two"],
 )
-async def test_a_script_that_saves_a_second_after_the_signal_is_saved_behind(site, launcher):
-    (site.path / "train.py").write_text(SAVES_LATE)
-    job = submit(site, [CONDA / "condabin"], run=f"{launcher} $SCRATCH/train.py")
+async def test_a_script_that_saves_a_second_after_the_signal_is_saved_behind(
+    installation, launcher
+):
+    (installation.path / "train.py").write_text(SAVES_LATE)
+    job = submit(installation, [CONDA / "condabin"], run=f"{launcher} $SCRATCH/train.py")
     processes = 2 if "--num_processes 2" in launcher else 1
-    await until(lambda: len(list(site.path.glob("ready*"))) == processes)
+    await until(lambda: len(list(installation.path.glob("ready*"))) == processes)
     await job.preempt(notice=NOTICE_SECONDS)
     assert (await job.wait()).status is Status.SUCCEEDED
-    assert (site.path / "restored").read_text() == "saved after the signal"
+    assert (installation.path / "restored").read_text() == "saved after the signal"
 
 
 @pytest.mark.parametrize("prefix", [CONDA_ENVIRONMENT, VENV], ids=["conda", "venv"])
-async def test_an_environment_that_is_first_on_the_path_stays_the_chosen_python(site, prefix):
-    job = submit(site, [prefix / "bin", CONDA / "bin"], run=PRINT_PREFIX)
-    assert await last_line(site, job) == str(prefix)
+async def test_an_environment_that_is_first_on_the_path_stays_the_chosen_python(
+    installation, prefix
+):
+    job = submit(installation, [prefix / "bin", CONDA / "bin"], run=PRINT_PREFIX)
+    assert await last_line(installation, job) == str(prefix)
 
 
 @pytest.mark.parametrize(
@@ -83,13 +91,15 @@ async def test_an_environment_that_is_first_on_the_path_stays_the_chosen_python(
     ids=["conda", "venv"],
 )
 async def test_an_environment_that_bashrc_activates_stays_the_chosen_python(
-    site, activation, prefix
+    installation, activation, prefix
 ):
-    job = submit(site, [CONDA / "bin"], setup=f"echo '{activation}' >>~/.bashrc", run=PRINT_PREFIX)
-    assert await last_line(site, job) == str(prefix)
+    job = submit(
+        installation, [CONDA / "bin"], setup=f"echo '{activation}' >>~/.bashrc", run=PRINT_PREFIX
+    )
+    assert await last_line(installation, job) == str(prefix)
 
 
-async def test_conda_activate_works_inside_a_script_that_run_calls(site):
-    (site.path / "train.sh").write_text(f"set -e\nconda activate train\n{PRINT_PREFIX}\n")
-    job = submit(site, [CONDA / "bin"], run="bash $SCRATCH/train.sh")
-    assert await last_line(site, job) == str(CONDA_ENVIRONMENT)
+async def test_conda_activate_works_inside_a_script_that_run_calls(installation):
+    (installation.path / "train.sh").write_text(f"set -e\nconda activate train\n{PRINT_PREFIX}\n")
+    job = submit(installation, [CONDA / "bin"], run="bash $SCRATCH/train.sh")
+    assert await last_line(installation, job) == str(CONDA_ENVIRONMENT)

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from jobsctl.agent.checkpoint import names
 
 _TAIL_SIZE = 64
-_LONGEST_LINE = 2**20
+_MAX_LINE = 2**20
 _ZIP_START, _ZIP_END = b"PK\3\4", b"PK\5\6"
 _ZIP_END_WITHIN = 2**16 + 22  # the last record, and its longest comment
 _PICKLE_START, _PICKLE_END = b"\x80", b"."
@@ -47,8 +47,8 @@ def end_of_last_line(path: str, size: int) -> int:
     """Where the last whole line of the first `size` bytes ends, or `size` if none is near."""
     if read_tail(path, size).endswith(b"\n"):
         return size
-    end = read_tail(path, size, _LONGEST_LINE).rfind(b"\n") + 1
-    return max(0, size - _LONGEST_LINE) + end if end else size
+    end = read_tail(path, size, _MAX_LINE).rfind(b"\n") + 1
+    return max(0, size - _MAX_LINE) + end if end else size
 
 
 def is_text(tail: bytes) -> bool:

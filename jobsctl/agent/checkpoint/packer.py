@@ -34,7 +34,7 @@ _FEW_NUMBERS = 3 * _PACKS_AT_ONCE
 _TICK_SECONDS = 0.02
 _LOG_CHUNK_SIZE = 2**20  # a log's last chunk is sent again each time
 _SMALL = 2**20  # of a file or a pack
-_MOST_SMALL_PACKS = 16
+_MAX_SMALL_PACKS = 16
 _SMALL_FILES_COPIED = 64 * 2**20  # in bytes
 
 
@@ -242,7 +242,7 @@ class Packer:
             live[self._locations[digest][0]] += size
         freed = {pack for pack, size in live.items() if size < self._pack_sizes[pack] / 2}
         small = {pack for pack in live if self._pack_sizes[pack] < _SMALL}
-        if len(small) > _MOST_SMALL_PACKS:
+        if len(small) > _MAX_SMALL_PACKS:
             freed |= small
         if not self._objects.can_write(f"{self._folder}{taken + _FEW_NUMBERS}"):
             # The signed URLs are running out.

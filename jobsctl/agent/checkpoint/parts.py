@@ -26,7 +26,7 @@ from jobsctl.protocol.messages import LAST_PART, AttemptSpec, CheckpointPart, Re
 from jobsctl.protocol.origins import Origin, encode_origins
 
 MOST_ENTRIES = 1_000_000
-_MOST_TRIES = 8
+_MAX_TRIES = 8
 
 
 class Parts:
@@ -99,7 +99,7 @@ class Parts:
         """
         unchecked: set[str] = set()
         must_pause = False
-        for tries_left in reversed(range(_MOST_TRIES)):
+        for tries_left in reversed(range(_MAX_TRIES)):
             with closing(Snapshot(selection.listing)) as snapshot:
                 try:
                     with ExitStack() as pause:

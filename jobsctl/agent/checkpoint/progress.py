@@ -13,7 +13,7 @@ from jobsctl.agent.checkpoint import names
 from jobsctl.agent.checkpoint.activity import Kind
 from jobsctl.agent.checkpoint.scan import Listing
 
-_MOST_PATTERNS = 32
+_MAX_PATTERNS = 32
 _SMALL_CHANGE = 2**20
 _SETTINGS = re.compile(r"(args|config|cfg|params|settings|options|env)\w*\.(json|ya?ml|toml|txt)$")
 
@@ -58,8 +58,8 @@ class Progress:
         if is_ordinary and is_repeated and size >= self._periodic_size / 2:
             self._periodic = _patterns(p for p in files if listing[p].size >= size / 100)
             self._periodic_size = size
-        self.patterns = list(dict.fromkeys(map(names.pattern_of, files)))[:_MOST_PATTERNS]
-        self._seen = {*list(self._seen)[: 10 * _MOST_PATTERNS], *self.patterns}
+        self.patterns = list(dict.fromkeys(map(names.pattern_of, files)))[:_MAX_PATTERNS]
+        self._seen = {*list(self._seen)[: 10 * _MAX_PATTERNS], *self.patterns}
         self._is_starting, self._last_size = False, size
         return True
 

@@ -13,7 +13,7 @@ from jobsctl.agent.checkpoint.scan import Listing, revert
 from jobsctl.agent.checkpoint.tracker import GAP_SECONDS, FileTracker, Selection
 from jobsctl.agent.checkpoint.unfinished import Tree, UnfinishedFinder
 
-_MOST_PATHS_LOGGED = 20  # in an attempt
+_MAX_PATHS_LOGGED = 20  # in an attempt
 _HOW_STORED = {
     Kind.DATABASE: "stays open for writing, so checkpoints take it as it is",
     Kind.REWRITTEN: "keeps changing, so checkpoints take it between two writes",
@@ -63,13 +63,13 @@ class Selector:
     def everything(self) -> Selection:
         """Select every file, for a job that has called `save()` or succeeded."""
         with self.lock:
-            self._tracker.scan(thorough=True)
+            self._tracker.scan(full=True)
             return self._with_log(self._tracker.select_all(self._parts.stored))
 
     def last(self) -> Selection:
         """Select what a job that ended without success had finished writing."""
         with self.lock:
-            self._tracker.scan(thorough=True)
+            self._tracker.scan(full=True)
             interrupted = self.signalled_at is not None
             selection = self._tracker.select_last(self._parts.stored, was_interrupted=interrupted)
             self._logged.clear()  # the last checkpoint logs all that it leaves out
@@ -77,7 +77,7 @@ class Selector:
 
     def is_saving(self) -> bool:
         with self.lock:
-            self._tracker.scan(thorough=True)
+            self._tracker.scan(full=True)
             return self._tracker.is_saving()
 
     def was_so_at(self, selection: Selection, moment: float) -> bool:
@@ -148,7 +148,7 @@ class Selector:
     def _log_once(self, path: str, what: str) -> None:
         """Log a message once for all paths that differ only in their numbers."""
         key = names.pattern_of(f"{path} {what}")
-        if key not in self._logged and len(self._logged) < _MOST_PATHS_LOGGED:
+        if key not in self._logged and len(self._logged) < _MAX_PATHS_LOGGED:
             self._logged.add(key)
             self._log(f"{path or '.'} {what}")
 

@@ -27,8 +27,8 @@ _SAME_SAVE_SECONDS = 30  # a file that was finished this long before another beg
 _SHRUNK_SECONDS = 10
 _DELETION_SECONDS = 60
 _FLUSH_SECONDS = 0.2  # a handler that exits still flushes its file, but at once
-_MOST_TAILS = 1000  # that are read in one scan
-_MOST_COMPARED = 8  # of the files in one directory that are being written
+_MAX_TAILS = 1000  # that are read in one scan
+_MAX_COMPARED = 8  # of the files in one directory that are being written
 _SMALL_FILE = 4096
 
 
@@ -61,14 +61,14 @@ class FileTracker:
         self._cut_by_crash: dict[str, FileState] = {}
         self._sizes: tuple[Listing, dict[str, int]] = ({}, {})
 
-    def scan(self, *, thorough: bool = False) -> None:
-        """List the directory. Open files are looked for if some may be, or with `thorough`."""
+    def scan(self, *, full: bool = False) -> None:
+        """List the directory. Open files are looked for if some may be, or with `full`."""
         listing, self.unreadable = list_tree(self._root)
         now = time.monotonic()
         changed = self._note_changes(listing, now) if listing != self.listing else []
         self.listing, self._scanned_at = listing, now
         unsure = [*changed, *(file for file in self._files.values() if file.opened_at)]
-        if thorough or any(file.kind is not Kind.LOG for file in unsure):
+        if full or any(file.kind is not Kind.LOG for file in unsure):
             self._note_open_files(now)
         for file in self._files.values():
             file.classify(now)
@@ -84,7 +84,7 @@ class FileTracker:
 
     def note_signal(self) -> None:
         """Remember what is open now, as its writer may not live to finish it."""
-        self.scan(thorough=True)
+        self.scan(full=True)
         now = time.monotonic()
         for path, file in self._files.items():
             if file.is_unusable_if_cut(now):
@@ -163,7 +163,7 @@ class FileTracker:
                 left_out[path] = "it is open for writing"
         finished = _by_directory(self._files[path] for path in changed - held)
         for directory, files in _by_directory(in_progress).items():
-            for file in files[:_MOST_COMPARED]:
+            for file in files[:_MAX_COMPARED]:
                 held |= _written_with(file, finished.get(directory, []), stored)
         held |= self._new_step_directories(in_progress, changed, stored, now)
         held |= self._in_unreadable(stored) | self._deleted_too_soon(stored, changed, held, now)
@@ -316,7 +316,7 @@ class FileTracker:
             del self._files[path]
             self._open_at_signal.pop(path, None)
         paths = [path for path, state in listing.items() if state != self.listing.get(path)]
-        root = self._root if len(paths) <= _MOST_TAILS else None
+        root = self._root if len(paths) <= _MAX_TAILS else None
         changed = []
         for path in paths:
             state = listing[path]

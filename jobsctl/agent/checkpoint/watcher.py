@@ -21,7 +21,7 @@ from jobsctl.protocol.messages import AttemptSpec, CheckpointPart
 _SCAN_SECONDS = 0.1
 _SCAN_SECONDS_IF_EMPTY = 0.25
 _SCAN_SECONDS_IF_EXPLICIT = 0.02
-_LEAST_LOG_SECONDS, _MOST_LOG_SECONDS = 2, 30  # between two uploads of logs alone
+_MIN_LOG_SECONDS, _MAX_LOG_SECONDS = 2, 30  # between two uploads of logs alone
 
 
 class Watcher:
@@ -42,7 +42,7 @@ class Watcher:
         self._changed = changed
         self._selected = self.selector.listing  # for the last upload
         self._started_at = time.monotonic()
-        self._logs_due_at = self._started_at + _LEAST_LOG_SECONDS
+        self._logs_due_at = self._started_at + _MIN_LOG_SECONDS
         self._wake = threading.Event()
         self._is_stopped = False
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -146,9 +146,7 @@ class Watcher:
                 raise FilesChangedError(str(error)) from error
             now = time.monotonic()
             # Logs of a short job are stored soon, and those of a long one cost few requests.
-            interval = min(
-                max(_LEAST_LOG_SECONDS, (now - self._started_at) / 20), _MOST_LOG_SECONDS
-            )
+            interval = min(max(_MIN_LOG_SECONDS, (now - self._started_at) / 20), _MAX_LOG_SECONDS)
             if self._parts.has_databases:
                 interval = max(interval, 10 * (now - began))
             self._logs_due_at = now + interval

@@ -48,8 +48,8 @@ class Runner(Protocol):
 
     def kill_within(self, seconds: float) -> None: ...
 
-    def stop(self, *, gently: bool, hook_event: str | None) -> None:
-        """Begin to end the processes. Gently, the job gets its own signal and time to save."""
+    def stop(self, *, graceful: bool, hook_event: str | None) -> None:
+        """Begin to end the processes. If graceful, the job gets its own signal and time to save."""
 
     def discard(self) -> None:
         """A later attempt takes the node."""
@@ -98,7 +98,7 @@ class AttemptState:
         elif spec.desired is DesiredState.INTERRUPT:
             self.stop(EndReason.INTERRUPTED, spec.grace)
         elif spec.desired is not DesiredState.PREPARE:
-            self.stop(EndReason.STOPPED, spec.grace, gently=spec.desired is DesiredState.SAVE)
+            self.stop(EndReason.STOPPED, spec.grace, graceful=spec.desired is DesiredState.SAVE)
 
     def handle_ack(self, ack: Ack) -> None:
         if ack.attempt == self.number:
@@ -132,19 +132,19 @@ class AttemptState:
         self.runner.log(error)
         return 1
 
-    def stop(self, end_reason: EndReason, grace: float, *, gently: bool = True) -> None:
+    def stop(self, end_reason: EndReason, grace: float, *, graceful: bool = True) -> None:
         """End the attempt early. The first reason stays, and so does the earliest deadline."""
         if self.end_reason is EndReason.EXITED or self.report.end_reason:
             return
         self.runner.kill_within(grace)
         if self.end_reason:
             return
-        self.end_reason, self.was_cancelled = end_reason, not gently
+        self.end_reason, self.was_cancelled = end_reason, not graceful
         has_work_to_save = self.report.stage is Stage.RUN
-        if gently and not has_work_to_save:
+        if graceful and not has_work_to_save:
             self.runner.kill_within(0)
         is_preempted = end_reason is EndReason.INTERRUPTED and has_work_to_save
-        self.runner.stop(gently=gently, hook_event="preemption" if is_preempted else None)
+        self.runner.stop(graceful=graceful, hook_event="preemption" if is_preempted else None)
 
     def check_limits(self, output_size: int, now: float) -> bool:
         """Stop an attempt that is over a limit or stalled. Return whether anything changed.

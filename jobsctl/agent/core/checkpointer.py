@@ -315,7 +315,7 @@ class Checkpointer(Generic[S]):
 
     def _handle_result(self, result: CommitResult) -> None:
         self._parts.handle(result)
-        if result.is_passing:
+        if result.is_transient:
             if self._has_declined:  # the others wait for this node to call again
                 self._has_uncommitted, self._remind_at, self._called_at = True, 0, 0
             return

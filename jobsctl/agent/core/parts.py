@@ -107,7 +107,7 @@ class PartState:
         return part
 
     def handle(self, result: CommitResult) -> None:
-        if not result.is_passing:
+        if not result.is_transient:
             self._answered_serial = result.serial
         if result.needed is not None:
             self._packs_committed = set(result.needed)

@@ -16,7 +16,7 @@ from jobsctl.protocol.node_layout import TEMPORARY_DIRECTORY
 
 _LAYER = "layer"  # in the slot's directory: all that the job has written
 _LARGEST_COPY = 1 << 20
-_MOST_ENTRIES = 1000
+_MAX_ENTRIES = 1000
 _VIRTUAL_ENV_MARKERS = {"pyvenv.cfg", "conda-meta"}
 _copy = partial(shutil.copy2, follow_symlinks=False)
 
@@ -123,7 +123,7 @@ def _copy_steps(directory: str, mounts: set[str], depth: int = 0) -> Iterator[tu
                 yield os.symlink, entry.path  # it works only at its own path
             else:
                 inside = list(_copy_steps(entry.path, mounts, depth + 1))
-                if depth and len(inside) > _MOST_ENTRIES:
+                if depth and len(inside) > _MAX_ENTRIES:
                     yield os.symlink, entry.path
                 else:
                     yield from [(_make_directory, entry.path), *inside]

@@ -29,7 +29,7 @@ class WorkerWatcher(NoticePoller):
     def __init__(self, on_notice: Callable[[PreemptionNotice], None]) -> None:
         self._on_notice = on_notice
 
-    def look(self) -> None:
+    def poll(self) -> None:
         with suppress(OSError, ValueError), open(f"{_WORKER}/{STOP_MARKER}") as marker:
             seconds = max(0, float(marker.read()) - time.time())
             # The rest is for the worker to pass on the slot's final state.
@@ -44,7 +44,7 @@ def any_alive() -> bool:
     return any(map(is_alive, directories()))
 
 
-def any_at_work() -> bool:
+def any_busy() -> bool:
     return any(is_alive(each) and not os.path.exists(f"{each}/{REPORT}") for each in directories())
 
 
@@ -64,7 +64,7 @@ def log_prefix(name: str) -> bytes:
     return f"jobsctl: left by {name}: ".encode()
 
 
-def log_remains(report: StatusReport, received: int) -> None:
+def log_final_state(report: StatusReport, received: int) -> None:
     """Write a slot's unacknowledged result to its worker's log, which outlasts the machine."""
     offset = max(received, report.output_size - _LOGGED_OUTPUT)
     prefix = log_prefix(os.path.basename(os.getcwd()))

@@ -18,7 +18,7 @@ from jobsctl.agent.waiting import wait_until
 from jobsctl.protocol.messages import AttemptSpec
 
 _POLL_SECONDS = 0.02
-_LONGEST_WAIT_FOR_QUIET = 2
+_MAX_WAIT_FOR_QUIET = 2
 _DRAIN_SECONDS = 0.5  # for filters such as `tee`, which end with their input
 
 
@@ -42,7 +42,7 @@ class Stopper:
     """
 
     def __init__(self, spec: AttemptSpec, output: int, attempt: StoppableAttempt) -> None:
-        self.is_gentle = False
+        self.is_graceful = False
         self.signal = signal.Signals[spec.preemption_signal] if spec.preemption_signal else None
         self._attempt = attempt
         self._spec = spec
@@ -62,9 +62,9 @@ class Stopper:
             self._kill_at = min(self._kill_at, time.monotonic() + seconds)
             self._changed.notify_all()
 
-    def begin(self, *, gently: bool, hook_event: str | None) -> None:
+    def begin(self, *, graceful: bool, hook_event: str | None) -> None:
         """Start to stop the job. A graceful stop sends its preemption signal, any other SIGTERM."""
-        self.is_gentle = gently
+        self.is_graceful = graceful
         with suppress(OSError), open(shell.STOP_MARKER, "w") as marker:
             marker.write(str(time.time() + self._seconds_left()))
         self._signalling = threading.Thread(target=self._stop, args=(hook_event,), daemon=True)
@@ -91,7 +91,7 @@ class Stopper:
             # A job that has said how long it needs to save works on until it must.
             lead = self._spec.preemption_lead
             self._wait(lambda: not lead or self._seconds_left() <= lead or not self._processes())
-        if not self.is_gentle:
+        if not self.is_graceful:
             with self._paused():
                 signal_targets.kill_services(self._processes().values())
                 processes.signal_all(signal.SIGTERM, self._attempt.spared())
@@ -188,7 +188,7 @@ class Stopper:
     def _paused_between_writes(self) -> Iterator[None]:
         """Pause the job when it is not writing a checkpoint, or once half of the time is gone."""
         watcher, reserve = self._attempt.watcher, self._seconds_left() / 2
-        quiet_by = time.monotonic() + _LONGEST_WAIT_FOR_QUIET
+        quiet_by = time.monotonic() + _MAX_WAIT_FOR_QUIET
 
         def is_good_moment() -> bool:
             if not watcher or self._seconds_left() <= reserve or not self._processes():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
 from jobsctl.agent.checkpoint.parts import Parts
 from jobsctl.agent.checkpoint.watcher import Watcher
 from jobsctl.agent.core.attempt import AttemptState, AttemptStoppedError
-from jobsctl.agent.rpc import Exchange
+from jobsctl.agent.rpc import RpcClient
 from jobsctl.agent.storage.objects import Objects
 from jobsctl.agent.storage.output import Spool
 from jobsctl.agent.workspace.paths import Workspace
@@ -41,7 +41,7 @@ class AttemptData:
         self._workspace = workspace
         self._spool = spool
         self._changed = changed
-        self._objects = Objects(attempt.spec, Exchange(attempt, changed))
+        self._objects = Objects(attempt.spec, RpcClient(attempt, changed))
         self._parts = Parts(checkpoint_directory, attempt, self._objects, changed)
         self._has_logged_outage = False
         self._final_state: FinalStateWriter | None = None
@@ -77,16 +77,16 @@ class AttemptData:
             self._attachments.append(
                 Attachment(mount, self._workspace.locate(mount.destination), number)
             )
-            self._attachments[-1].attach(self._spool.inlet)
+            self._attachments[-1].attach(self._spool.write_fd)
 
     def resume(self, run_spec: AttemptSpec, aliases: list[str]) -> Watcher:
         """Restore the checkpoint, and begin to watch its directory, which has those other paths."""
         if run_spec is not self._spec:  # an earlier attempt may have been writing until now
             in_parallel(lambda attachment: attachment.refresh(), self._attachments)
-        self._parts.restore(run_spec, self._fetch, self._spool.say)
+        self._parts.restore(run_spec, self._fetch, self._spool.log)
         if suspect := run_spec.rolled_back_from:
             why = f"`run` failed soon after it began with checkpoint {suspect}"
-            self._spool.say(f"{describe_rollback(self._attempt.parts.restored_number)}: {why}")
+            self._spool.log(f"{describe_rollback(self._attempt.parts.restored_number)}: {why}")
         return Watcher(aliases, run_spec, self._attempt, self._parts, self._changed)
 
     def flush_buckets(self, is_overdue: Callable[[], bool]) -> Iterator[str]:
@@ -108,7 +108,7 @@ class AttemptData:
                     raise
                 if not self._has_logged_outage:
                     self._has_logged_outage = True
-                    self._spool.say(f"{error} Trying for up to {OUTAGE_MINUTES} minutes.")
+                    self._spool.log(f"{error} Trying for up to {OUTAGE_MINUTES} minutes.")
 
     def _fetch(self, key: str, start: int, length: int | None) -> bytes:
         if self._is_ending():

@@ -8,7 +8,7 @@ import time
 from typing import Callable, Iterable, Sequence
 
 from jobsctl.agent.files import atomic_write
-from jobsctl.agent.rpc import Exchange, GiveUp
+from jobsctl.agent.rpc import GiveUp, RpcClient
 from jobsctl.protocol.messages import AttemptSpec, Fetch, Put, Sign
 
 Body = Callable[[], Iterable[bytes]]  # called again for each try
@@ -19,16 +19,16 @@ _RESPONSE_TIMEOUT = 60  # a connection can die silently
 class Objects:
     """A node's client for the job's store."""
 
-    def __init__(self, spec: AttemptSpec, exchange: Exchange) -> None:
+    def __init__(self, spec: AttemptSpec, rpc: RpcClient) -> None:
         self._signed = spec.signed
         self._directory = spec.store_directory
-        self._exchange = exchange
+        self._rpc = rpc
         self._urls: dict[tuple[str, str], str] = {}
         self.are_direct = bool(self._signed or self._directory)
 
     def read(self, key: str, start: int, length: int | None, give_up: GiveUp) -> bytes:
         if not self._signed:
-            return self._exchange.ask(lambda id: Fetch(id, key, start, length), give_up)
+            return self._rpc.call(lambda id: Fetch(id, key, start, length), give_up)
         from jobsctl.agent.storage.transfer import download
 
         return download(key, lambda stale: self._url("GET", key, stale, give_up), start, length)
@@ -43,17 +43,17 @@ class Objects:
             upload(key, lambda stale: self._url("PUT", key, stale, give_up), body, size)
         else:
             payload = b"".join(body())
-            self._exchange.ask(lambda id: Put(id, key, payload), give_up or self._on_disconnect())
+            self._rpc.call(lambda id: Put(id, key, payload), give_up or self._on_disconnect())
 
     def write_bytes(self, key: str, data: bytes, give_up: GiveUp | None = None) -> None:
         self.write(key, lambda: [data], len(data), give_up)
 
     def can_write(self, key: str) -> bool:
-        return bool(self._directory) or ("PUT", key) in self._urls or self._exchange.is_connected()
+        return bool(self._directory) or ("PUT", key) in self._urls or self._rpc.is_connected()
 
     def sign(self, method: str, keys: Sequence[str], give_up: GiveUp | None = None) -> None:
         """Have the controller sign URLs for these keys, and cache them."""
-        response = self._exchange.ask(
+        response = self._rpc.call(
             lambda id: Sign(id, method, list(keys)), give_up or self._on_disconnect()
         )
         self._urls.update(((method, key), url) for key, url in zip(keys, json.loads(response)))
@@ -65,7 +65,7 @@ class Objects:
 
     def _on_disconnect(self) -> GiveUp:
         deadline = time.monotonic() + _RESPONSE_TIMEOUT
-        return lambda: not self._exchange.is_connected() or time.monotonic() > deadline
+        return lambda: not self._rpc.is_connected() or time.monotonic() > deadline
 
 
 def _write_file(root: str, key: str, pieces: Iterable[bytes]) -> None:

@@ -16,7 +16,7 @@ SHORTEST_MASKED = 6  # masking "1" or "true" would ruin the log and hide nothing
 CHUNK = 1 << 20
 MOST_UNRECEIVED = 1 << 30
 _LATEST = 64 << 10
-_DROPPED_NOTE = b"\n[jobsctl: %d bytes of output were dropped, for want of room on the node]\n"
+_DROPPED_NOTE = b"\n[jobsctl: %d bytes of output were dropped, as the node had no space for them]\n"
 _PUNCH_HOLE_AND_KEEP_SIZE = 3
 
 
@@ -85,7 +85,7 @@ class Spool:
         self._latest = b""
         self._lock = threading.Lock()
         self._on_output = on_output
-        self._read_fd, self.inlet = pipe or os.pipe()
+        self._read_fd, self.write_fd = pipe or os.pipe()
         self._stop_read_fd, self._stop_write_fd = os.pipe()
         self._finishing = False
         self._thread = threading.Thread(target=self._copy, daemon=True)
@@ -102,7 +102,7 @@ class Spool:
             ctypes.CDLL(None).fallocate(self._file, _PUNCH_HOLE_AND_KEEP_SIZE, start, length)
         self._append(b"")
 
-    def say(self, text: str) -> None:
+    def log(self, text: str) -> None:
         """Add a line from jobsctl. Unlike a write to `write_fd`, this cannot block."""
         self._append(self._masker.mask(f"jobsctl: {text}\n".encode(errors="replace")))
 

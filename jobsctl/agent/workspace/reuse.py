@@ -19,9 +19,9 @@ from jobsctl.agent.workspace.paths import WORKDIR, Workspace
 from jobsctl.protocol.messages import AttemptSpec
 
 # Copies are in memory alone, as `setup` may have written a secret.
-_MOST_BYTES_COPIED = 8 * 2**20
+_MAX_BYTES_COPIED = 8 * 2**20
 _LARGEST_COPY = 2**20
-_MOST_FILES_COPIED = 1000
+_MAX_FILES_COPIED = 1000
 _FORK_SECONDS = 0.05
 _SHORT_LIFE_SECONDS = 0.3
 _SETUP_VARIABLE = b"SKYPILOT_SETUP_NODE_RANK="
@@ -149,7 +149,7 @@ class SetupFiles:
         self._identity = _identity_of(root)
         self._listing = self._list()
         self._copies: dict[str, bytes] = {}
-        budget = _MOST_BYTES_COPIED
+        budget = _MAX_BYTES_COPIED
         # What is near the top is the job's own, and the most likely to be changed by it.
         for path, state in self._listing.items():
             if state.is_directory or state.size > min(budget, _LARGEST_COPY):
@@ -157,7 +157,7 @@ class SetupFiles:
             with suppress(OSError):
                 self._copies[path] = self._read(path, state)
                 budget -= state.size
-            if len(self._copies) >= _MOST_FILES_COPIED:
+            if len(self._copies) >= _MAX_FILES_COPIED:
                 break
 
     def can_restore(self, daemons: set[int]) -> bool:

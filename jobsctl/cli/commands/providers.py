@@ -24,10 +24,10 @@ async def check(
     The first time, it offers to import ~/.sky/config.yaml.
     """
     from jobsctl.spec import read_config
-    from jobsctl.spec.config.installation import remarks_on_home
+    from jobsctl.spec.config.installation import config_warnings
 
     _offer_import(client, yes)
-    for warning in remarks_on_home(read_config(client.api.home.config)):
+    for warning in config_warnings(read_config(client.api.home.config)):
         display.warn(warning)
     names = ["kubernetes" if cloud.lower() == "k8s" else cloud.lower() for cloud in clouds]
     findings = await client.check(names)
@@ -76,10 +76,10 @@ def _offer_import(client: "jobsctl.Client", yes: bool) -> None:
         display.hint(f"Run `jobsctl check -y` to import your settings from {source}.")
         return
     if yes or ask_yes_no(f"Import your settings from {source}?", default=True):
-        from jobsctl.capability import is_honoured
+        from jobsctl.capability import is_supported
         from jobsctl.spec import import_sky_config
 
-        text, left_out = import_sky_config(source, lambda key: is_honoured(f"config.{key}"))
+        text, left_out = import_sky_config(source, lambda key: is_supported(f"config.{key}"))
         home.create()
         home.config.write_text(text, encoding="utf-8")
         display.echo(f"Wrote {home.config}.")

@@ -15,7 +15,7 @@ from jobsctl.errors import InvalidInputError
 @output_option("text", "json")
 def validate(files: tuple[str, ...], output: str | None) -> None:
     """Check job files and the config for errors. The exit code is 2 if there are any."""
-    from jobsctl.capability import remarks
+    from jobsctl.capability import job_warnings
     from jobsctl.home import Home
     from jobsctl.spec import Layers, read_job
 
@@ -26,7 +26,7 @@ def validate(files: tuple[str, ...], output: str | None) -> None:
         warnings: list[str] = []
         try:
             spec = read_job(Path(file))
-            warnings += remarks(Layers.read(Home().path).apply(spec, warnings.append))
+            warnings += job_warnings(Layers.read(Home().path).apply(spec, warnings.append))
         except InvalidInputError as error:
             errors = str(error).splitlines()
         results.append({"file": file, "valid": not errors, "errors": errors, "remarks": warnings})

@@ -36,7 +36,7 @@ async def admit(
 ) -> list[Admission]:
     """Check the job as a whole, and each task that has a `run` with `admit_task`."""
     spec, config = submission.spec, components.config()
-    unsupported = list(capability.job_gaps(spec))
+    unsupported = list(capability.unsupported_anywhere(spec))
     if blocking := dict.fromkeys(each.message for each in unsupported if each.blocks):
         raise InvalidInputError(f"This job cannot be run: {'; '.join(blocking)}.")
     check_deadlines(spec, components.clock.now())
@@ -98,7 +98,9 @@ async def admit_to_clouds(
     warnings: dict[Choice, list[str]] = {}
     for index, candidate in enumerate(task.candidates):
         for cloud in [candidate.cloud] if candidate.cloud else default_clouds:
-            unsupported = list(capability.cloud_gaps(task, candidate, cloud, providers.find(cloud)))
+            unsupported = list(
+                capability.unsupported_on_cloud(task, candidate, cloud, providers.find(cloud))
+            )
             if blocking := [each.message for each in unsupported if each.blocks]:
                 dropped += blocking
             else:
@@ -121,7 +123,7 @@ async def admit_to_clouds(
         warnings=[
             *(f"left out, as {reason}" for reason in dropped),
             *(warning for choice in choices for warning in warnings[choice]),
-            *storage.remarks,
+            *storage.warnings,
         ],
         needs_consent=any(task.candidates[index].cloud != "local" for index, _ in choices),
     )

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraint
 from jobsctl.errors import InvalidInputError
 from jobsctl.lifecycle.placement import Placement, placement_of
 from jobsctl.spec import JobSpec
-from jobsctl.spec.job.pool_rules import MOST_WORKERS
-from jobsctl.views import LARGEST_SWEEP
+from jobsctl.spec.job.pool_rules import MAX_WORKERS
+from jobsctl.views import MAX_SWEEP_SIZE
 
-WorkerCount = Annotated[int, Field(ge=0, le=MOST_WORKERS)]
+WorkerCount = Annotated[int, Field(ge=0, le=MAX_WORKERS)]
 Variables = dict[
     Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")],
     Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")],
@@ -29,7 +29,7 @@ class Submission(BaseModel):
     search_path: str = ""
     secrets: list[Variables] = []  # for each task
     uploads: list[str | None] = []  # for each task, the run id of its files
-    variants: list[Variables] = Field([{}], min_length=1, max_length=LARGEST_SWEEP)  # a job each
+    variants: list[Variables] = Field([{}], min_length=1, max_length=MAX_SWEEP_SIZE)  # a job each
     max_parallel: PositiveInt | None = None
     depends_on: list[int] = []
     pool: str | None = None  # to run on

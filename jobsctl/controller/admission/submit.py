@@ -22,7 +22,7 @@ from jobsctl.errors import InvalidInputError, NoSuchJobError
 from jobsctl.lifecycle import job as lifecycle
 from jobsctl.lifecycle.model import Job, JobIdentity, Request, TaskPlan
 from jobsctl.machines import Offer
-from jobsctl.spec.job.pool_rules import as_run, size_range, sizing_remarks
+from jobsctl.spec.job.pool_rules import as_run, size_range, sizing_warnings
 from jobsctl.state.pools import PoolRecord
 from jobsctl.views import Preview, task_with_checkpoint
 
@@ -41,7 +41,7 @@ class Submitter:
         await self._check_dependencies(submission.depends_on)
         submission, warnings = _as_run(submission)
         if submission.placement.is_worker:
-            warnings += sizing_remarks(submission.spec.tasks[0].pool, submission.workers)
+            warnings += sizing_warnings(submission.spec.tasks[0].pool, submission.workers)
         tasks = await self._admit(submission)
         clouds = sorted({cloud for task in tasks for _, cloud in task.choices})
         warnings += [warning for task in tasks for warning in task.warnings]

@@ -78,12 +78,12 @@ class Notifier:
     async def _send_page(self, webhook: Webhook) -> bool:
         """Send the next page of events. Return False if there were none."""
         digest = _digest(webhook)
-        page = await self._database.read(partial(queries.untold, webhook=digest))
+        page = await self._database.read(partial(queries.undelivered, webhook=digest))
         for item in page:
             if is_wanted := _wants(webhook, item):
                 await self._deliver(webhook, item)
             if is_wanted or item is page[-1]:
-                mark_sent = partial(queries.mark_told, webhook=digest, event=item.id)
+                mark_sent = partial(queries.mark_delivered, webhook=digest, event=item.id)
                 await self._database.write(mark_sent)
         return bool(page)
 

@@ -27,7 +27,7 @@ class SpendRecorder:
         self._all_read_at = 0.0
 
     def observe(self, step: Step) -> None:
-        if step.job.is_settled and (reading := _reading(step.job, step.now)):
+        if step.job.is_finalized and (reading := _reading(step.job, step.now)):
             self._finalized[step.job.id] = reading
             self._has_finalized.set()
 
@@ -39,7 +39,7 @@ class SpendRecorder:
     async def run(self) -> None:
         # Catch up on the jobs that were finalized just before a crash.
         missed = await self._database.read(spend.metered_jobs) - self._registry.active.keys()
-        for job in await self._registry.store.some(sorted(missed)):
+        for job in await self._registry.repository.some(sorted(missed)):
             self.observe(Step(job, job.ended_at or 0, []))
         await asyncio.gather(
             every(_INTERVAL_SECONDS, self._read_all), every(0, self._read_finalized)
@@ -69,4 +69,4 @@ def _reading(job: Job, now: float) -> spend.Reading | None:
     if not dollars:
         return None
     user, since = job.request.user, job.started_at or job.request.submitted_at
-    return spend.Reading(job.id, user, since, now, dollars, on_demand, job.is_settled)
+    return spend.Reading(job.id, user, since, now, dollars, on_demand, job.is_finalized)

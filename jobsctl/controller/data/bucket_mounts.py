@@ -44,7 +44,7 @@ class BucketMounts:
         """Return the clouds whose nodes could not reach a bucket, with reasons, and warnings."""
         unserved, warnings = {}, []
         for mount in bucket_mounts(task):
-            warnings += mount.remarks
+            warnings += mount.warnings
             url = mount.address.url
             senders = [cloud for cloud in providers if sends_credentials(task, cloud)]
             for cloud, provider in providers.items():

@@ -83,7 +83,7 @@ class CheckpointCoordinator:
                 await self._storage_gc.record(folders)
                 await self._add_part(round, node.rank, part)
             except RefusedPartsError as refusal:
-                await self._end(round, CommitResult(0, str(refusal), refusal.is_passing))
+                await self._end(round, CommitResult(0, str(refusal), refusal.is_transient))
             except JobsctlError as error:
                 raise JobsctlError(f"its checkpoint cannot be saved: {error}") from error
 
@@ -103,7 +103,7 @@ class CheckpointCoordinator:
             if answer.is_empty:
                 failure = answer.failure or "it is writing"
                 reason = f"rank {each} could not store its part: {failure}"
-                raise RefusedPartsError(reason, is_passing=not answer.failure)
+                raise RefusedPartsError(reason, is_transient=not answer.failure)
         await self._commit_checkpoint(round)
 
     async def _prepare(self, round: _Round, rank: int, proposal: CheckpointPart) -> None:
@@ -119,9 +119,9 @@ class CheckpointCoordinator:
         missing = [rank for rank in range(round.size) if rank not in round.prepared]
         for each in missing:
             if each not in round.names:
-                raise RefusedPartsError(f"rank {each} is gone", is_passing=not explicit)
+                raise RefusedPartsError(f"rank {each} is gone", is_transient=not explicit)
             if round.names[each] not in self._connected:
-                raise RefusedPartsError(f"rank {each} is unreachable", is_passing=True)
+                raise RefusedPartsError(f"rank {each} is unreachable", is_transient=True)
         for each in missing:
             await self._send(round, each, PrepareCheckpoint(round.number, explicit))
 

@@ -55,7 +55,7 @@ class StorageGC:
 
     async def collect(self) -> None:
         early, self._early = self._early, set()
-        rows = await self._database.read(queries.untidy_folders)
+        rows = await self._database.read(queries.folders_to_collect)
         active = self._registry.active
         self._recorded |= {TaskFolders(*row[:4]) for row in rows}
         self._recorded = {task for task in self._recorded if task.job in active}
@@ -79,7 +79,9 @@ class StorageGC:
             await for_each(bucket.delete, stale)
         if not any(key.startswith(task.checkpoints) for key in self._pinned() - needed):
             is_empty = row.forgotten and not needed
-            await self._database.write(lambda db: queries.mark_tidy(db, row, is_empty=is_empty))
+            await self._database.write(
+                lambda db: queries.mark_collected(db, row, is_empty=is_empty)
+            )
 
     async def _prune(self, bucket: Bucket, folder: str, before: float = float("inf")) -> set[str]:
         """Delete what no checkpoint needs from attempts below `before`. Return what is needed."""

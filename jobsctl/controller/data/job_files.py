@@ -46,7 +46,7 @@ class StoreChoice:
     """The store chosen for a task, and what follows from that choice."""
 
     store: str | None = None  # None is the directory in the controller's home
-    remarks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     unserved: dict[str, str] = field(default_factory=dict)  # clouds that it rules out, and why
 
 
@@ -87,28 +87,28 @@ class JobFiles:
 
     async def choose_store(self, task: TaskSpec, providers: Mapping[str, Provider]) -> StoreChoice:
         """Choose a store for a task that may run on any of these. It creates nothing."""
-        unserved, remarks = await self.bucket_mounts.check(task, providers)
+        unserved, warnings = await self.bucket_mounts.check(task, providers)
         config, store = task.config.jobs, None
         need_bucket = [
             c for c, each in providers.items() if each.needs_bucket and c not in unserved
         ]
         if config.force_disable_cloud_bucket:
             if config.bucket:
-                remarks.append("`jobs.bucket` is ignored because of `force_disable_cloud_bucket`")
+                warnings.append("`jobs.bucket` is ignored because of `force_disable_cloud_bucket`")
         elif config.bucket:
             store = Address.parse(config.bucket).url
             await self.buckets.check(store)
         elif need_bucket:
             private = await self._choose_private(task, sorted(need_bucket))
             store = private.store
-            remarks += private.remarks
+            warnings += private.warnings
             unserved |= private.unserved
         if store and await self.buckets.account(Address.parse(store)).is_temporary():
-            remarks.append(
+            warnings.append(
                 f"your credentials for {store} are temporary: with the controller off, nodes can"
                 " save checkpoints and results there only until those expire"
             )
-        return StoreChoice(store, remarks, unserved)
+        return StoreChoice(store, warnings, unserved)
 
     async def begin(self, trees: Sequence[tuple[TreeKind, str]], store: str | None) -> str:
         store = store and Address.parse(store).url
@@ -160,7 +160,7 @@ class JobFiles:
         """Handle a stored change to a job."""
         if isinstance(step.events[0], JobSubmitted):
             self.bucket_mounts.on_submitted(step.job)
-        if step.job.is_settled:
+        if step.job.is_finalized:
             self.storage_gc.on_finalized(step.job)
             self.bucket_mounts.on_finalized(step.job)
 

@@ -14,7 +14,7 @@ from jobsctl.lifecycle.model import Assignment, Job, Node, Task
 from jobsctl.protocol.messages import AttemptSpec
 from jobsctl.spec import Autostop, TaskSpec
 
-_LONGEST_CLUSTER_NAME = 25
+_MAX_CLUSTER_NAME = 25
 
 
 def build_attempt_spec(
@@ -124,6 +124,6 @@ def _task_id(job: Job, task: Task) -> str:
 
 def _cluster_name(task_name: str) -> str:
     name = re.sub(r"[._]", "-", task_name.lower())
-    if len(name) <= _LONGEST_CLUSTER_NAME:
+    if len(name) <= _MAX_CLUSTER_NAME:
         return name
-    return f"{name[: _LONGEST_CLUSTER_NAME - 3]}-{hashlib.sha256(name.encode()).hexdigest()[:2]}"
+    return f"{name[: _MAX_CLUSTER_NAME - 3]}-{hashlib.sha256(name.encode()).hexdigest()[:2]}"

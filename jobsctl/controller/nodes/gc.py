@@ -26,7 +26,7 @@ class MachineGC:
     monitors: NodeMonitors
 
     async def collect_machines(self) -> None:
-        regions = await self.components.registry.store.regions()
+        regions = await self.components.registry.repository.regions()
         await asyncio.gather(*(self._collect_region(cloud, region) for cloud, region in regions))
 
     async def _collect_region(self, cloud: str, region: str) -> None:

@@ -16,7 +16,9 @@ async def admit_to_pool(components: Components, pool: PoolRecord, task: TaskSpec
     """Admit a task to slots. It needs no consent, as that was given when the pool was applied."""
     providers = components.providers
     choices = [(index, POOL) for index in range(len(task.candidates))]
-    unsupported = list(capability.cloud_gaps(task, task.candidates[0], POOL, providers.kind(POOL)))
+    unsupported = list(
+        capability.unsupported_on_cloud(task, task.candidates[0], POOL, providers.kind(POOL))
+    )
     ranking = await rank(providers, task, choices)
     clouds = {cloud: await providers.get(cloud) for _, cloud in pool.request.plans[0].choices}
     storage = await components.files.choose_store(task, clouds)
@@ -31,4 +33,4 @@ async def admit_to_pool(components: Components, pool: PoolRecord, task: TaskSpec
     if idle := failure_message(pool) or (None if pool.max_workers else "it has no workers"):
         warnings.append(f"the job may wait for the pool {pool.name}: {idle}")
     served = tuple(choice for choice in choices if choice not in ranking.unserved)
-    return Admission(served, ranking.offers, storage.store, warnings + storage.remarks)
+    return Admission(served, ranking.offers, storage.store, warnings + storage.warnings)

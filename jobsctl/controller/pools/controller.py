@@ -12,9 +12,9 @@ from jobsctl.controller.worker_sets import WorkerSetController, failure_message,
 from jobsctl.events import AttemptRunning, TaskAbandoned
 from jobsctl.lifecycle.model import Job
 from jobsctl.lifecycle.step import Step
-from jobsctl.pool_views import PoolInfo, WorkerInfo
 from jobsctl.state.pools import PoolRecord
 from jobsctl.status import Status
+from jobsctl.views import PoolInfo, WorkerInfo
 
 
 class Pools(WorkerSetController):
@@ -47,7 +47,7 @@ class Pools(WorkerSetController):
         tasks = [task for job in jobs if (task := current_task(job))]
         running = sum(bool(task.attempt) for task in tasks)
         wanted = {worker.id for worker in self._workers.wanted(pool)}
-        failed = await self._components.registry.store.some(pool.failures)
+        failed = await self._components.registry.repository.some(pool.failures)
         workers = {job.id: job for job in failed} | self._workers.by_set[pool.name]
         return PoolInfo(
             name=pool.name,

@@ -67,7 +67,7 @@ class PoolIndex:
     def observe_job(self, job: Job) -> None:
         jobs = self.jobs[job.request.placement.worker_set]
         jobs[job.id] = job
-        if job.is_settled:
+        if job.is_finalized:
             del jobs[job.id]
         ids = [node.machine.id for task in job.tasks for node in task.nodes.values()]
         ids += [id for task in job.tasks if task.launch for id in task.launch.request.split()]

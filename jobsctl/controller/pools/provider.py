@@ -88,7 +88,7 @@ class PoolProvider(Provider):
                     name = request.names[len(found)]
                     found.append(Slot(name, worker.id, node.assignment.attempt, share))
         if len(found) < request.count:
-            reason = failure_message(pool) or "no worker is ready and has room"
+            reason = failure_message(pool) or "no ready worker has free resources"
             raise CapacityError(f"pool {pool.name}: {reason}")
         for slot in found:
             self._index.reserve(request.job_id, slot)

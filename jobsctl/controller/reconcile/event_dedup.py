@@ -27,7 +27,7 @@ class EventDeduplicator:
 
     def remember(self, step: Step) -> None:
         """Remember a step that has been stored."""
-        if step.job.is_settled or any(isinstance(e, events.AttemptStarted) for e in step.events):
+        if step.job.is_finalized or any(isinstance(e, events.AttemptStarted) for e in step.events):
             self._last_seen.pop(step.job.id, None)
         elif dedup_key := _dedup_key(step):
             self._last_seen.setdefault(step.job.id, {})[dedup_key] = step.now

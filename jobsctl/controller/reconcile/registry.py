@@ -40,7 +40,7 @@ class JobRegistry:
     """
 
     def __init__(self, repository: JobRepository, clock: Clock) -> None:
-        self.store = repository
+        self.repository = repository
         self.active: dict[int, Job] = {}  # every job that is not finalized
         self.observers: list[Callable[[Step], None]] = []
         self._clock = clock
@@ -53,8 +53,8 @@ class JobRegistry:
         self._broadcaster = Broadcaster[int]()
 
     async def load(self) -> None:
-        self._last_id = await self.store.last_id()
-        self.active = {job.id: job for job in await self.store.unsettled()}
+        self._last_id = await self.repository.last_id()
+        self.active = {job.id: job for job in await self.repository.not_finalized()}
 
     async def close(self) -> None:
         await asyncio.gather(*self._writes, return_exceptions=True)
@@ -93,7 +93,7 @@ class JobRegistry:
     async def get_all(self, job_ids: Sequence[int]) -> list[Job]:
         found = {job_id: job for job_id in job_ids if (job := self.active.get(job_id))}
         if finalized := [i for i in job_ids if i not in found and 0 < i <= self._last_id]:
-            found |= {job.id: job for job in await self.store.some(finalized)}
+            found |= {job.id: job for job in await self.repository.some(finalized)}
         for job_id in job_ids:
             if job_id not in found:
                 raise NoSuchJobError(
@@ -141,7 +141,7 @@ class JobRegistry:
         with self._broadcaster.listen(job_id) as changes:
             while True:
                 more_to_come = follow and (job_id is None or job_id in self.active)
-                while page := await self.store.events(job_id, after):
+                while page := await self.repository.events(job_id, after):
                     yield page
                     after = page[-1].id
                 if not more_to_come:
@@ -149,7 +149,7 @@ class JobRegistry:
                 await changes.wait()
 
     async def _add(self, steps: list[Step], key: str | None, sealed: bytes | None) -> range:
-        ids = await self.store.add(steps, key, sealed)
+        ids = await self.repository.add(steps, key, sealed)
         if ids[0] == steps[0].job.id:
             for step in steps:
                 self._publish(step)
@@ -164,7 +164,7 @@ class JobRegistry:
         """Store the entries in one write. If that fails, store each alone, to isolate the error."""
         try:
             if steps := self._advance(entries):
-                await self.store.save(list(map(self._deduplicator.without_repeats, steps)))
+                await self.repository.save(list(map(self._deduplicator.without_repeats, steps)))
         except Exception as error:
             if len(entries) > 1:
                 for entry in entries:
@@ -183,7 +183,7 @@ class JobRegistry:
         for job_ids, event, _ in entries:
             for job_id in job_ids:
                 job = drafts.get(job_id) or self.active.get(job_id)
-                if job and not job.is_settled and (step := lifecycle.advance(job, event, now)):
+                if job and not job.is_finalized and (step := lifecycle.advance(job, event, now)):
                     drafts[job_id] = step.job
                     steps.append(step)
         return steps
@@ -198,7 +198,7 @@ class JobRegistry:
     def _publish(self, step: Step) -> None:
         job = step.job
         self.active[job.id] = job
-        if job.is_settled:
+        if job.is_finalized:
             del self.active[job.id]
         self._deduplicator.remember(step)
         for observer in self.observers:

@@ -4,8 +4,8 @@ class TestMyCloud(ProviderContract):
     cloud = "mycloud"
 """
 
+from jobsctl.providers.contract.jobs import JobContract
 from jobsctl.providers.contract.machines import MachineContract, ProviderHarness
-from jobsctl.providers.job_contract import JobContract
 
 __all__ = ["JobContract", "MachineContract", "ProviderContract", "ProviderHarness"]
 

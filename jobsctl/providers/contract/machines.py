@@ -111,6 +111,7 @@ class MachineContract:
     async def bench(
         self, job_fields: dict[str, Any], tmp_path: Path
     ) -> AsyncIterator[ProviderHarness]:
+        """The harness, which a plug-in's own tests may use too."""
         (task,) = JobSpec(run="true", secrets={"TOKEN": _SECRET}, **job_fields).tasks
         async with ProviderHarness(self.cloud, task, tmp_path) as bench:
             yield bench

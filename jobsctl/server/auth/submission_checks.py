@@ -98,7 +98,7 @@ class SubmissionChecks:
 
     @property
     def _database(self) -> Database:
-        return self.components.registry.store.database
+        return self.components.registry.repository.database
 
 
 def scoped_key(caller: Token, key: str | None) -> str | None:

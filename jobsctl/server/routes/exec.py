@@ -45,7 +45,7 @@ def routes(controller: Controller) -> list[web.RouteDef]:
         with suppress(ConnectionError):  # the client has disconnected
             try:
                 command = _Command.model_validate_json((await socket.receive()).data or "")
-                async with controller.shells.open(*found, command.model_dump()) as stream:
+                async with controller.exec_sessions.open(*found, command.model_dump()) as stream:
                     to_node = partial(_to_node, socket, stream)
                     await race(to_node, partial(_to_client, socket, stream))
             except ValidationError as error:

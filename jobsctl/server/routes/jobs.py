@@ -94,7 +94,7 @@ def read_routes(controller: Controller, retention: Retention) -> list[web.RouteD
         return await stream(request, history, _encode_event)
 
     async def endings(request: web.Request) -> web.StreamResponse:
-        return await stream(request, controller.endings(await _job_ids(request)))
+        return await stream(request, controller.as_completed(await _job_ids(request)))
 
     return [
         web.get("/v1/jobs", list_jobs),

@@ -23,7 +23,7 @@ _NOTICE_REASON = "the spot machine is taken back"
 
 
 @dataclass(frozen=True)
-class Terms:
+class CloudConfig:
     """How a simulated cloud behaves. Times are seconds."""
 
     boot: float = 45
@@ -67,8 +67,8 @@ class Instance:
 class Cloud:
     """A simulated cloud. It runs in the kernel's process `world`."""
 
-    def __init__(self, market: Market, terms: Terms, random: Random) -> None:
-        self.market, self.terms = market, terms
+    def __init__(self, market: Market, config: CloudConfig, random: Random) -> None:
+        self.market, self.config = market, config
         self.instances: dict[str, Instance] = {}  # all that there ever were, by name
         self.records = Records()
         self.bucket = MemoryBucket()
@@ -86,7 +86,7 @@ class Cloud:
         if launch.names[0] not in self.instances:
             until = self._available_until(launch.offer)
             made = [self._start(name, launch.offer, installation, token) for name in launch.names]
-            with_notice = self._random.random() >= self.terms.lost_notices
+            with_notice = self._random.random() >= self.config.lost_notices
             for instance in made if until < math.inf else ():
                 self.loop.call_at(until, self.preempt, instance, with_notice)
         return [self.instances[name].machine for name in launch.names]
@@ -123,9 +123,9 @@ class Cloud:
         if instance.stopped_at is None and instance.dies_at is None:
             if with_notice:
                 instance.was_taken = True
-                instance.dies_at = self.loop.time() + self.terms.notice
+                instance.dies_at = self.loop.time() + self.config.notice
                 self.loop.call_later(POLL_SECONDS / 2, self._give_notice, instance)
-            self.loop.call_later(self.terms.notice, self.reclaim, instance)
+            self.loop.call_later(self.config.notice, self.reclaim, instance)
 
     def reclaim(self, instance: Instance) -> None:
         """Stop a machine against its controller's will."""
@@ -136,7 +136,7 @@ class Cloud:
         instance.agent.kill()
         instance.agent = replace(instance.agent, incarnation=f"booted at {self.loop.time()}")
         instance.was_taken = True
-        instance.booted_at = self.loop.time() + self.terms.boot
+        instance.booted_at = self.loop.time() + self.config.boot
 
     async def stop_idle_machines(self) -> None:
         """Stop machines as their agents would when the controller stays away."""
@@ -158,10 +158,10 @@ class Cloud:
 
     def _start(self, name: str, offer: Offer, installation: str, token: str) -> Instance:
         machine = Machine(name, f"i-{len(self.instances)}", CLOUD, offer.region)
-        beat = self.terms.heartbeat
+        beat = self.config.heartbeat
         agent = Agent(name, fingerprint(token), self.records, self.bucket, heartbeat_seconds=beat)
         now = self.loop.time()
-        instance = Instance(machine, offer, installation, agent, now, now + self.terms.boot)
+        instance = Instance(machine, offer, installation, agent, now, now + self.config.boot)
         self.instances[name] = instance
         return instance
 

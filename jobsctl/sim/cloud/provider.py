@@ -59,7 +59,7 @@ class SimulatedProvider(Provider):
         try:
             return await self._network.call("launch", lambda: self._cloud.launch(launch, *who))
         except CapacityError:
-            await asyncio.sleep(self._cloud.terms.refusal)
+            await asyncio.sleep(self._cloud.config.refusal)
             raise
 
     async def inspect(self, machine: Machine) -> MachineState:

@@ -32,12 +32,12 @@ class Host:
         kernel: Kernel,
         home: Home,
         cloud: Cloud,
-        luck: FaultInjector,
+        injector: FaultInjector,
         on_step: Callable[[Job], None],
     ) -> None:
-        self.network = FaultyNetwork(cloud, luck, self.crash_point)
+        self.network = FaultyNetwork(cloud, injector, self.crash_point)
         self.clock_error = 0.0
-        self.luck = luck
+        self.injector = injector
         self._kernel = kernel
         self._home = home
         self._on_step = on_step
@@ -67,7 +67,7 @@ class Host:
 
     def crash_point(self) -> bool:
         """Crash if the fault injector says so, and return whether that happened."""
-        return self.luck.has(Fault.CRASH) and self.crash()
+        return self.injector.has(Fault.CRASH) and self.crash()
 
     def crash(self) -> bool:
         """Kill the controller, and restart it later. Only what it has committed survives."""
@@ -80,7 +80,7 @@ class Host:
                 reply.set_exception(ConnectionResetError())
         while self.network.connections:
             self.network.connections.pop()[0].close()
-        self._kernel.world.call_later(self.luck.random.choice(_DOWNTIMES), self._start)
+        self._kernel.world.call_later(self.injector.random.choice(_DOWNTIMES), self._start)
         return True
 
     async def sleep(self, seconds: float) -> None:
@@ -118,7 +118,7 @@ class _ControllerProcess(Process):
     def execute(self, result: asyncio.Future[T], func: Callable[..., T], args: Any) -> None:
         if self._host.crash_point():
             return
-        if func is commit_batch and self._host.luck.has(Fault.FULL_DISK):
+        if func is commit_batch and self._host.injector.has(Fault.FULL_DISK):
             func = _fail_with_full_disk
         super().execute(result, func, args)
         self._host.crash_point()

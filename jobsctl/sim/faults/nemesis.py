@@ -18,14 +18,14 @@ class Nemesis:
 
     def __init__(self, host: Host) -> None:
         self._host, self._network, self._cloud = host, host.network, host.network.cloud
-        self._random = host.luck.random
+        self._random = host.injector.random
 
     async def run(self, seconds: float) -> None:
         """Inject faults for this long. Return once all have ended and the controller is awake."""
         faults = self._random.sample(_FAULTS, self._random.randint(1, len(_FAULTS)))
         moments = (self._random.uniform(0, seconds) for _ in range(self._random.randint(3, 25)))
         injections = [self._inject_at(moment, self._random.choice(faults)) for moment in moments]
-        self._cloud.loop.call_later(seconds, self._host.luck.stop)
+        self._cloud.loop.call_later(seconds, self._host.injector.stop)
         await asyncio.gather(*injections, asyncio.sleep(seconds))
 
     async def kill_controller(self) -> None:
@@ -81,7 +81,7 @@ class Nemesis:
 
     async def _inject_at(self, moment: float, fault: str) -> None:
         await asyncio.sleep(moment)
-        self._host.luck.tally[fault] += 1
+        self._host.injector.tally[fault] += 1
         await getattr(self, fault)()
 
     @property

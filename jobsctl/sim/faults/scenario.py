@@ -13,7 +13,7 @@ from jobsctl.controller.service import Controller
 from jobsctl.controller.views.job import job_info
 from jobsctl.errors import InvalidInputError, JobsctlError, NoSuchJobError
 from jobsctl.home import Home
-from jobsctl.sim.cloud.instances import Cloud, Terms
+from jobsctl.sim.cloud.instances import Cloud, CloudConfig
 from jobsctl.sim.cloud.market import DAY, HOUR, Market, generate_market
 from jobsctl.sim.faults.controller_host import Host
 from jobsctl.sim.faults.injector import FaultInjector
@@ -31,7 +31,7 @@ _SEEDS_PER_POOL = 16
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ScenarioResult:
     """The result of one scenario."""
 
     seed: int
@@ -44,7 +44,7 @@ class Verdict:
         return hashlib.sha256("\n".join(self.history).encode()).hexdigest()[:16]
 
 
-def run_scenario(seed: int) -> Verdict:
+def run_scenario(seed: int) -> ScenarioResult:
     """Run the scenario of a seed. The same seed always gives the same history."""
     kernel, logger = Kernel(seed), logging.getLogger("jobsctl")
     logger.addHandler(handler := _ExceptionCollector(kernel))
@@ -55,10 +55,12 @@ def run_scenario(seed: int) -> Verdict:
         logger.removeHandler(handler)
 
 
-async def _run(kernel: Kernel, home: Home, seed: int) -> Verdict:
+async def _run(kernel: Kernel, home: Home, seed: int) -> ScenarioResult:
     random = Random(seed)
-    terms = Terms(random.choice((1, 45)), 2, random.choice((30, 120)), random.choice((0, 0.3)))
-    cloud = Cloud(_market(random), terms, random)
+    config = CloudConfig(
+        random.choice((1, 45)), 2, random.choice((30, 120)), random.choice((0, 0.3))
+    )
+    cloud = Cloud(_market(random), config, random)
     injector = FaultInjector(random)
     checker = InvariantChecker(cloud)
     host: Host = Host(kernel, home, cloud, injector, lambda j: checker.see(job_info(j, host.now())))
@@ -90,7 +92,7 @@ async def _run(kernel: Kernel, home: Home, seed: int) -> Verdict:
     moves = sum("moved to" in line for line in history)
     injector.tally.update(jobs=len(checker.jobs), machines=len(cloud.instances), moves=moves)
     injector.tally.update(pools=has_pool)
-    return Verdict(seed, list(checker.violations), history, injector.tally.copy())
+    return ScenarioResult(seed, list(checker.violations), history, injector.tally.copy())
 
 
 def _market(random: Random) -> Market:
@@ -116,7 +118,7 @@ async def _submit(planned: PlannedJob, host: Host, checker: InvariantChecker) ->
         acknowledged.cancel_sent = True
         await host.ask(lambda controller: controller.cancel(ids[-1:]))
         acknowledged.cancelled_at = checker.cloud.loop.time()
-        host.luck.tally["cancel"] += 1
+        host.injector.tally["cancel"] += 1
 
 
 async def _any_unfinished(controller: Controller, checker: InvariantChecker) -> bool:

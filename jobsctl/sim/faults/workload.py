@@ -98,6 +98,7 @@ def _task(random: Random, work: float | None = None, period: float | None = None
         save=random.choice((None, 1, 20, 20, 200)),
         failures=tuple(random.choices((1, 1, FREE_EXIT_CODE), k=random.choice((0, 0, 0, 1, 3)))),
         needs_peers=random.random() < 0.7,
+        explicit=random.random() < 0.2,
     )
     limits = {
         "preemption_lead": 21,

@@ -92,8 +92,8 @@ class Attempt:
     def kill_within(self, seconds: float) -> None:
         self._kill_at = min(self._kill_at, self._loop.time() + seconds)
 
-    def stop(self, *, gently: bool, hook_event: str | None) -> None:
-        self._may_save = gently and self.state.report.stage is Stage.RUN
+    def stop(self, *, graceful: bool, hook_event: str | None) -> None:
+        self._may_save = graceful and self.state.report.stage is Stage.RUN
         lead = self.state.spec.preemption_lead if hook_event else None
         self._loop.call_at(self._kill_at - lead if lead else self._loop.time(), self._signal)
 

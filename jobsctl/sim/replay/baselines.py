@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from random import Random
 
 from jobsctl.sim.cloud.market import HOUR, Market, Zone
-from jobsctl.sim.replay.runner import Result, World
+from jobsctl.sim.replay.runner import ReplayConfig, Result
 
 # SkyPilot 0.14's managed jobs, as its source has them.
 _POLL = 25  # from a machine's death until recovery begins
@@ -17,29 +17,29 @@ _RUNTIME_SETUP = 60
 _BACKOFF = (60, 96, 154, 246, 300)
 
 
-def on_demand(market: Market, config: World) -> list[Result]:
+def on_demand(market: Market, config: ReplayConfig) -> list[Result]:
     """Model jobs that run on demand."""
     took = [(work, config.cold_start + work) for _, work in config.jobs(market)]
     return [Result(work, s, market.on_demand_price * s / HOUR) for work, s in took]
 
 
-def skypilot(market: Market, config: World, job_saves: bool) -> list[Result]:
+def skypilot(market: Market, config: ReplayConfig, job_saves: bool) -> list[Result]:
     """Model SkyPilot on spot alone. It reads no notice, but the job may watch for one itself."""
     return [_Job(market, config, *job, job_saves).on_spot() for job in config.jobs(market)]
 
 
-def uniform_progress(market: Market, config: World, deadline: float) -> list[Result]:
+def uniform_progress(market: Market, config: ReplayConfig, deadline: float) -> list[Result]:
     """The policy of Wu et al., "Can't Be Late" (NSDI 2024), on SkyPilot, with a job that saves."""
     return [_Job(market, config, *job, True).uniformly(deadline) for job in config.jobs(market)]
 
 
-def optimum(market: Market, config: World) -> list[Result]:
+def optimum(market: Market, config: ReplayConfig) -> list[Result]:
     """Find the soonest end on spot alone, given the future. Its cost is not computed."""
     return [Result(w, _least_delay(market, config, s, w) + w, 0) for s, w in config.jobs(market)]
 
 
-def _least_delay(market: Market, config: World, start: float, work: float) -> float:
-    handover, extra = config.save + config.restore, max(0, config.terms.notice - config.save)
+def _least_delay(market: Market, config: ReplayConfig, start: float, work: float) -> float:
+    handover, extra = config.save + config.restore, max(0, config.cloud.notice - config.save)
     for horizon in (work * 2**doublings for doublings in range(1, 8)):
         uptimes = (s for zone in market.zones for s in market.uptimes(zone, start, start + horizon))
         runs: list[tuple[float, float]] = []  # when each must stop, and the least delay by then
@@ -64,7 +64,7 @@ class _Job:
     """One modelled job on SkyPilot."""
 
     market: Market
-    config: World
+    config: ReplayConfig
     start: float
     work: float
     saves: bool
@@ -86,7 +86,7 @@ class _Job:
 
     def uniformly(self, deadline: float) -> Result:
         """Run on demand whenever behind an even pace, and for good once there is no slack."""
-        risk = self.cold_start + self.config.terms.notice + _POLL + _PER_SEARCH + _BACKOFF[0]
+        risk = self.cold_start + self.config.cloud.notice + _POLL + _PER_SEARCH + _BACKOFF[0]
         while self.done < self.work:
             elapsed = self.now - self.start
             slack = deadline * self.work - elapsed - self.cold_start - (self.work - self.done)
@@ -115,9 +115,9 @@ class _Job:
         return False
 
     def _run_until_preempted(self, zone: Zone, until: float) -> None:
-        terms, save = self.config.terms, self.config.save
-        saves = self.saves and save <= terms.notice and self.random.random() >= terms.lost_notices
-        self._run(zone.price, until + terms.notice - (save if saves else 0), saves)
+        cloud, save = self.config.cloud, self.config.save
+        saves = self.saves and save <= cloud.notice and self.random.random() >= cloud.lost_notices
+        self._run(zone.price, until + cloud.notice - (save if saves else 0), saves)
         self.now += _POLL if self.done < self.work else 0
 
     def _run(self, price: float, stop: float, saves: bool) -> None:

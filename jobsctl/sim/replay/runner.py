@@ -14,7 +14,7 @@ from jobsctl.controller.admission.submission import Submission
 from jobsctl.controller.service import Controller
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.home import Home
-from jobsctl.sim.cloud.instances import CLOUD, Cloud, Terms
+from jobsctl.sim.cloud.instances import CLOUD, Cloud, CloudConfig
 from jobsctl.sim.cloud.market import DAY, HOUR, Market
 from jobsctl.sim.cloud.provider import Network
 from jobsctl.sim.installation import simulated_controller
@@ -29,10 +29,10 @@ _TIMEOUT_FACTOR = 100  # a job that takes this many times its work is never goin
 
 
 @dataclass(frozen=True)
-class World:
+class ReplayConfig:
     """A replay's assumptions about the cloud and the jobs. Times are seconds."""
 
-    terms: Terms = field(default_factory=Terms)
+    cloud: CloudConfig = field(default_factory=CloudConfig)
     setup: float = 120
     restore: float = 60
     save: float = 30
@@ -45,7 +45,7 @@ class World:
 
     @property
     def cold_start(self) -> float:
-        return self.terms.boot + self.setup + self.restore
+        return self.cloud.boot + self.setup + self.restore
 
     def jobs(self, market: Market) -> list[tuple[float, float]]:
         """Each job's time of submission and seconds of work."""
@@ -88,7 +88,7 @@ def summarise(market: Market, results: Sequence[Result], deadline: float | None)
 
 
 def replay(
-    market: Market, config: World, deadline: float | None = None, strategy: str | None = None
+    market: Market, config: ReplayConfig, deadline: float | None = None, strategy: str | None = None
 ) -> list[Result]:
     """Replay a market, and return each job's result.
 
@@ -111,7 +111,7 @@ class _Replay:
     """One replay in progress."""
 
     market: Market
-    config: World
+    config: ReplayConfig
     deadline: float | None
     strategy: str | None
 
@@ -120,7 +120,7 @@ class _Replay:
         return min(self.market.nodes, self.config.most_nodes)
 
     async def run(self, home: Home) -> list[Result]:
-        cloud = Cloud(self.market, replace(self.config.terms, heartbeat=None), Random(0))
+        cloud = Cloud(self.market, replace(self.config.cloud, heartbeat=None), Random(0))
         clock = _UnsuspendedClock(cloud.loop.time)
         async with simulated_controller(home, Network(cloud), clock, math.inf) as controller:
             jobs = self.config.jobs(self.market)
@@ -133,7 +133,7 @@ class _Replay:
         ids = await controller.submitter.submit(Submission(spec=self._spec(work)))
         try:
             async with asyncio.timeout(_TIMEOUT_FACTOR * work):
-                (job,) = [job async for job in controller.endings(ids)]
+                (job,) = [job async for job in controller.as_completed(ids)]
         except TimeoutError:
             job = await controller.show(ids[0])
         if job.status is not Status.SUCCEEDED:

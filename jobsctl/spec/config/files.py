@@ -49,7 +49,7 @@ class Layers:
 
         Keys that are dropped are warned of here, as the controller never sees them.
         """
-        warnings = list(installation.remarks_on_home(self.home))
+        warnings = list(installation.config_warnings(self.home))
         for config in (self.project, *(task.config for task in spec.tasks), self.flags):
             warnings += installation.other_layer_warnings(config)
         for warning in dict.fromkeys(warnings):

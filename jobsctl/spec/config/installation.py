@@ -28,7 +28,7 @@ def installation_keys(config: Config) -> list[str]:
     return [key for key in config.given_keys() if f"{key}.".startswith(sections)]
 
 
-def remarks_on_home(config: Config) -> Iterator[str]:
+def config_warnings(config: Config) -> Iterator[str]:
     """A warning for each of the installation's keys that has no effect even in the home."""
     for key in installation_keys(config):
         if key not in SUPPORTED_KEYS:

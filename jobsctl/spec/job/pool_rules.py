@@ -3,16 +3,16 @@
 from typing import Any
 
 from jobsctl.errors import InvalidInputError
-from jobsctl.pool_views import check_pool_name
 from jobsctl.spec.job.infra import PLACE_KEYS
 from jobsctl.spec.job.job import JobSpec
 from jobsctl.spec.job.mounts import Storage
 from jobsctl.spec.job.pool import PoolSpec
 from jobsctl.spec.job.resources import Candidate
 from jobsctl.spec.job.task import TaskSpec
+from jobsctl.views import check_pool_name
 
 POOL = "pool"  # the provider whose machines are slots on workers, and whose regions are pools
-MOST_WORKERS = 10_000
+MAX_WORKERS = 10_000
 
 _WORKER_SCRIPT = ": serve the pool's jobs"
 _WORKER_KEYS = ("setup", "file_mounts", "volumes", "volume_mounts")
@@ -36,8 +36,8 @@ def size_range(section: PoolSpec | None, workers: int | None) -> tuple[int, int]
     """The minimum and maximum number of workers, from the file or from `--workers`."""
     if workers is not None:
         return workers, workers
-    if section and max(section.workers or 0, section.max_workers or 0) > MOST_WORKERS:
-        raise InvalidInputError(f"A pool has at most {MOST_WORKERS:,} workers.")
+    if section and max(section.workers or 0, section.max_workers or 0) > MAX_WORKERS:
+        raise InvalidInputError(f"A pool has at most {MAX_WORKERS:,} workers.")
     if section and section.max_workers is not None:
         minimum = section.workers if section.min_workers is None else section.min_workers
         return min(minimum or 0, section.max_workers), section.max_workers
@@ -46,7 +46,7 @@ def size_range(section: PoolSpec | None, workers: int | None) -> tuple[int, int]
     raise InvalidInputError("Give a size: `pool: {workers: N}` in the file, or --workers.")
 
 
-def sizing_remarks(section: PoolSpec | None, workers: int | None) -> list[str]:
+def sizing_warnings(section: PoolSpec | None, workers: int | None) -> list[str]:
     """A warning for each key of `pool` that has no effect."""
     minimum, maximum = size_range(section, workers)
     given = section.model_fields_set if section else set()

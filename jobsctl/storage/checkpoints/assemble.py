@@ -17,9 +17,9 @@ LEFT = "left"  # the `exit` of a part that a lost node had left in the store whi
 class RefusedPartsError(Exception):
     """The parts cannot be committed. The message is for the job's log."""
 
-    def __init__(self, reason: str, *, is_passing: bool = False) -> None:
+    def __init__(self, reason: str, *, is_transient: bool = False) -> None:
         super().__init__(reason)
-        self.is_passing = is_passing  # a later call may work, so this is not a failure
+        self.is_transient = is_transient  # a later call may work, so this is not a failure
 
 
 @dataclass

@@ -172,10 +172,10 @@ def _reject_stale(
     if own:
         committed = map(int, own.serials.rstrip(_INCOMPLETE).split(","))
         if any(part.serial < serial for part, serial in zip(parts, committed, strict=False)):
-            raise RefusedPartsError("a newer state is stored", is_passing=True)
+            raise RefusedPartsError("a newer state is stored", is_transient=True)
     is_consistent = len(parts) == 1 or any(part.explicit for part in parts) or _succeeded(parts)
     if generations and generations[0].explicit and not is_consistent:
-        raise RefusedPartsError("this job uses save(), and it was not called", is_passing=True)
+        raise RefusedPartsError("this job uses save(), and it was not called", is_transient=True)
 
 
 def _must_leave_out_unfinished(parts: Sequence[CheckpointPart]) -> bool:

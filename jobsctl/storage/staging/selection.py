@@ -41,7 +41,7 @@ class Tree:
     directories: list[tuple[str, int]] = field(default_factory=list)
     files: dict[str, FileState] = field(default_factory=dict)
     links: list[tuple[str, str]] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def listing(self) -> list[str]:
         paths = [*self.files, *(path for path, _ in self.links)]
@@ -66,12 +66,12 @@ class Selection:
         return sum(file.size for tree in self.trees for file in tree.files.values())
 
     @property
-    def remarks(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """The warnings to show before the job is submitted."""
-        remarks = [_printable(warning) for tree in self.trees for warning in tree.remarks]
-        if len(remarks) > _MAX_WARNINGS:
-            remarks[_MAX_WARNINGS:] = [f"And {len(remarks) - _MAX_WARNINGS} more like these."]
-        return remarks
+        warnings = [_printable(warning) for tree in self.trees for warning in tree.warnings]
+        if len(warnings) > _MAX_WARNINGS:
+            warnings[_MAX_WARNINGS:] = [f"And {len(warnings) - _MAX_WARNINGS} more like these."]
+        return warnings
 
     def listing(self) -> Iterator[str]:
         """The destination of every file, link and empty directory."""
@@ -147,7 +147,7 @@ class _Walk:
                     if path.endswith("/"):
                         level.append((path, rules))
         if left_out and not tree.files:
-            tree.remarks.append(f"The ignore rules leave out every file in {tree.source}.")
+            tree.warnings.append(f"The ignore rules leave out every file in {tree.source}.")
         return tree
 
     def _list(self, level: list[tuple[str, Rules]]) -> dict[Rules, dict[str, os.DirEntry[str]]]:
@@ -176,12 +176,12 @@ class _Walk:
             target = os.readlink(entry.path)
             tree.links.append((path, target))
             if _points_outside(path, target):
-                tree.remarks.append(
+                tree.warnings.append(
                     f"{entry.path} is a link to {target}, outside what is uploaded. "
                     "The link is uploaded, but its target is not."
                 )
         else:
-            tree.remarks.append(f"{entry.path} is a socket, pipe or device, and is left out.")
+            tree.warnings.append(f"{entry.path} is a socket, pipe or device, and is left out.")
 
 
 def _points_outside(link: str, target: str) -> bool:

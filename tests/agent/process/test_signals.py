@@ -53,38 +53,44 @@ SCRIPTS = {
 }
 
 
-async def preempted_with_notice(site, script):
-    job = await site.submit(f"cat $JOBSCTL_CHECKPOINT_DIR/state 2>/dev/null && exit\n{script}")
-    await until((site.path / "up").exists)
-    await preempt(site, job, "--notice", 600)
-    return await outcome(site, job)
+async def preempted_with_notice(installation, script):
+    job = await installation.submit(
+        f"cat $JOBSCTL_CHECKPOINT_DIR/state 2>/dev/null && exit\n{script}"
+    )
+    await until((installation.path / "up").exists)
+    await preempt(installation, job, "--notice", 600)
+    return await outcome(installation, job)
 
 
 @pytest.mark.parametrize("surrounding", SCRIPTS)
-async def test_the_trainer_saves_and_nothing_runs_after_it(site, surrounding):
+async def test_the_trainer_saves_and_nothing_runs_after_it(installation, surrounding):
     for name, code in (("trainer", TRAINER), ("launcher", KILLING_LAUNCHER), ("driver", DRIVER)):
-        (site.path / f"{name}.py").write_text(code)
-    (site.path / "reader.py").write_text(DRIVER.replace('"])', '"], stdout=subprocess.PIPE)'))
-    status, lines = await preempted_with_notice(site, f"{SCRIPTS[surrounding]}\necho published")
+        (installation.path / f"{name}.py").write_text(code)
+    (installation.path / "reader.py").write_text(
+        DRIVER.replace('"])', '"], stdout=subprocess.PIPE)')
+    )
+    status, lines = await preempted_with_notice(
+        installation, f"{SCRIPTS[surrounding]}\necho published"
+    )
     assert (status, lines[-1]) == ("SUCCEEDED", "saved")
     assert "published" not in lines
 
 
-async def test_a_shells_trap_can_ask_a_background_command_to_save(site):
+async def test_a_shells_trap_can_ask_a_background_command_to_save(installation):
     script = """trap 'touch stop; wait $!' TERM
         sh -c 'until [ -e stop ]; do sleep 0.05; done; echo saved >$JOBSCTL_CHECKPOINT_DIR/state' &
         touch $SCRATCH/up; wait"""
-    assert await preempted_with_notice(site, script) == ("SUCCEEDED", ["saved"])
+    assert await preempted_with_notice(installation, script) == ("SUCCEEDED", ["saved"])
 
 
-async def test_a_trainer_may_print_more_than_the_pipe_to_its_stopped_reader_holds(site):
-    (site.path / "trainer.py").write_text(TRAINER.replace('"saving"', '"saving" * 50_000'))
-    status, lines = await preempted_with_notice(site, f"result=$({TRAIN})")
+async def test_a_trainer_may_print_more_than_the_pipe_to_its_stopped_reader_holds(installation):
+    (installation.path / "trainer.py").write_text(TRAINER.replace('"saving"', '"saving" * 50_000'))
+    status, lines = await preempted_with_notice(installation, f"result=$({TRAIN})")
     assert (status, lines) == ("SUCCEEDED", ["saved"])
 
 
-async def test_spawned_ranks_get_the_signal_with_their_parent(site):
-    (site.path / "trainer.py").write_text(
+async def test_spawned_ranks_get_the_signal_with_their_parent(installation):
+    (installation.path / "trainer.py").write_text(
         """
 import multiprocessing, os, signal, time
 stop = []
@@ -100,4 +106,4 @@ if __name__ == "__main__":
         time.sleep(0.02)
 """
     )
-    assert await preempted_with_notice(site, TRAIN) == ("SUCCEEDED", ["saved"])
+    assert await preempted_with_notice(installation, TRAIN) == ("SUCCEEDED", ["saved"])

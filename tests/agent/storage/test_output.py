@@ -31,7 +31,7 @@ def test_short_secrets_are_not_masked():
 
 def test_acknowledged_output_is_freed_and_offsets_stay(tmp_path):
     spool = Spool(str(tmp_path / "log"), [], echo=False, on_growth=lambda: None)
-    os.write(spool.inlet, b"x" * (4 << 20) + b"the end")
+    os.write(spool.write_fd, b"x" * (4 << 20) + b"the end")
     spool.finish()
     spool.release(4 << 20)
     assert spool.read(4 << 20) == b"the end"
@@ -42,7 +42,7 @@ def test_a_full_spool_keeps_the_start_and_the_end(tmp_path, monkeypatch):
     monkeypatch.setattr(output, "MOST_UNRECEIVED", 1000)
     spool = Spool(str(tmp_path / "log"), [], echo=False, on_growth=lambda: None)
     printed = b"the start" + b"x" * (4 << 20) + b"the end"
-    os.write(spool.inlet, printed)
+    os.write(spool.write_fd, printed)
     spool.finish()
     start, dropped, end = re.split(rb"\n\[jobsctl: (\d+) bytes .*\]\n", spool.read(0))
     assert start.startswith(b"the start") and end.endswith(b"the end")
@@ -50,9 +50,9 @@ def test_a_full_spool_keeps_the_start_and_the_end(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-async def test_a_running_job_keeps_little_of_its_output_on_its_node(site):
-    job = await site.submit("head -c 50000000 /dev/zero; touch $SCRATCH/written; sleep 600")
-    await until((site.path / "written").exists)
-    (spool,) = site.home.path.glob("nodes/*/output-1.log")
+async def test_a_running_job_keeps_little_of_its_output_on_its_node(installation):
+    job = await installation.submit("head -c 50000000 /dev/zero; touch $SCRATCH/written; sleep 600")
+    await until((installation.path / "written").exists)
+    (spool,) = installation.home.path.glob("nodes/*/output-1.log")
     await until(lambda: spool.stat().st_blocks * 512 < 20_000_000)
-    await until(lambda: site.log_bytes(job) == 50_000_000)
+    await until(lambda: installation.log_bytes(job) == 50_000_000)

@@ -4,6 +4,6 @@ from tests.controller.pools.pooled import pooled
 
 
 @pytest.fixture
-async def site(site):
-    async with pooled(site):
-        yield site
+async def installation(installation):
+    async with pooled(installation):
+        yield installation

@@ -27,13 +27,13 @@ async def registry(tmp_path):
 
 
 async def statuses(registry):
-    return [job.status for job in await registry.store.some([1, 2])]
+    return [job.status for job in await registry.repository.some([1, 2])]
 
 
 async def test_events_for_one_job_apply_in_order(registry):
     events = Unschedulable(0, "full", (), None), CancelRequested("one"), CancelRequested("two")
     await asyncio.gather(*(registry.record(1, event) for event in events))
-    messages = [event.message for event in await registry.store.events(1, 0)]
+    messages = [event.message for event in await registry.repository.events(1, 0)]
     assert messages[1:] == ["Waiting: full", "Cancelling: one", "The job is CANCELLED"]
 
 

@@ -13,7 +13,7 @@ from jobsctl.controller.data.store_access import StoreAccess
 from jobsctl.controller.logs.log_file import LogFile
 from jobsctl.home import Home
 from jobsctl.providers.errors import CapacityError, PermanentError, ThrottledError
-from jobsctl.sim.cloud.instances import CLOUD, Cloud, Terms
+from jobsctl.sim.cloud.instances import CLOUD, Cloud, CloudConfig
 from jobsctl.sim.cloud.market import DAY, Market, Zone
 from jobsctl.sim.cloud.provider import Network
 from jobsctl.sim.installation import simulated_controller
@@ -92,7 +92,7 @@ def test_an_error_on_our_side_of_a_connection_is_shown(tmp_path, monkeypatch, br
 
 
 async def wait_through_outage(home, fault, nodes, is_explained):
-    cloud = Cloud(Market("test", nodes, 3, ZONES, DAY), Terms(heartbeat=None), Random(0))
+    cloud = Cloud(Market("test", nodes, 3, ZONES, DAY), CloudConfig(heartbeat=None), Random(0))
     network, clock = Outage(cloud, fault), Clock(cloud.loop.time)
     async with simulated_controller(home, network, clock, math.inf) as controller:
         resources = {"infra": CLOUD, "use_spot": True}
@@ -111,7 +111,7 @@ async def wait_through_outage(home, fault, nodes, is_explained):
 
 def test_a_permanent_refusal_of_spot_leaves_on_demand_in_the_same_region(tmp_path):
     async def run():
-        cloud = Cloud(Market("test", 1, 3, ZONES[:1], DAY), Terms(heartbeat=None), Random(0))
+        cloud = Cloud(Market("test", 1, 3, ZONES[:1], DAY), CloudConfig(heartbeat=None), Random(0))
         calls = []
 
         def fault(cloud, name, request):

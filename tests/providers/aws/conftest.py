@@ -1,1 +1,1 @@
-from tests.providers.aws.rig import account, aws, ec2_site, paper_aws  # noqa: F401
+from tests.providers.aws.fixtures import account, aws, aws_api_only, ec2_installation  # noqa: F401

@@ -8,7 +8,7 @@ import pytest
 from jobsctl.status import Status
 from tests.harness import until
 from tests.providers.aws import registry
-from tests.providers.aws.rig import SPOT, client
+from tests.providers.aws.fixtures import SPOT, client
 from tests.providers.vm.serving import Server
 
 pytestmark = pytest.mark.hosts
@@ -29,19 +29,19 @@ def private_registry(aws):
     server.close()
 
 
-async def output_of(site, script, **fields):
-    job = await site.submit(script, **fields)
-    info, lines = await site.settled(job), await site.lines(job)
+async def output_of(installation, script, **fields):
+    job = await installation.submit(script, **fields)
+    info, lines = await installation.finalized(job), await installation.lines(job)
     assert info.status is Status.SUCCEEDED, (info, lines)
     return lines
 
 
-async def test_a_job_has_sudo_pip_git_and_what_the_config_adds(ec2_site):
+async def test_a_job_has_sudo_pip_git_and_what_the_config_adds(ec2_installation):
     commands = ["echo one >/added", ["sh", "-c", "echo 'two $HOME' >>/added"]]
-    ec2_site.configure({"aws": {"ssh_user": "trainer", "post_provision_runcmd": commands}})
+    ec2_installation.configure({"aws": {"ssh_user": "trainer", "post_provision_runcmd": commands}})
     script = "id -nu; sudo id -nu; command -v pip python git; cat /added"
     environment = "/home/trainer/sky-user-env/bin"
-    assert await output_of(ec2_site, script, resources=SPOT) == [
+    assert await output_of(ec2_installation, script, resources=SPOT) == [
         "trainer",
         "root",
         f"{environment}/pip",
@@ -52,25 +52,25 @@ async def test_a_job_has_sudo_pip_git_and_what_the_config_adds(ec2_site):
     ]
 
 
-async def test_a_tool_that_cannot_be_installed_is_named_in_the_log(aws, ec2_site):
+async def test_a_tool_that_cannot_be_installed_is_named_in_the_log(aws, ec2_installation):
     aws.image_files["/usr/local/bin/curl"] = "#!/bin/sh\nexit 6\n"
-    error_message, *rest = await output_of(ec2_site, "echo no conda needed", resources=SPOT)
+    error_message, *rest = await output_of(ec2_installation, "echo no conda needed", resources=SPOT)
     assert "could not install conda" in error_message
     assert rest == ["no conda needed"]
 
 
-async def test_nodes_reach_each_other_over_ssh(aws, ec2_site):
+async def test_nodes_reach_each_other_over_ssh(aws, ec2_installation):
     script = """
         if [ $SKYPILOT_NODE_RANK = 0 ]; then
           ssh $(echo "$SKYPILOT_NODE_IPS" | tail -1) 'hostname; touch done'
         else until [ -e ~/done ]; do sleep 0.1; done; fi"""
-    (name,) = await output_of(ec2_site, script, resources=SPOT, num_nodes=2)
+    (name,) = await output_of(ec2_installation, script, resources=SPOT, num_nodes=2)
     assert name == "ip-" + aws.instances[1].host.private_address.replace(".", "-")
 
 
-async def test_a_private_address_is_reached_through_the_proxy_command(aws, ec2_site):
+async def test_a_private_address_is_reached_through_the_proxy_command(aws, ec2_installation):
     # The jump host knows the way from a private address to a test host.
-    (ec2_site.path / "jump.py").write_text(
+    (ec2_installation.path / "jump.py").write_text(
         "import os, socket, sys, threading\n"
         "open(sys.argv[0] + '.log', 'w').write(' '.join(sys.argv[1:]))\n"
         "host = socket.create_connection((open(sys.argv[0] + '.to').read(), 22))\n"
@@ -79,31 +79,33 @@ async def test_a_private_address_is_reached_through_the_proxy_command(aws, ec2_s
         "threading.Thread(target=send, daemon=True).start()\n"
         "while data := host.recv(65536): os.write(1, data)\n"
     )
-    command = f"{sys.executable} -I {ec2_site.path}/jump.py %h:%p"
+    command = f"{sys.executable} -I {ec2_installation.path}/jump.py %h:%p"
     config = {"aws": {"use_internal_ips": True, "ssh_proxy_command": {"us-west-2": command}}}
-    job = await ec2_site.submit("true", resources=SPOT, config=config)
+    job = await ec2_installation.submit("true", resources=SPOT, config=config)
     (instance,) = await until(lambda: aws.instances)
-    (ec2_site.path / "to").write_text(instance.host.public_address)
-    (ec2_site.path / "to").rename(ec2_site.path / "jump.py.to")
-    assert (await ec2_site.settled(job)).status is Status.SUCCEEDED
-    assert (ec2_site.path / "jump.py.log").read_text() == f"{instance.host.private_address}:22"
+    (ec2_installation.path / "to").write_text(instance.host.public_address)
+    (ec2_installation.path / "to").rename(ec2_installation.path / "jump.py.to")
+    assert (await ec2_installation.finalized(job)).status is Status.SUCCEEDED
+    assert (
+        ec2_installation.path / "jump.py.log"
+    ).read_text() == f"{instance.host.private_address}:22"
     assert instance.zone == "us-west-2a"
 
 
-async def test_a_bucket_is_mounted_with_the_instances_role(aws, ec2_site):
+async def test_a_bucket_is_mounted_with_the_instances_role(aws, ec2_installation):
     s3 = client(aws, "s3")
     s3.create_bucket(Bucket="data")
     s3.put_object(Bucket="data", Key="in", Body=b"hello\n")
     mounts = {"/data": {"source": "s3://data"}}
-    await output_of(ec2_site, "cat /data/in >/data/out", resources=SPOT, file_mounts=mounts)
+    await output_of(ec2_installation, "cat /data/in >/data/out", resources=SPOT, file_mounts=mounts)
     assert s3.get_object(Bucket="data", Key="out")["Body"].read() == b"hello\n"
     assert aws.instances[0].request["IamInstanceProfile.Name"].startswith("jobsctl-")
 
 
-async def test_ecc_is_turned_off_with_one_reboot(aws, ec2_site):
+async def test_ecc_is_turned_off_with_one_reboot(aws, ec2_installation):
     aws.image_files["/usr/local/bin/nvidia-smi"] = '#!/bin/sh\necho "$@" >>/smi\n'
     lines = await output_of(
-        ec2_site,
+        ec2_installation,
         "cat /smi",
         resources={"infra": "aws", "accelerators": "A10G"},
         config={"nvidia_gpus": {"disable_ecc": True}},
@@ -111,30 +113,32 @@ async def test_ecc_is_turned_off_with_one_reboot(aws, ec2_site):
     assert (lines, aws.instances[0].host.boots) == (["--ecc-config=0"], 2)
 
 
-async def test_a_job_runs_in_a_private_docker_image(aws, ec2_site, private_registry):
+async def test_a_job_runs_in_a_private_docker_image(aws, ec2_installation, private_registry):
     options = [*registry.RUN_OPTIONS, "-e 'GREETING=a; $(b)'"]
-    job = await ec2_site.submit(
+    job = await ec2_installation.submit(
         'echo "$FROM_IMAGE $GREETING"; until [ -e /var/lib/jobsctl/go ]; do sleep 0.1; done',
         resources=PINNED | {"image_id": f"docker:{registry.IMAGE}"},
         secrets=LOGIN,
         config={"docker": {"run_options": options}},
     )
-    await ec2_site.until_logged(job, "yes a; $(b)")
+    await ec2_installation.until_logged(job, "yes a; $(b)")
     encoded = base64.b64encode(b"puller:a-registry-password").decode()
     search = f"grep -rlsD skip -e a-registry-password -e {encoded} /run /etc /root /var/lib/jobsctl"
     assert aws.instances[0].host.run(f"{search}; touch /var/lib/jobsctl/go") == ""
-    assert (await ec2_site.settled(job)).status is Status.SUCCEEDED
+    assert (await ec2_installation.finalized(job)).status is Status.SUCCEEDED
 
 
-async def test_an_image_that_cannot_be_pulled_fails_the_job(aws, ec2_site, private_registry):
+async def test_an_image_that_cannot_be_pulled_fails_the_job(
+    aws, ec2_installation, private_registry
+):
     resources = PINNED | {"image_id": f"docker:{registry.IMAGE}"}
-    job = await ec2_site.submit("true", resources=resources)
-    assert (await ec2_site.settled(job)).status is Status.FAILED_PRECHECKS
-    assert f"failed while pulling {registry.IMAGE}" in ec2_site.cli("show", job.id).stdout
+    job = await ec2_installation.submit("true", resources=resources)
+    assert (await ec2_installation.finalized(job)).status is Status.FAILED_PRECHECKS
+    assert f"failed while pulling {registry.IMAGE}" in ec2_installation.cli("show", job.id).stdout
     assert (len(aws.instances), aws.alive) == (1, [])
 
 
-async def test_what_a_job_left_running_with_sudo_is_ended(ec2_site):
-    result, lines = await ec2_site.run("sudo setsid -f sleep 600", resources=SPOT)
+async def test_what_a_job_left_running_with_sudo_is_ended(ec2_installation):
+    result, lines = await ec2_installation.run("sudo setsid -f sleep 600", resources=SPOT)
     assert result.status == "SUCCEEDED"
     assert lines == ["jobsctl: ending what the script left running: sleep"]

@@ -4,7 +4,7 @@ import pytest
 
 from jobsctl.providers.errors import PermanentError
 from tests.harness import until
-from tests.providers.aws.rig import AWS, ON_DEMAND
+from tests.providers.aws.fixtures import AWS, ON_DEMAND
 
 pytestmark = pytest.mark.slow
 
@@ -13,10 +13,12 @@ def prices(offers):
     return {offer.zone or offer.region: offer.price for offer in offers}
 
 
-async def test_prices_are_fetched_once_and_renewed_in_the_background(paper_aws, account, tmp_path):
+async def test_prices_are_fetched_once_and_renewed_in_the_background(
+    aws_api_only, account, tmp_path
+):
     first = {"us-east-1a": 0.02, "us-east-1b": 0.03, "us-east-1c": 0.04, "us-west-2a": 0.05}
     assert prices(await account.offers()) == first
-    paper_aws.catalog.types["m6i.large"] = 0.2
+    aws_api_only.catalog.types["m6i.large"] = 0.2
     async with AWS.account(tmp_path) as restarted:
         assert prices(await restarted.offers()) == first
     account.skipped_seconds = 3700
@@ -28,8 +30,8 @@ async def test_prices_are_fetched_once_and_renewed_in_the_background(paper_aws, 
     await until(renewed)
 
 
-async def test_a_named_type_is_looked_up(paper_aws, account):
-    paper_aws.catalog.types["t3.micro"] = 0.01
+async def test_a_named_type_is_looked_up(aws_api_only, account):
+    aws_api_only.catalog.types["t3.micro"] = 0.01
     offers = await account.job({"instance_type": "t3.micro", "zone": "us-east-1b"}).offers()
     assert prices(offers) == {"us-east-1b": 0.01}
 
@@ -46,7 +48,7 @@ async def test_without_credentials_the_shipped_table_invents_no_price(account, m
     assert all(finding.works for finding in await account.check())
 
 
-async def test_a_table_of_the_users_replaces_the_clouds(paper_aws, account, tmp_path):
+async def test_a_table_of_the_users_replaces_the_clouds(aws_api_only, account, tmp_path):
     table = tmp_path / "vms.csv"
     account.job(price_table=str(table))
     with pytest.raises(PermanentError, match="cannot read the price table"):
@@ -56,8 +58,8 @@ async def test_a_table_of_the_users_replaces_the_clouds(paper_aws, account, tmp_
         "m5.large,2.0,8.0,0.1,0.01,us-east-1,use1-az1\n"
     )
     await account.launch()
-    assert paper_aws.instances[0].request["InstanceType"] == "m5.large"
-    assert not paper_aws.calls_to("DescribeSpotPriceHistory")
+    assert aws_api_only.instances[0].request["InstanceType"] == "m5.large"
+    assert not aws_api_only.calls_to("DescribeSpotPriceHistory")
 
 
 async def test_what_cannot_work_is_refused_before_any_launch(account):
@@ -74,15 +76,15 @@ async def test_what_cannot_work_is_refused_before_any_launch(account):
             await account.job(resources).offers()
 
 
-async def test_check_names_each_missing_permission(paper_aws, account):
-    paper_aws.fail("GetProducts", "AccessDeniedException")
+async def test_check_names_each_missing_permission(aws_api_only, account):
+    aws_api_only.fail("GetProducts", "AccessDeniedException")
     works, lacks = await account.check()
     assert (works.works, "pricing:GetProducts" in lacks.message) == (True, True)
     assert prices(await account.job(ON_DEMAND).offers())["us-west-2a"] is None
 
     for action in ("DescribeImages", "RunInstances"):
-        paper_aws.fail(action, "UnauthorizedOperation")
+        aws_api_only.fail(action, "UnauthorizedOperation")
     images, launches = await account.check()
     assert (images.works, "permission ec2:DescribeImages" in images.message) == (False, True)
     assert (launches.works, "permission ec2:RunInstances" in launches.message) == (False, True)
-    assert not paper_aws.instances
+    assert not aws_api_only.instances

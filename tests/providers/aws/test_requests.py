@@ -3,7 +3,7 @@
 import pytest
 
 from jobsctl.providers.errors import PermanentError
-from tests.providers.aws.rig import ON_DEMAND, SPOT, client
+from tests.providers.aws.fixtures import ON_DEMAND, SPOT, client
 
 pytestmark = pytest.mark.slow
 
@@ -11,18 +11,18 @@ EAST = {"infra": "aws/us-east-1", "cpus": 2}
 
 
 @pytest.fixture
-def sent(paper_aws, account):
+def sent(aws_api_only, account):
     """Launches, and returns the fields of the request."""
 
     async def launch(resources, **fields):
         await account.job(resources, **fields).launch()
-        return paper_aws.instances[-1].request
+        return aws_api_only.instances[-1].request
 
     return launch
 
 
-def ingress(paper_aws, group_id):
-    (group,) = client(paper_aws, "ec2").describe_security_groups(GroupIds=[group_id])[
+def ingress(aws_api_only, group_id):
+    (group,) = client(aws_api_only, "ec2").describe_security_groups(GroupIds=[group_id])[
         "SecurityGroups"
     ]
     return {
@@ -32,7 +32,7 @@ def ingress(paper_aws, group_id):
     }
 
 
-async def test_defaults_are_safe(paper_aws, sent):
+async def test_defaults_are_safe(aws_api_only, sent):
     request = await sent(SPOT)
     assert request["InstanceMarketOptions.SpotOptions.SpotInstanceType"] == "one-time"
     assert request["InstanceInitiatedShutdownBehavior"] == "terminate"
@@ -40,36 +40,36 @@ async def test_defaults_are_safe(paper_aws, sent):
     assert request["BlockDeviceMapping.1.Ebs.DeleteOnTermination"] == "true"
     assert not [name for name in request if name.startswith(("Iam", "KeyName"))]
     group = request["NetworkInterface.1.SecurityGroupId.1"]
-    assert ingress(paper_aws, group) == {(22, 22, "0.0.0.0/0"), (None, None, group)}
+    assert ingress(aws_api_only, group) == {(22, 22, "0.0.0.0/0"), (None, None, group)}
 
 
-async def test_ports_open_on_their_own_jobs_machines_alone(paper_aws, sent):
+async def test_ports_open_on_their_own_jobs_machines_alone(aws_api_only, sent):
     request = await sent(SPOT | {"ports": ["8080", "9000-9010"]})
-    opened = ingress(paper_aws, request["NetworkInterface.1.SecurityGroupId.2"])
+    opened = ingress(aws_api_only, request["NetworkInterface.1.SecurityGroupId.2"])
     assert opened == {(8080, 8080, "0.0.0.0/0"), (9000, 9010, "0.0.0.0/0")}
     assert "NetworkInterface.1.SecurityGroupId.2" not in await sent(SPOT)
 
 
-async def test_disks_labels_and_images(paper_aws, sent):
+async def test_disks_labels_and_images(aws_api_only, sent):
     resources = {"accelerators": "A10G", "disk_size": 90, "disk_tier": "best", "labels": {"a": "b"}}
     request = await sent(resources, disk_encrypted=True, labels={"team": "ml"})
     keys = ("VolumeSize", "Iops", "Encrypted")
     assert [request[f"BlockDeviceMapping.1.Ebs.{key}"] for key in keys] == ["90", "16000", "true"]
-    (reservation,) = client(paper_aws, "ec2").describe_instances()["Reservations"]
+    (reservation,) = client(aws_api_only, "ec2").describe_instances()["Reservations"]
     tags = {tag["Key"]: tag["Value"] for tag in reservation["Instances"][0]["Tags"]}
     assert tags.items() >= {"a": "b", "team": "ml", "jobsctl-installation": "ours"}.items()
     await sent(EAST | {"image_id": "skypilot:cpu-ubuntu-2204"})
-    assert [call.fields["Name"] for call in paper_aws.calls_to("GetParameter")] == [
+    assert [call.fields["Name"] for call in aws_api_only.calls_to("GetParameter")] == [
         "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id",
         "/aws/service/canonical/ubuntu/server/22.04/stable/current/amd64/hvm/ebs-gp2/ami-id",
     ]
-    image = client(paper_aws, "ec2", "us-west-2").describe_images()["Images"][0]["ImageId"]
+    image = client(aws_api_only, "ec2", "us-west-2").describe_images()["Images"][0]["ImageId"]
     assert (await sent(SPOT | {"image_id": {"us-west-2": image}}))["ImageId"] == image
-    assert paper_aws.instances[-1].zone == "us-west-2a"
+    assert aws_api_only.instances[-1].zone == "us-west-2a"
 
 
-async def test_a_vpc_and_the_users_own_group_are_used_as_they_are(paper_aws, sent):
-    ec2 = client(paper_aws, "ec2")
+async def test_a_vpc_and_the_users_own_group_are_used_as_they_are(aws_api_only, sent):
+    ec2 = client(aws_api_only, "ec2")
     named = [{"ResourceType": "vpc", "Tags": [{"Key": "Name", "Value": "lab"}]}]
     vpc = ec2.create_vpc(CidrBlock="10.1.0.0/16", TagSpecifications=named)["Vpc"]["VpcId"]
     subnet = ec2.create_subnet(VpcId=vpc, CidrBlock="10.1.0.0/24", AvailabilityZone="us-east-1a")
@@ -80,7 +80,7 @@ async def test_a_vpc_and_the_users_own_group_are_used_as_they_are(paper_aws, sen
     assert request["NetworkInterface.1.SubnetId"] == subnet["Subnet"]["SubnetId"]
     assert request["NetworkInterface.1.SecurityGroupId.1"] == group
     assert request["NetworkInterface.1.AssociatePublicIpAddress"] == "false"
-    assert not ingress(paper_aws, group)
+    assert not ingress(aws_api_only, group)
     with pytest.raises(PermanentError, match="no VPC named elsewhere"):
         await sent(SPOT, vpc_name="elsewhere")
 
@@ -94,9 +94,9 @@ async def test_the_best_network_is_efa(sent, internal, kinds):
     assert [value for name, value in request.items() if name.endswith("InterfaceType")] == kinds
 
 
-async def test_a_reservation_is_used_only_if_the_config_allows_it(paper_aws, sent):
+async def test_a_reservation_is_used_only_if_the_config_allows_it(aws_api_only, sent):
     free = {"instanceType": "m6i.large", "availableInstanceCount": 1}
-    paper_aws.catalog.reservations = [
+    aws_api_only.catalog.reservations = [
         {"capacityReservationId": id, "availabilityZone": zone, "instanceMatchCriteria": how} | free
         for id, zone, how in [("cr-1", "us-east-1c", "targeted"), ("cr-2", "us-west-2a", "open")]
     ]
@@ -108,10 +108,10 @@ async def test_a_reservation_is_used_only_if_the_config_allows_it(paper_aws, sen
     assert target not in await sent(SPOT, **specific)
 
 
-async def test_our_role_reaches_only_the_mounted_buckets(paper_aws, account, sent):
+async def test_our_role_reaches_only_the_mounted_buckets(aws_api_only, account, sent):
     mounts = {"/in": "s3://data/set", "/out": {"name": "runs"}, "/g": "gs://elsewhere"}
     name = (await sent(SPOT, file_mounts=mounts))["IamInstanceProfile.Name"]
-    iam = client(paper_aws, "iam")
+    iam = client(aws_api_only, "iam")
     (role,) = iam.get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]
     policy = iam.get_role_policy(RoleName=role["RoleName"], PolicyName="buckets")["PolicyDocument"]
     assert [(s["Resource"], "s3:PutObject" in s["Action"]) for s in policy["Statement"]] == [
@@ -124,8 +124,8 @@ async def test_our_role_reaches_only_the_mounted_buckets(paper_aws, account, sen
         await sent(SPOT, file_mounts={"/all": "s3://*"})
 
 
-async def test_remote_identity_names_a_role_or_none(paper_aws, account, sent):
-    client(paper_aws, "iam").create_instance_profile(InstanceProfileName="trainer")
+async def test_remote_identity_names_a_role_or_none(aws_api_only, account, sent):
+    client(aws_api_only, "iam").create_instance_profile(InstanceProfileName="trainer")
     identities = [{"train*": "trainer"}, {"*": "NO_UPLOAD"}]
     fields = {"remote_identity": identities, "file_mounts": {"/in": "s3://data"}}
     assert (await sent(SPOT, name="train", **fields))["IamInstanceProfile.Name"] == "trainer"

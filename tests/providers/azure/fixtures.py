@@ -35,9 +35,9 @@ azure, azure_api_only = AZURE.fixtures()
 
 
 @pytest.fixture
-async def azure_site(azure, tmp_path):
-    async with AZURE.site(tmp_path) as site:
-        yield site
+async def azure_installation(azure, tmp_path):
+    async with AZURE.installation(tmp_path) as installation:
+        yield installation
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-from tests.providers.kubernetes.fixtures import cluster, cluster_site  # noqa: F401
+from tests.providers.kubernetes.fixtures import cluster, cluster_installation  # noqa: F401

@@ -19,8 +19,8 @@ async def cluster(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def cluster_site(cluster, tmp_path):
-    """Like `site`, but its jobs run on the cluster."""
-    async with open_installation(tmp_path) as site:
-        site.configure(cluster.config())
-        yield site
+async def cluster_installation(cluster, tmp_path):
+    """Like `installation`, but its jobs run on the cluster."""
+    async with open_installation(tmp_path) as installation:
+        installation.configure(cluster.config())
+        yield installation

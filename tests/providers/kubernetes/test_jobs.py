@@ -17,30 +17,30 @@ pytestmark = pytest.mark.cluster
 PASSWORD, TOKEN = "marker-of-a-password", "marker-of-a-token"
 
 
-async def test_check_says_what_works_and_which_permission_is_missing(cluster_site, cluster):
-    site = cluster_site
-    report = site.cli("check", "k8s").stdout
+async def test_check_says_what_works_and_which_permission_is_missing(cluster_installation, cluster):
+    installation = cluster_installation
+    report = installation.cli("check", "k8s").stdout
     assert "kubernetes: enabled" in report
     assert f"main: jobs can run in the namespace {cluster.namespace}" in report
     assert "✗" not in report
 
     await cluster.allow(but="pods/portforward")
     missing = f"you may not get, create pods/portforward in the namespace {cluster.namespace}"
-    report = site.cli("check", "k8s").stdout
+    report = installation.cli("check", "k8s").stdout
     assert "kubernetes: disabled" in report
     assert missing in report
-    assert missing in site.cli("submit", "-y", "--", "true", check=2).stderr
+    assert missing in installation.cli("submit", "-y", "--", "true", check=2).stderr
 
     await cluster.allow(but="pods/log")
-    report = site.cli("check", "k8s").stdout
+    report = installation.cli("check", "k8s").stdout
     assert "kubernetes: enabled" in report
     assert "you may not get pods/log" in report
 
 
-async def test_a_pod_has_what_its_job_asks_for(cluster_site, cluster):
-    site = cluster_site
-    (site.path / "data").mkdir(mode=0o755)
-    (site.path / "data" / "fact").write_text("from the host\n")
+async def test_a_pod_has_what_its_job_asks_for(cluster_installation, cluster):
+    installation = cluster_installation
+    (installation.path / "data").mkdir(mode=0o755)
+    (installation.path / "data" / "fact").write_text("from the host\n")
     config = cluster.config(
         container={"name": "ray-node", "env": [{"name": "EXTRA", "value": "extra"}]},
         spec={"securityContext": {"runAsUser": 1234}},
@@ -48,19 +48,19 @@ async def test_a_pod_has_what_its_job_asks_for(cluster_site, cluster):
         remote_identity="user",
         ports="loadbalancer",
     )
-    job = await site.submit(
+    job = await installation.submit(
         "cat /data/fact; echo $EXTRA $(id -u) $SKYPILOT_POD_CPU_CORE_LIMIT ${#TOKEN};"
         " head -c 100M /dev/zero >/dev/shm/big && echo roomy; sleep 600",
         resources={"cpus": 0.2, "memory": "0.5", "ports": "8000-8001", "labels": {"a": "b"}}
         | {"image_id": f"docker:{IMAGE}"},
-        volumes={"/data": {"host_path": str(site.path / "data"), "mode": "ro"}},
+        volumes={"/data": {"host_path": str(installation.path / "data"), "mode": "ro"}},
         secrets={"TOKEN": TOKEN, "SKYPILOT_DOCKER_PASSWORD": PASSWORD}
         | {"SKYPILOT_DOCKER_USERNAME": "someone", "SKYPILOT_DOCKER_SERVER": "registry.test"},
         config=config,
     )
-    await site.until_logged(job, "roomy")
+    await installation.until_logged(job, "roomy")
     expected = ["from the host", f"extra 1234 1 {len(TOKEN)}", "roomy"]
-    assert await site.lines(job) == expected
+    assert await installation.lines(job) == expected
 
     (pod,), (secret,), (service,) = [await cluster.get(k) for k in ("pods", "secrets", "services")]
     name, (container,) = pod["metadata"]["name"], pod["spec"]["containers"]
@@ -79,12 +79,12 @@ async def test_a_pod_has_what_its_job_asks_for(cluster_site, cluster):
     assert pod["spec"]["imagePullSecrets"] == [{"name": secret["metadata"]["name"]}]
     login = json.loads(base64.b64decode(secret["data"][".dockerconfigjson"]))["auths"]
     assert base64.b64decode(login["registry.test"]["auth"]).decode() == f"someone:{PASSWORD}"
-    kept = b"".join(f.read_bytes() for f in site.home.path.rglob("*") if f.is_file())
+    kept = b"".join(f.read_bytes() for f in installation.home.path.rglob("*") if f.is_file())
     for marker in (PASSWORD, TOKEN):
         assert marker.encode() not in kept + json.dumps(pod).encode()
 
     await job.cancel()
-    await site.settled(job)
+    await installation.finalized(job)
 
     async def nothing_is_left():
         return not await cluster.get("pods,secrets,services")
@@ -92,9 +92,9 @@ async def test_a_pod_has_what_its_job_asks_for(cluster_site, cluster):
     await until(nothing_is_left)
 
 
-async def test_a_claim_keeps_its_files_from_one_attempt_to_the_next(cluster_site, cluster):
+async def test_a_claim_keeps_its_files_from_one_attempt_to_the_next(cluster_installation, cluster):
     claim = {"accessModes": ["ReadWriteOnce"], "storageClassName": cluster.namespace}
-    host_path = {"path": str(cluster_site.path / "disk"), "type": "DirectoryOrCreate"}
+    host_path = {"path": str(cluster_installation.path / "disk"), "type": "DirectoryOrCreate"}
     await cluster.create(
         {
             "apiVersion": "v1",
@@ -110,23 +110,27 @@ async def test_a_claim_keeps_its_files_from_one_attempt_to_the_next(cluster_site
         },
     )
     script = "cat /saved/work 2>/dev/null || { echo kept >/saved/work; echo wrote; sleep 600; }"
-    job = await cluster_site.submit(script, volumes={"/saved": {"name": "saved", "sub_path": "a"}})
-    await cluster_site.until_logged(job, "wrote")
+    job = await cluster_installation.submit(
+        script, volumes={"/saved": {"name": "saved", "sub_path": "a"}}
+    )
+    await cluster_installation.until_logged(job, "wrote")
     await job.preempt()
     assert (await job.wait()).status is Status.SUCCEEDED
-    assert (await cluster_site.lines(job))[-1] == "kept"
+    assert (await cluster_installation.lines(job))[-1] == "kept"
 
 
-async def test_a_kill_for_memory_is_named_though_the_script_goes_on(cluster_site):
+async def test_a_kill_for_memory_is_named_though_the_script_goes_on(cluster_installation):
     script = "python3 -c 'b\"x\" * 2**30'; echo done"
-    job = await cluster_site.submit(script, resources={"memory": "0.1"})
-    info = await cluster_site.settled(job)
+    job = await cluster_installation.submit(script, resources={"memory": "0.1"})
+    info = await cluster_installation.finalized(job)
     assert "out of memory" in info.attempts[0].reason
-    assert (await cluster_site.lines(job))[-1] == "jobsctl: out of memory"
+    assert (await cluster_installation.lines(job))[-1] == "jobsctl: out of memory"
 
 
-async def test_running_out_of_memory_is_the_jobs_failure(cluster_site):
-    job = await cluster_site.submit("python3 -c 'b\"x\" * 2**30'", resources={"memory": "0.1"})
+async def test_running_out_of_memory_is_the_jobs_failure(cluster_installation):
+    job = await cluster_installation.submit(
+        "python3 -c 'b\"x\" * 2**30'", resources={"memory": "0.1"}
+    )
     info = await job.wait()
     assert (info.status, info.recoveries) == (Status.FAILED, 0)
     assert "out of memory" in info.reason
@@ -142,24 +146,30 @@ async def test_running_out_of_memory_is_the_jobs_failure(cluster_site):
     ],
 )
 async def test_a_pod_that_cannot_start_fails_with_the_clusters_reason(
-    cluster_site, cluster, container, reason
+    cluster_installation, cluster, container, reason
 ):
-    job = await cluster_site.submit("true", config=cluster.config(container, provision_timeout=3))
-    info = await cluster_site.settled(job)
+    job = await cluster_installation.submit(
+        "true", config=cluster.config(container, provision_timeout=3)
+    )
+    info = await cluster_installation.finalized(job)
     assert info.status is Status.FAILED_PRECHECKS
     assert reason in info.reason
     assert await cluster.pods() == []
 
 
-async def test_a_failed_init_container_is_not_tried_for_ever(cluster_site, cluster):
+async def test_a_failed_init_container_is_not_tried_for_ever(cluster_installation, cluster):
     init = {"name": "init", "image": IMAGE, "command": ["sh", "-c", "exit 9"]}
-    job = await cluster_site.submit("true", config=cluster.config(spec={"initContainers": [init]}))
+    job = await cluster_installation.submit(
+        "true", config=cluster.config(spec={"initContainers": [init]})
+    )
     info = await job.wait()
     assert info.status is Status.FAILED_PRECHECKS
     assert "exited with code 9" in info.reason
 
 
-async def test_the_kubelet_logs_in_to_a_registry_that_lacks_the_image(cluster_site, cluster):
+async def test_the_kubelet_logs_in_to_a_registry_that_lacks_the_image(
+    cluster_installation, cluster
+):
     logins = set()
 
     async def registry(request):
@@ -170,7 +180,7 @@ async def test_the_kubelet_logs_in_to_a_registry_that_lacks_the_image(cluster_si
 
     async with RawTestServer(registry, host="127.0.0.1") as server:
         login = {"USERNAME": "someone", "PASSWORD": PASSWORD, "SERVER": f"127.0.0.1:{server.port}"}
-        job = await cluster_site.submit(
+        job = await cluster_installation.submit(
             "true",
             resources={"image_id": "docker:team/app:1"},
             secrets={f"SKYPILOT_DOCKER_{part}": value for part, value in login.items()},
@@ -182,15 +192,15 @@ async def test_the_kubelet_logs_in_to_a_registry_that_lacks_the_image(cluster_si
     assert "team/app:1: not found" in info.reason
 
 
-async def test_a_jobs_pkill_would_match_nothing_of_ours(cluster_site):
-    info, lines = await cluster_site.run("! grep -l 'pytho[n]' /proc/[0-9]*/cmdline")
+async def test_a_jobs_pkill_would_match_nothing_of_ours(cluster_installation):
+    info, lines = await cluster_installation.run("! grep -l 'pytho[n]' /proc/[0-9]*/cmdline")
     assert (info.status, lines) == (Status.SUCCEEDED, [])
 
 
 @pytest.mark.parametrize("installs", [True, False])
-async def test_python_is_installed_if_the_image_lacks_it(cluster_site, cluster, installs):
+async def test_python_is_installed_if_the_image_lacks_it(cluster_installation, cluster, installs):
     """Python is hidden until a stand-in for apt-get brings it back, or fails to."""
-    tools = cluster_site.path / "tools"
+    tools = cluster_installation.path / "tools"
     tools.mkdir()
     install = '[ "$1" = update ] || ln -s /usr /installed' if installs else "echo no mirror; false"
     (tools / "apt-get").write_text(f"#!/bin/sh\n{install}\n")
@@ -198,37 +208,39 @@ async def test_python_is_installed_if_the_image_lacks_it(cluster_site, cluster, 
     for tool in tools.iterdir():
         tool.chmod(0o755)
     path = {"name": "PATH", "value": "/tools:/usr/local/bin:/usr/bin:/bin"}
-    job = await cluster_site.submit(
+    job = await cluster_installation.submit(
         "echo ran",
         volumes={"/tools": {"host_path": str(tools)}},
         config=cluster.config({"env": [path]}),
     )
     info = await job.wait()
     if installs:
-        assert await cluster_site.lines(job) == ["ran"]
+        assert await cluster_installation.lines(job) == ["ran"]
     else:
         assert info.status is Status.FAILED_PRECHECKS
         assert "lacks Python 3.8 or later, which could not be installed: no mirror" in info.reason
 
 
-async def test_a_launch_over_quota_leaves_no_pod(cluster_site, cluster):
+async def test_a_launch_over_quota_leaves_no_pod(cluster_installation, cluster):
     quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "few"}}
     await cluster.create(quota | {"spec": {"hard": {"pods": "1"}}})
     await cluster.kubectl("wait", "--for=jsonpath={.status.used.pods}=0", "quota/few")
 
     # The replacement is rejected until the old pod has gone, which is no reason to move on.
-    job = await cluster_site.submit("echo up; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600")
-    await cluster_site.until_logged(job, "up")
+    job = await cluster_installation.submit("echo up; [ $JOBSCTL_ATTEMPT = 2 ] || sleep 600")
+    await cluster_installation.until_logged(job, "up")
     await job.preempt()
-    assert (await cluster_site.settled(job)).status is Status.SUCCEEDED
+    assert (await cluster_installation.finalized(job)).status is Status.SUCCEEDED
 
-    job = await cluster_site.submit("true", num_nodes=2)
-    info = await cluster_site.until_job(job, lambda info: info.tasks[0].tried)
+    job = await cluster_installation.submit("true", num_nodes=2)
+    info = await cluster_installation.until_job(job, lambda info: info.tasks[0].tried)
     assert "exceeded quota: few" in info.tasks[0].tried["kubernetes/main"]
     assert await cluster.pods() == []
 
 
-async def test_gpu_and_spot_pods_are_scheduled_onto_their_tainted_node(cluster_site, cluster):
+async def test_gpu_and_spot_pods_are_scheduled_onto_their_tainted_node(
+    cluster_installation, cluster
+):
     """The node has no kubelet, but the scheduler that picks it is real."""
     gpu, spot = "cloud.google.com/gke-accelerator", "kubernetes.azure.com/scalesetpriority"
     taints = {"nvidia.com/gpu": "present", spot: "spot"}
@@ -241,9 +253,9 @@ async def test_gpu_and_spot_pods_are_scheduled_onto_their_tainted_node(cluster_s
         ({"accelerators": "T4"}, "use_spot: true"),
     ]:
         with pytest.raises(jobsctl.JobsctlError, match=reason):
-            await cluster_site.submit("true", resources=resources)
+            await cluster_installation.submit("true", resources=resources)
 
-    job = await cluster_site.submit(
+    job = await cluster_installation.submit(
         "true",
         resources={"accelerators": "T4:2", "use_spot": True},
         config=cluster.config(spec=ON_ANY_NODE),
@@ -255,4 +267,4 @@ async def test_gpu_and_spot_pods_are_scheduled_onto_their_tainted_node(cluster_s
     await job.cancel()
     await cluster.kubectl("delete", "node", node)
     await cluster.kubectl("delete", "pod", name, "--force")
-    assert (await cluster_site.settled(job)).status is Status.CANCELLED
+    assert (await cluster_installation.finalized(job)).status is Status.CANCELLED

@@ -1,1 +1,1 @@
-from tests.providers.ssh.rig import lab, lab_site  # noqa: F401
+from tests.providers.ssh.fixtures import lab, lab_installation  # noqa: F401

@@ -22,23 +22,25 @@ def harness_for(path, resources, **fields):
     return ProviderHarness("ssh", JobSpec(run="true", resources=resources, **fields).tasks[0], path)
 
 
-async def test_two_nodes_resume_from_a_checkpoint_and_leave_what_is_not_theirs(lab, lab_site):
-    site = lab_site
+async def test_two_nodes_resume_from_a_checkpoint_and_leave_what_is_not_theirs(
+    lab, lab_installation
+):
+    installation = lab_installation
     lab.inner.run("mkdir /data; echo theirs >/data/file; su alice -c 'mkdir ~/sky_workdir'")
     lab.inner.run("setsid -f setpriv --reuid alice tail -f /dev/null >/dev/null 2>&1")
-    (site.path / "data").mkdir()
-    (site.path / "data" / "file").write_text("ours\n")
+    (installation.path / "data").mkdir()
+    (installation.path / "data" / "file").write_text("ours\n")
     script = f"""
         echo "$(whoami) sees $(cat /data/file) at" $SKYPILOT_NODE_IPS "with [$SSH_AUTH_SOCK]"
         setsid -f sleep 600; trap 'exit 0' TERM
         step=$JOBSCTL_CHECKPOINT_DIR/step
         [ $SKYPILOT_NODE_RANK = 1 ] || {{ cat $step || echo resumed >$step; }} 2>/dev/null
         echo ready; {FIRST_TIME_WAIT}"""
-    mounts = {"/data": str(site.path / "data")}
-    job = await site.submit(script, num_nodes=2, resources=LAB, file_mounts=mounts)
-    await site.until_logged(job, "ready", times=2)
-    site.cli("preempt", job.id, "--notice", "30")
-    info, lines = await site.settled(job), await site.lines(job)
+    mounts = {"/data": str(installation.path / "data")}
+    job = await installation.submit(script, num_nodes=2, resources=LAB, file_mounts=mounts)
+    await installation.until_logged(job, "ready", times=2)
+    installation.cli("preempt", job.id, "--notice", "30")
+    info, lines = await installation.finalized(job), await installation.lines(job)
     assert (info.status, info.recoveries) == (Status.SUCCEEDED, 1)
     addresses = f"{lab.inner.private_address} {lab.gate.private_address}"
     assert lines.count(f"alice sees ours at {addresses} with []") == 4
@@ -47,50 +49,52 @@ async def test_two_nodes_resume_from_a_checkpoint_and_leave_what_is_not_theirs(l
     assert lab.leftovers() == ["tail"]
 
 
-async def test_jobs_queue_for_gpus_across_a_restart_of_the_controller(lab, lab_site):
-    site, one_gpu = lab_site, {**LAB, "accelerators": "H100"}
+async def test_jobs_queue_for_gpus_across_a_restart_of_the_controller(lab, lab_installation):
+    installation, one_gpu = lab_installation, {**LAB, "accelerators": "H100"}
     script = f"echo GPU $CUDA_VISIBLE_DEVICES; {AWAIT_GO}"
-    jobs = [await site.submit(script, resources=one_gpu) for _ in range(2)]
+    jobs = [await installation.submit(script, resources=one_gpu) for _ in range(2)]
     for index, job in enumerate(jobs):
-        await site.until_logged(job, f"GPU {index}")
-    await site.kill_controller()
-    jobs.append(await site.submit(script, resources=one_gpu))
-    await until(lambda: "with 2 nodes on it" in site.cli("show", jobs[2].id).stdout)
+        await installation.until_logged(job, f"GPU {index}")
+    await installation.kill_controller()
+    jobs.append(await installation.submit(script, resources=one_gpu))
+    await until(lambda: "with 2 nodes on it" in installation.cli("show", jobs[2].id).stdout)
     lab.inner.run("touch /tmp/go")
     for job in jobs:
-        info = await site.settled(job)
+        info = await installation.finalized(job)
         assert (info.status, info.recoveries) == (Status.SUCCEEDED, 0)
     assert not lab.leftovers()
 
 
 async def test_a_job_that_ends_while_the_controller_is_down_is_not_run_again_after_a_reboot(
-    lab, lab_site
+    lab, lab_installation
 ):
-    site = lab_site
-    job = await site.submit(f"echo begun; {AWAIT_GO}; echo done", resources={"infra": "ssh/near"})
-    await site.until_logged(job, "begun")
-    site.stop_controller()
+    installation = lab_installation
+    job = await installation.submit(
+        f"echo begun; {AWAIT_GO}; echo done", resources={"infra": "ssh/near"}
+    )
+    await installation.until_logged(job, "begun")
+    installation.stop_controller()
     lab.gate.run("touch /tmp/go")
     await until(lambda: lab.gate.run("cat /home/alice/.jobsctl-*/report.json 2>/dev/null; true"))
     lab.gate.reset()
-    info = await site.settled(job)
+    info = await installation.finalized(job)
     assert (info.status, info.recoveries) == (Status.SUCCEEDED, 0)
-    assert await site.lines(job) == ["begun", "done"]
+    assert await installation.lines(job) == ["begun", "done"]
 
 
-async def test_only_a_silent_host_is_given_up_and_not_a_dead_network(lab, lab_site):
-    site = lab_site
-    site.configure({"jobs": {"unreachable_timeout": "1s"}})
-    job = await site.submit(f"hostname; {FIRST_TIME_WAIT}", resources=LAB)
-    await site.until_logged(job, "ip-10-213-0-3")
+async def test_only_a_silent_host_is_given_up_and_not_a_dead_network(lab, lab_installation):
+    installation = lab_installation
+    installation.configure({"jobs": {"unreachable_timeout": "1s"}})
+    job = await installation.submit(f"hostname; {FIRST_TIME_WAIT}", resources=LAB)
+    await installation.until_logged(job, "ip-10-213-0-3")
     lab.gate.disconnect()
-    await until(lambda: "try `ssh inner true`" in site.cli("show", job.id).stdout)
+    await until(lambda: "try `ssh inner true`" in installation.cli("show", job.id).stdout)
     assert (await job.info()).recoveries == 0
     lab.inner.run("kill $(cat /run/sshd.pid)")
     lab.gate.reconnect()
-    info = await site.settled(job)
+    info = await installation.finalized(job)
     assert (info.status, info.recoveries) == (Status.SUCCEEDED, 1)
-    assert await site.lines(job) == ["ip-10-213-0-3", "ip-10-213-0-2"]
+    assert await installation.lines(job) == ["ip-10-213-0-3", "ip-10-213-0-2"]
 
 
 async def test_a_network_that_comes_back_marks_no_host_unhealthy(lab, tmp_path):
@@ -129,7 +133,10 @@ async def test_files_that_cannot_be_removed_are_reported_and_hold_no_gpu(lab, tm
         with pytest.raises(OSError, match="its processes have ended, but inner:/home/alice/"):
             await provider.terminate(machine)
         assert await provider.machines("far") == [machine]
-        task, (offer,) = bench.task, await provider.offers(bench.task, bench.task.candidates[0])
+        task, (offer,) = (
+            bench.task,
+            await provider.offers(bench.task, bench.task.candidates[0]),
+        )
         request = LaunchRequest("next", offer, 1, 2, 0, "", 1, task, task.candidates[0], "", "")
         assert await provider.prepare(request)
         lab.inner.run("rm -r /home/alice/.jobsctl-*/roots")

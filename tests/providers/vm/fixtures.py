@@ -45,10 +45,10 @@ class CloudFixture:
             yield fake
 
     @asynccontextmanager
-    async def site(self, path):
-        async with open_installation(path) as site:
-            site.configure(self.config)
-            yield site
+    async def installation(self, path):
+        async with open_installation(path) as installation:
+            installation.configure(self.config)
+            yield installation
 
     @asynccontextmanager
     async def account(self, path, installation="ours"):

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from jobsctl.providers.contract import MachineContract
+from jobsctl.providers.contract.jobs import JobContract
 from jobsctl.providers.errors import OutcomeUnknownError, PermanentError
-from jobsctl.providers.job_contract import JobContract
 from jobsctl.status import Status
 from tests.harness import until
-from tests.providers.aws.rig import AWS
+from tests.providers.aws.fixtures import AWS
 from tests.providers.azure.fixtures import AZURE
 from tests.providers.gcp.fixtures import GCP
 from tests.providers.nebius.fixtures import NEBIUS
@@ -28,9 +28,9 @@ def fake(cloud):
 
 
 @pytest.fixture
-async def site(cloud, fake, tmp_path):
-    async with cloud.site(tmp_path) as site:
-        yield site
+async def installation(cloud, fake, tmp_path):
+    async with cloud.installation(tmp_path) as installation:
+        yield installation
 
 
 @pytest.fixture
@@ -67,36 +67,38 @@ class TestJobs(JobContract):
 
 
 @pytest.mark.hosts
-async def test_a_warned_job_saves_while_its_replacement_starts_in_another_region(cloud, fake, site):
+async def test_a_warned_job_saves_while_its_replacement_starts_in_another_region(
+    cloud, fake, installation
+):
     script = f"""
         cat $JOBSCTL_CHECKPOINT_DIR/step && exit
         trap 'echo step 7 >$JOBSCTL_CHECKPOINT_DIR/step; {UNTIL_RELEASED}; exit' TERM
         echo training; sleep 600"""
-    job = await site.submit(script, resources=cloud.spot)
-    await site.until_logged(job, "training")
+    job = await installation.submit(script, resources=cloud.spot)
+    await installation.until_logged(job, "training")
     fake.instances[0].give_notice()
-    await site.until_logged(job, "started")
+    await installation.until_logged(job, "started")
     await until(lambda: len(fake.alive) == 2)
     fake.instances[0].host.run("touch /tmp/go")
-    info = await site.settled(job)
+    info = await installation.finalized(job)
     assert (info.status, info.recoveries, fake.alive) == (Status.SUCCEEDED, 1, [])
     assert len({attempt.place.split("/")[1] for attempt in info.attempts}) == 2
-    assert (await site.lines(job))[-1] == "step 7"
+    assert (await installation.lines(job))[-1] == "step 7"
 
 
 @pytest.mark.hosts
-async def test_a_vm_stops_its_own_bill_and_its_job_is_not_run_again(cloud, fake, site):
-    job = await site.submit(
+async def test_a_vm_stops_its_own_bill_and_its_job_is_not_run_again(cloud, fake, installation):
+    job = await installation.submit(
         UNTIL_RELEASED, resources=cloud.spot | {"use_spot": False, "autostop": 0}
     )
-    await site.until_logged(job, "started")
-    await site.kill_controller()
+    await installation.until_logged(job, "started")
+    await installation.kill_controller()
     (vm,) = fake.instances
     vm.host.run("touch /tmp/go")
     await until(lambda: vm.is_stopped)
-    info = await site.settled(job)
+    info = await installation.finalized(job)
     assert (info.status, info.recoveries, fake.alive) == (Status.SUCCEEDED, 0, [])
-    assert await site.lines(job) == ["started", "finished"]
+    assert await installation.lines(job) == ["started", "finished"]
 
 
 @pytest.mark.slow

@@ -83,15 +83,15 @@ def gcs(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def files(site, gcs):
-    site.home.create()
-    async with open_controller(site.home) as controller:
+async def files(installation, gcs):
+    installation.home.create()
+    async with open_controller(installation.home) as controller:
         yield controller.components.files
 
 
 async def test_a_job_on_gcp_gets_a_private_bucket(files, gcs):
     choice = await files.choose_store(TASK, GCP)
-    assert "will be created" in choice.remarks[0] and not gcs.buckets
+    assert "will be created" in choice.warnings[0] and not gcs.buckets
 
     await files.claim(TASK, choice.store, None)
     ((project, bucket),) = gcs.created

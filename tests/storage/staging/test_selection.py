@@ -87,8 +87,8 @@ def test_an_ignored_directory_is_uploaded_whole_when_it_is_the_source(work):
 def test_rules_that_leave_out_everything_are_reported(work):
     work.write({".gitignore": "data/*\n", "data/x": ""}).git("init")
 
-    (remark,) = select(work.path / "data").remarks
-    assert "leave out every file" in remark
+    (warning,) = select(work.path / "data").warnings
+    assert "leave out every file" in warning
 
 
 @pytest.mark.parametrize("dot_git", [{}, {".git": "gitdir: /gone"}, {".git/junk": ""}])
@@ -157,7 +157,7 @@ def test_outward_links_and_pipes_are_reported(work):
 
     selection = select(work.path)
 
-    reported = {remark.split()[0] for remark in selection.remarks}
+    reported = {warning.split()[0] for warning in selection.warnings}
     assert reported == {str(work.path / name) for name in ("absolute", "d/up", "pipe")}
     assert (selection.file_count, selection.size) == (4, 5)
 

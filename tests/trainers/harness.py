@@ -121,16 +121,16 @@ class Write:
 class Training:
     """A job that runs one of `WORKLOADS`, and the record that it keeps."""
 
-    def __init__(self, site, job, workload, directory):
-        self.site = site
+    def __init__(self, installation, job, workload, directory):
+        self.installation = installation
         self.job = job
         self.workload = workload
         self._directory = directory
 
     @classmethod
-    async def submit(cls, site, name, seed=0, **envs):
+    async def submit(cls, installation, name, seed=0, **envs):
         workload = WORKLOADS[name]
-        directory = Path(tempfile.mkdtemp(dir=site.path))
+        directory = Path(tempfile.mkdtemp(dir=installation.path))
         (directory / "entries").touch()
         spec = JobSpec(
             name=name,
@@ -142,7 +142,7 @@ class Training:
             envs={**variables(), "RECORD": str(directory), "SEED": str(seed), **envs},
             secrets={"RAY_AUTH_TOKEN": os.urandom(32).hex()},
         )
-        return cls(site, await site.client.submit(spec), workload, directory)
+        return cls(installation, await installation.client.submit(spec), workload, directory)
 
     def entries(self, what):
         *lines, _unfinished = (self._directory / "entries").read_text().split("\n")

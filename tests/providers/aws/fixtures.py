@@ -22,17 +22,17 @@ def serving_aws(network=None):
 
 
 AWS = CloudFixture("aws", serving_aws, SPOT, config={})
-aws, paper_aws = AWS.fixtures()
+aws, aws_api_only = AWS.fixtures()
 
 
 @pytest.fixture
-async def ec2_site(aws, tmp_path):
-    async with AWS.site(tmp_path) as site:
-        yield site
+async def ec2_installation(aws, tmp_path):
+    async with AWS.installation(tmp_path) as installation:
+        yield installation
 
 
 @pytest.fixture
-async def account(paper_aws, tmp_path):
+async def account(aws_api_only, tmp_path):
     async with AWS.account(tmp_path) as account:
         yield account
 

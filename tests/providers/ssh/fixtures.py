@@ -69,6 +69,6 @@ async def lab(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def lab_site(lab, site):
+def lab_installation(lab, installation):
     """The hosts outlast the installation, which has nodes to remove from them."""
-    return site
+    return installation
