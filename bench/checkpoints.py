@@ -30,7 +30,7 @@ SHARES = {"trainer": 28, "lightning": 26, "dcp": 22, "trainer-two-nodes": 16, "r
 AIMS = {"in a write": 40, "just after a write": 20, "anywhere": 32, "while starting": 8}
 STORES = ("directory", "MinIO")
 JOBS_AT_ONCE = 2
-MOST_FOR_ONE_JOB = 15
+MAX_FOR_ONE_JOB = 15
 SLOW_SECONDS = 2  # a checkpoint that takes longer to be stored is named
 
 
@@ -102,7 +102,7 @@ def _plan(arguments: argparse.Namespace) -> list[tuple[int, list[Preemption]]]:
         counts[min(counts, key=lambda trainer: (counts[trainer] + 0.5) / SHARES[trainer])] += 1
     plans = []
     for trainer, count in counts.items():
-        jobs = min(count, len(STORES) * -(-count // (len(STORES) * MOST_FOR_ONE_JOB)))
+        jobs = min(count, len(STORES) * -(-count // (len(STORES) * MAX_FOR_ONE_JOB)))
         for index in range(jobs):
             store = STORES[len(plans) % len(STORES)]
             plan = [

@@ -3,9 +3,8 @@
 TYPE_CHECKING = False  # not from `typing`: the command must handle Ctrl-C before any import
 if TYPE_CHECKING:
     from jobsctl.client.client import Client, connect
-    from jobsctl.client.job import Job, Jobs
+    from jobsctl.client.handles import Job, Jobs, Pool
     from jobsctl.client.lines import LogLine
-    from jobsctl.client.pool import Pool
     from jobsctl.client.shell import Terminal
     from jobsctl.errors import InvalidInputError, JobsctlError, NoSuchJobError
     from jobsctl.spec import JobSpec
@@ -34,9 +33,8 @@ __all__ = [
 
 _MODULES = {
     "client.client": ("Client", "connect"),
-    "client.job": ("Job", "Jobs"),
+    "client.handles": ("Job", "Jobs", "Pool"),
     "client.lines": ("LogLine",),
-    "client.pool": ("Pool",),
     "client.shell": ("Terminal",),
     "errors": ("InvalidInputError", "JobsctlError", "NoSuchJobError"),
     "spec": ("JobSpec",),

@@ -1,5 +1,6 @@
 """Atomic writes."""
 
+import asyncio
 import os
 import tempfile
 from collections.abc import Iterator
@@ -34,3 +35,14 @@ def atomic_write(
             os.fsync(directory)
         finally:
             os.close(directory)
+
+
+async def replace_file(path: Path, content: bytes) -> None:
+    """Write a file atomically in a thread, creating its directory if need be."""
+
+    def write() -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            file.write(content)
+
+    await asyncio.to_thread(write)

@@ -1,4 +1,4 @@
-"""Runs many requests concurrently, a bounded number at a time."""
+"""Runs calls concurrently: all of them, a bounded number at a time, or until the first ends."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -21,3 +21,19 @@ async def for_each(request: Callable[[Item], Awaitable[T]], items: Iterable[Item
     tasks = [asyncio.create_task(run(item)) for item in items]
     await asyncio.gather(*tasks, return_exceptions=True)
     return [task.result() for task in tasks]
+
+
+async def race(*calls: Callable[[], Awaitable[object]]) -> None:
+    """Run the calls until one returns or raises, cancel the others, and raise its error."""
+    import anyio  # the command line imports this module, and never races
+
+    async def run(call: Callable[[], Awaitable[object]]) -> None:
+        await call()
+        tasks.cancel_scope.cancel()
+
+    try:
+        async with anyio.create_task_group() as tasks:
+            for call in calls:
+                tasks.start_soon(run, call)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None

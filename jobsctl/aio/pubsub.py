@@ -35,7 +35,7 @@ class Broadcaster(Generic[Message]):
             subscription.has_unread.set()
 
     @contextmanager
-    def listen(self, topic: Hashable) -> Iterator[Subscription[Message]]:
+    def subscribe(self, topic: Hashable) -> Iterator[Subscription[Message]]:
         subscription = Subscription[Message]()
         self._subscriptions.setdefault(topic, []).append(subscription)
         try:

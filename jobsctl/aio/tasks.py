@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from jobsctl.aio.backoff import Backoff
+from jobsctl.aio.retry import Backoff
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,9 @@ class Supervisor:
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
+        await self.join()
+
+    async def join(self) -> None:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
@@ -64,7 +67,7 @@ def monotonic() -> float:
 
 
 async def _until_it_returns(name: object, work: Callable[[], Awaitable[object]]) -> None:
-    backoff = Backoff(first=1, most=10)
+    backoff = Backoff(initial=1, maximum=10)
     while True:
         try:
             await work()

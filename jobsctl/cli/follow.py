@@ -9,7 +9,7 @@ from typing import BinaryIO
 import click
 
 from jobsctl.cli import display
-from jobsctl.client.job import Job
+from jobsctl.client.handles import Job
 from jobsctl.client.lines import whole_lines
 from jobsctl.status import Status
 from jobsctl.views import JobInfo, LogChunk

@@ -21,7 +21,7 @@ _MODULES = {
     "events": "events",
     "wait": "events",
     "cancel": "cancel",
-    "preempt": "preempt",
+    "preempt": "cancel",
     "exec": "exec",
     "checkpoints": "checkpoints",
     "retry": "submit",

@@ -12,7 +12,7 @@ import aiohttp
 
 from jobsctl import __version__
 from jobsctl.accounts import local_user
-from jobsctl.aio.backoff import Backoff
+from jobsctl.aio.retry import Backoff
 from jobsctl.client import daemon
 from jobsctl.client.login import Login
 from jobsctl.errors import InvalidInputError, JobsctlError, NoSuchJobError
@@ -216,7 +216,7 @@ class _Outage:
         self._api = api
         self._timeout = timeout
         self._deadline = 0.0
-        self._backoff = Backoff(first=0.2, most=2)
+        self._backoff = Backoff(initial=0.2, maximum=2)
 
     async def wait(self, error: aiohttp.ClientError) -> None:
         """Return when it is time for the next try, or raise if there should be none."""

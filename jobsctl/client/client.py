@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 from jobsctl.accounts import account_digests
 from jobsctl.client.api import Api, open_api
 from jobsctl.client.batch import Batch
-from jobsctl.client.job import Job, Jobs
+from jobsctl.client.handles import Job, Jobs, Pool
 from jobsctl.client.login import current_login
-from jobsctl.client.pool import Pool
 from jobsctl.errors import InvalidInputError
 from jobsctl.home import Home
 from jobsctl.views import EventInfo, Finding, JobFilter, JobInfo, OfferInfo, PoolInfo

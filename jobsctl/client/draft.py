@@ -14,8 +14,7 @@ from jobsctl.accounts import account_digests, local_user
 from jobsctl.client.api import Api
 from jobsctl.client.batch import Batch
 from jobsctl.client.git import check_out
-from jobsctl.client.job import Jobs
-from jobsctl.client.pool import Pool
+from jobsctl.client.handles import Jobs, Pool
 from jobsctl.client.staging import Progress, ignore_progress, select_task_files, upload
 from jobsctl.errors import InvalidInputError
 from jobsctl.spec import GitWorkdir, JobSpec, Overrides, TaskSpec, load_job

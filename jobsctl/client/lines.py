@@ -6,7 +6,7 @@ from typing import Self
 
 from jobsctl.views import LogChunk
 
-LONGEST_LINE = 1 << 20  # a longer one comes in pieces
+MAX_LINE = 1 << 20  # a longer one comes in pieces
 
 
 class LogLine(str):
@@ -34,7 +34,7 @@ async def whole_lines(chunks: AsyncIterator[LogChunk]) -> AsyncIterator[LogChunk
             else:
                 yield replace(earlier, data=earlier.data + b"\n")
         lines, line_end, rest = data.rpartition(b"\n")
-        if len(rest) > LONGEST_LINE:
+        if len(rest) > MAX_LINE:
             lines, line_end, rest = data, b"\n", b""
         if line_end:
             yield replace(chunk, data=lines + line_end)

@@ -13,10 +13,10 @@ from jobsctl.controller.admission.enabled_providers import EnabledProviders
 from jobsctl.controller.components import Components
 from jobsctl.controller.data.job_files import UPLOAD_GC_SECONDS, JobFiles
 from jobsctl.controller.logs.job_logs import Logs
-from jobsctl.controller.nodes.exec import ExecSessions
+from jobsctl.controller.nodes.channels import ExecSessions
 from jobsctl.controller.nodes.gc import GC_SECONDS, MachineGC
 from jobsctl.controller.nodes.monitor import NodeMonitors
-from jobsctl.controller.pools.controller import Pools
+from jobsctl.controller.pools.controller import PoolController
 from jobsctl.controller.pools.index import PoolIndex
 from jobsctl.controller.pools.provider import PoolProvider
 from jobsctl.controller.reconcile.executor import Executor
@@ -31,7 +31,7 @@ from jobsctl.controller.secret_box import SecretBox
 from jobsctl.controller.service import Controller
 from jobsctl.errors import InvalidInputError
 from jobsctl.home import Home
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Step
 from jobsctl.providers.base import Context
 from jobsctl.providers.registry import ProviderFactory, Providers
 from jobsctl.spec import Config, read_config
@@ -110,7 +110,7 @@ async def open_controller(
         )
 
         exec_sessions = ExecSessions(providers)
-        pools = Pools(components, pool_index, exec_sessions)
+        pools = PoolController(components, pool_index, exec_sessions)
 
         reconciler = Reconciler(registry, Executor(components, monitors, exec_sessions).execute)
         stack.push_async_callback(reconciler.close)

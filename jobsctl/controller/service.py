@@ -9,9 +9,9 @@ from jobsctl.controller.admission.enabled_providers import EnabledProviders
 from jobsctl.controller.admission.submit import Submitter
 from jobsctl.controller.components import Components
 from jobsctl.controller.logs.job_logs import Source
-from jobsctl.controller.nodes.exec import ExecSessions
+from jobsctl.controller.nodes.channels import ExecSessions
 from jobsctl.controller.nodes.monitor import NodeMonitors
-from jobsctl.controller.pools.controller import Pools
+from jobsctl.controller.pools.controller import PoolController
 from jobsctl.controller.views.job import job_info
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.events import CancelRequested
@@ -31,13 +31,13 @@ class Controller:
 
     components: Components
     monitors: NodeMonitors
-    clouds: EnabledProviders
-    pools: Pools
+    enabled_providers: EnabledProviders
+    pools: PoolController
     exec_sessions: ExecSessions
 
     @property
     def submitter(self) -> Submitter:
-        return Submitter(self.components, self.clouds, self.pools)
+        return Submitter(self.components, self.enabled_providers, self.pools)
 
     async def jobs(self, wanted: JobFilter) -> list[JobInfo]:
         repository, now = self.components.registry.repository, self.components.clock.now()

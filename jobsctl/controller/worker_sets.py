@@ -16,8 +16,7 @@ from jobsctl.controller.components import Components
 from jobsctl.errors import JobsctlError
 from jobsctl.events import CancelRequested, StatusChanged
 from jobsctl.lifecycle import job as lifecycle
-from jobsctl.lifecycle.model import Job, JobIdentity, Node
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Job, JobIdentity, Node, Step
 from jobsctl.protocol.messages import DesiredState, Stage
 from jobsctl.state.pools import PoolRecord, PoolRepository
 

@@ -59,7 +59,7 @@ class Installer:
         run = partial(self.handle.run_as_root, command)
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                return await retry(run, _is_os_error, tries=sys.maxsize, first=1, most=1)
+                return await retry(run, _is_os_error, tries=sys.maxsize, initial=1, maximum=1)
         raise OSError(f"{self.handle.machine.id} does not answer: {self.handle.ssh_error}")
 
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from jobsctl.events import AttemptEnded, AttemptStarted
 from jobsctl.lifecycle import accounting
-from jobsctl.lifecycle.model import Assignment, Attempt, Node, NodePhase, Task
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Assignment, Attempt, Node, NodePhase, Step, Task
 from jobsctl.machines import Cause
 from jobsctl.protocol.messages import DesiredState
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 from jobsctl.events import describe_end
 from jobsctl.lifecycle import accounting, attempt_ops, migration
 from jobsctl.lifecycle.attempt_ops import SAVE_GRACE, STOP_GRACE
-from jobsctl.lifecycle.model import Attempt, NodePhase, Outcome, Rollback, Task
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Attempt, NodePhase, Outcome, Rollback, Step, Task
 from jobsctl.machines import Cause, Setback
 from jobsctl.protocol import messages
 from jobsctl.protocol.messages import DesiredState, EndReason, Stage, StatusReport

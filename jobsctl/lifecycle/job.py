@@ -2,8 +2,7 @@
 
 from jobsctl import events
 from jobsctl.lifecycle import accounting, attempts, groups, nodes, provisioning, timers
-from jobsctl.lifecycle.model import Job, JobIdentity, Outcome, Request, Task
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Job, JobIdentity, Outcome, Request, Step, Task
 from jobsctl.status import Status
 
 

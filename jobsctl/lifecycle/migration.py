@@ -1,8 +1,7 @@
 """The rules for moving a healthy task to other machines. It runs until those are ready."""
 
 from jobsctl.lifecycle import attempt_ops
-from jobsctl.lifecycle.model import NodePhase, Task
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import NodePhase, Step, Task
 from jobsctl.machines import Cause
 from jobsctl.protocol.messages import DesiredState, Stage
 

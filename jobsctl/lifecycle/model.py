@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
+from jobsctl.events import Event
 from jobsctl.lifecycle.placement import Placement, placement_of
 from jobsctl.machines import CapacityPool, Launch, Machine, Offer, Refusal, Setback
 from jobsctl.protocol.messages import DesiredState, Stage, StatusReport
@@ -306,3 +307,12 @@ def deadline(task: TaskSpec, submitted_at: float) -> float | None:
     if isinstance(given, datetime):
         return given.timestamp()
     return None if given is None else submitted_at + given
+
+
+@dataclass(slots=True)
+class Step:
+    """One transition: a copy of a job that the rules change, the time, and the events so far."""
+
+    job: Job
+    now: float
+    events: list[Event]

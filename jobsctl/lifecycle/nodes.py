@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from jobsctl import events
 from jobsctl.lifecycle import accounting, attempt_ops, attempts, migration, preemption
-from jobsctl.lifecycle.model import Node, NodePhase, Task
+from jobsctl.lifecycle.model import Node, NodePhase, Step, Task
 from jobsctl.lifecycle.provisioning import record_refusals
-from jobsctl.lifecycle.step import Step
 from jobsctl.protocol.messages import DesiredState, EndReason, Stage, StatusReport
 
 _SIGKILL_EXIT_CODE = 137

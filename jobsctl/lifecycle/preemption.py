@@ -4,8 +4,7 @@ A notice arrives from the node's agent (`AgentSession`) or its provider (`NodeMo
 """
 
 from jobsctl.lifecycle import attempt_ops, attempts, migration
-from jobsctl.lifecycle.model import Node, NodePhase, Task
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Node, NodePhase, Step, Task
 from jobsctl.protocol.messages import DesiredState
 
 

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from jobsctl import events
 from jobsctl.lifecycle import attempt_ops, attempts, migration
-from jobsctl.lifecycle.model import Job, Node, NodePhase, Outcome, Task, Wait
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Job, Node, NodePhase, Outcome, Step, Task, Wait
 from jobsctl.machines import Launch, Refusal, RefusalKind
 
 REFUSALS_SHOWN = 20

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from jobsctl import events
 from jobsctl.lifecycle import accounting, attempts, groups
-from jobsctl.lifecycle.model import Job, Outcome, Task
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Job, Outcome, Step, Task
 from jobsctl.status import Status
 
 

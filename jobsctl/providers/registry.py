@@ -1,14 +1,10 @@
 """Finds providers by name, and opens each when it is first used."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Mapping
-from functools import cache
 
 from jobsctl import plugins
 from jobsctl.providers.base import Context, Provider
-
-log = logging.getLogger(__name__)
 
 ENTRY_POINTS = "jobsctl.providers"
 
@@ -19,15 +15,10 @@ def provider_names() -> list[str]:
     return sorted(plugins.installed(ENTRY_POINTS))
 
 
-@cache
 def provider_class(name: str) -> type[Provider] | None:
     """Load the named provider's class. Return None if it is not installed or is broken."""
-    entry = plugins.installed(ENTRY_POINTS).get(name)
-    try:
-        return entry.load() if entry else None
-    except Exception as error:  # a broken plug-in leaves the others usable
-        log.warning("The provider %s cannot be loaded: %r", name, error)
-        return None
+    kind: type[Provider] | None = plugins.load(ENTRY_POINTS, name)
+    return kind
 
 
 class Providers:

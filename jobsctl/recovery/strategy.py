@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from jobsctl.machines import Offer, Setback
 
-LONGEST_BACKOFF = 300.0
+MAX_BACKOFF = 300.0
 # Beyond this many quick losses in a row, the job itself is probably crashing its nodes.
 _LOSSES_WITHOUT_BACKOFF = 25
 
@@ -49,7 +49,7 @@ class Strategy:
         if not (setback := situation.setback):
             return 0
         doublings = max(setback.quick_failures - 2, setback.quick_losses - _LOSSES_WITHOUT_BACKOFF)
-        return 0 if doublings < 0 else min(2.0 ** min(doublings, 16), LONGEST_BACKOFF)
+        return 0 if doublings < 0 else min(2.0 ** min(doublings, 16), MAX_BACKOFF)
 
     def moves(self, offers: Sequence[Offer], situation: Situation) -> Sequence[Offer]:
         """Return the offers worth leaving a healthy machine for. Asked only after a checkpoint."""

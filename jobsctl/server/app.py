@@ -28,7 +28,7 @@ from jobsctl.state.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
-_LARGEST_BODY = 64 << 20
+_MAX_BODY = 64 << 20
 _SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none';"
     " frame-ancestors 'none'; require-trusted-types-for 'script'",
@@ -44,8 +44,8 @@ def make_app(controller: Controller, listeners: Listeners, idle: IdleTimer) -> w
     """Build the application. Its background loops run for as long as it is served."""
     components = controller.components
     registry = components.registry
-    authenticator = Authenticator(Tokens(registry.repository.database, components.clock))
-    checks = SubmissionChecks(components, controller.clouds)
+    authenticator = Authenticator(Tokens(components.database, components.clock))
+    checks = SubmissionChecks(components, controller.enabled_providers)
     authorizer = Authorizer(authenticator, registry, checks)
     stats = Stats(registry)
     spend = SpendRecorder(components)
@@ -62,20 +62,15 @@ def make_app(controller: Controller, listeners: Listeners, idle: IdleTimer) -> w
         yield
         await supervisor.close()
 
-    middlewares = [
-        _errors_as_json,
-        authorizer.enforce,
-        version_check(is_replaceable=listeners.listen is None),
-        idle.record_request,
-        authorizer.guard_new_upload,
-    ]
-    app = web.Application(middlewares=middlewares, client_max_size=_LARGEST_BODY)
+    check_version = version_check(is_replaceable=listeners.listen is None)
+    middlewares = [_errors_as_json, authorizer.enforce, check_version, idle.record_request]
+    app = web.Application(middlewares=middlewares, client_max_size=_MAX_BODY)
     app.cleanup_ctx.append(background_loops)
     app.on_response_prepare.append(_add_headers)
     app.add_routes(jobs.write_routes(controller, checks))
     app.add_routes(jobs.read_routes(controller, retention))
     app.add_routes(system.routes(controller, listeners, metrics))
-    app.add_routes(staging.routes(components.files))
+    app.add_routes(staging.routes(components.files, checks))
     app.add_routes(pools.routes(controller, checks))
     app.add_routes(exec.routes(controller))
     app.add_routes(tokens.routes(authenticator))

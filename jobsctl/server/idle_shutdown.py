@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from jobsctl.controller.components import Components
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Step
 
 # Requests for these do not count as activity.
 _MONITORING_PATHS = ("/healthz", "/metrics")

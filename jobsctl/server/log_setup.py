@@ -6,7 +6,7 @@ import sys
 from datetime import UTC, datetime
 
 from jobsctl.events import StatusChanged
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Step
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from jobsctl.aio import backoff
+from jobsctl.aio import retry
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ class Kernel:
     """The scheduler of simulated processes. It runs them in one thread, in a fixed order."""
 
     def __init__(self, seed: int = 0) -> None:
-        backoff.jitter.seed(seed)  # so that retries come at the same moments in every run
+        retry.jitter.seed(seed)  # so that retries come at the same moments in every run
         self.now = 0.0
         self.processes: list[Process] = []  # those that are alive and awake
         self.created: list[Process] = []

@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from jobsctl.events import Event, LaunchPlanned
-from jobsctl.lifecycle.model import Job, Request
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Job, Request, Step
 from jobsctl.spec.config.providers import parsing_stored_config
 from jobsctl.state.database import Database
 from jobsctl.views import EventInfo, JobFilter

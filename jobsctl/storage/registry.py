@@ -8,14 +8,14 @@ from jobsctl.errors import InvalidInputError
 from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.spec import Config
 from jobsctl.storage.backends.azure import AzureBackend
-from jobsctl.storage.backends.base import Account
+from jobsctl.storage.backends.base import Backend
 from jobsctl.storage.backends.gcs import GcsBackend
-from jobsctl.storage.backends.s3 import S3Account
+from jobsctl.storage.backends.s3 import S3Backend
 from jobsctl.storage.bucket import Bucket, directory_store, storage_errors
 from jobsctl.storage.layout import OWNER_MARK
 from jobsctl.storage.urls import Address, azure_url
 
-_BACKENDS: dict[str, Callable[[Address], Account]] = {"gs": GcsBackend, "azure": AzureBackend}
+_BACKENDS: dict[str, Callable[[Address], Backend]] = {"gs": GcsBackend, "azure": AzureBackend}
 _SCHEMES = {"aws": "s3", "gcp": "gs", "nebius": "nebius"}
 
 
@@ -37,11 +37,11 @@ class Buckets:
         self._installation = installation
         self._directory = directory
         self._opened: dict[str | None, Bucket] = {}
-        self._backends: dict[Address, Account] = {}
+        self._backends: dict[Address, Backend] = {}
 
-    def account(self, address: Address) -> Account:
+    def backend(self, address: Address) -> Backend:
         """The backend that has the credentials for a bucket."""
-        kind = _BACKENDS.get(address.service, S3Account)
+        kind = _BACKENDS.get(address.service, S3Backend)
         return self._backends.setdefault(address.whole, kind(address.whole))
 
     async def open(self, store: str | None) -> Bucket:
@@ -53,13 +53,13 @@ class Buckets:
         else:
             address = Address.parse(store)
             with storage_errors(f"open {store}"):
-                opened = await self.account(address).store(address.path or None)
+                opened = await self.backend(address).store(address.path or None)
             self._opened[store] = Bucket(opened, address.url)
         return self._opened[store]
 
     async def check(self, store: str) -> None:
         """Raise unless the store exists and its URLs can be signed. This writes nothing."""
-        self.account(Address.parse(store)).check_signing()
+        self.backend(Address.parse(store)).check_signing()
         bucket = await self.open(store)
         if not await bucket.exists():
             raise InvalidInputError(f"The bucket of {store} does not exist. Create it first.")
@@ -79,7 +79,7 @@ class Buckets:
     async def provide(self, address: Address) -> None:
         """Create a bucket of our own, unless it exists. Calls for one bucket must not overlap."""
         if await self.is_missing(address):
-            await self.account(address).create()
+            await self.backend(address).create()
             # What was opened while the bucket did not exist may have another region.
             for url in [u for u in self._opened if u and Address.parse(u).root == address.root]:
                 del self._opened[url]
@@ -94,7 +94,7 @@ class Buckets:
         if not address.path:
             await bucket.delete(OWNER_MARK)
             try:
-                await self.account(address).delete()
+                await self.backend(address).delete()
             except BaseException:
                 await bucket.put(OWNER_MARK, self._marker(address))  # for the next try
                 raise

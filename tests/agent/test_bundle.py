@@ -10,11 +10,11 @@ from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.kubernetes.manifest import packed_agent
 from tests.harness import REPOSITORY
 
-LONGEST_VARIABLE = 128 * 1024  # of a process on Linux
+MAX_VARIABLE = 128 * 1024  # of a process on Linux
 
 
 def test_the_agent_fits_in_a_pods_variable():
-    assert len(packed_agent()) < LONGEST_VARIABLE
+    assert len(packed_agent()) < MAX_VARIABLE
 
 
 def test_a_compiled_agent_is_not_compiled_again(tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 from jobsctl.agent.files import atomic_write, list_directory
-from jobsctl.agent.waiting import wait_until
+from jobsctl.agent.process.processes import wait_until
 
 
 @pytest.mark.parametrize("in_store", [False, True])

@@ -2,15 +2,14 @@ import asyncio
 
 import pytest
 
-from jobsctl.aio.backoff import Backoff
 from jobsctl.aio.files import atomic_write
-from jobsctl.aio.retry import retry
+from jobsctl.aio.retry import Backoff, retry
 from jobsctl.aio.tasks import Supervisor
 from jobsctl.sim.kernel import Kernel
 
 
 def test_a_backoff_doubles_with_jitter_up_to_its_limit_and_starts_over():
-    backoff = Backoff(first=1, most=4)
+    backoff = Backoff(initial=1, maximum=4)
     delays = [backoff.next_delay() for _ in range(2000)]
     assert all(0.75 * d <= got <= d for got, d in zip(delays, (1, 2, 4, 4), strict=False))
     assert len(set(delays)) > 1000
@@ -27,7 +26,7 @@ async def test_only_the_chosen_errors_are_retried_and_the_last_is_raised(error, 
         raise error
 
     with pytest.raises(error):
-        await retry(lambda: fail(), lambda e: isinstance(e, OSError), tries=3, first=0, most=0)
+        await retry(lambda: fail(), lambda e: isinstance(e, OSError), tries=3, initial=0, maximum=0)
     assert len(made) == calls
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import jobsctl
 from jobsctl.accounts import local_user
-from jobsctl.client.lines import LONGEST_LINE
+from jobsctl.client.lines import MAX_LINE
 from tests.harness import REPOSITORY
 
 
@@ -32,7 +32,7 @@ async def test_part_of_a_sweep_can_be_acted_on(shared):
 async def test_an_endless_line_comes_in_pieces(shared):
     _, lines = await shared.run("head -c 8000000 /dev/zero | tr '\\0' x")
     assert sum(map(len, lines)) == 8_000_000
-    assert max(map(len, lines)) <= 2 * LONGEST_LINE
+    assert max(map(len, lines)) <= 2 * MAX_LINE
 
 
 async def test_a_repeated_submission_makes_one_job(shared):

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from bench.replay import baselines
+from bench.replay.runner import ReplayConfig, replay, summarise
+from bench.replay.traces import load_market
 from jobsctl.errors import InvalidInputError
 from jobsctl.sim.cloud.instances import CloudConfig
-from jobsctl.sim.cloud.market import DAY, HOUR, Market, Zone, generate_market, load_market
-from jobsctl.sim.replay import baselines
-from jobsctl.sim.replay.runner import ReplayConfig, replay, summarise
+from jobsctl.sim.cloud.market import DAY, HOUR, Market, Zone, generate_market
 from tests.harness import REPOSITORY
 
 START = 12 * HOUR

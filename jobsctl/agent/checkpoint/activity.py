@@ -12,7 +12,7 @@ QUIET_SECONDS = 1.0  # without a change, after which a closed file is finished
 SHORT_QUIET_SECONDS = 0.2  # is enough where the job has written what it usually writes
 HOLD_SECONDS = 3.0  # the longest that one file holds up all the others
 SLOW_WRITE_SECONDS = 30  # for which a file that hardly grows may still be part of a checkpoint
-LONGEST_WRITE_SECONDS = 900
+MAX_WRITE_SECONDS = 900
 
 _CHECKPOINT_RATE = 2**20  # bytes a second; what grows more slowly is a stream of records
 _REWRITES_TO_CLASSIFY = 3
@@ -97,7 +97,7 @@ class FileHistory:
             return False
         seconds = self.open_for(now)
         if self._is_growing_fast(now) or self._is_shorter_than_before:
-            return seconds < LONGEST_WRITE_SECONDS
+            return seconds < MAX_WRITE_SECONDS
         return seconds < (SLOW_WRITE_SECONDS if names.is_checkpoint(self.path) else HOLD_SECONDS)
 
     def is_unusable_if_cut(self, now: float) -> bool:

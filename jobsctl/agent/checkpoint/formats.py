@@ -14,7 +14,7 @@ _MAX_LINE = 2**20
 _ZIP_START, _ZIP_END = b"PK\3\4", b"PK\5\6"
 _ZIP_END_WITHIN = 2**16 + 22  # the last record, and its longest comment
 _PICKLE_START, _PICKLE_END = b"\x80", b"."
-_LARGEST_HEADER = 100 << 20  # of a safetensors file, by its specification
+_MAX_HEADER = 100 << 20  # of a safetensors file, by its specification
 
 
 def is_whole(path: str) -> bool | None:
@@ -57,7 +57,7 @@ def is_text(tail: bytes) -> bool:
 
 
 def _has_all_tensors(file: BinaryIO, header_size: int, size: int) -> bool | None:
-    if header_size > _LARGEST_HEADER:
+    if header_size > _MAX_HEADER:
         return None
     if size < 8 + header_size:
         return False

@@ -16,8 +16,7 @@ from functools import partial
 from typing import Collection, Iterator, NamedTuple
 
 from jobsctl.agent.checkpoint.scan import FileState, Listing, revert, state_of
-from jobsctl.agent.rpc import GiveUp
-from jobsctl.agent.storage.objects import Objects
+from jobsctl.agent.storage.objects import GiveUp, Objects
 from jobsctl.protocol.manifest import (
     CHUNK_SIZE,
     Chunk,
@@ -29,7 +28,7 @@ from jobsctl.protocol.manifest import (
 )
 
 _PACKS_AT_ONCE = 8
-_LARGEST_PACK = 4 * 2**30  # one PUT holds 5 GiB
+_MAX_PACK = 4 * 2**30  # one PUT holds 5 GiB
 _FEW_NUMBERS = 3 * _PACKS_AT_ONCE
 _TICK_SECONDS = 0.02
 _LOG_CHUNK_SIZE = 2**20  # a log's last chunk is sent again each time
@@ -279,7 +278,7 @@ class Packer:
         limit = CHUNK_SIZE  # sent through the controller, a pack is held in memory
         if self._objects.are_direct:
             share = sum(piece.size for piece in pieces) // _PACKS_AT_ONCE
-            limit += min(share, _LARGEST_PACK)
+            limit += min(share, _MAX_PACK)
         pack: list[_Piece] = []
         size = 0
         for piece in pieces:

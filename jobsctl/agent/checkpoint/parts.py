@@ -25,7 +25,7 @@ from jobsctl.protocol.manifest import Fetch, Manifest, UnpackError, native, unpa
 from jobsctl.protocol.messages import LAST_PART, AttemptSpec, CheckpointPart, Restorable
 from jobsctl.protocol.origins import Origin, encode_origins
 
-MOST_ENTRIES = 1_000_000
+MAX_ENTRIES = 1_000_000
 _MAX_TRIES = 8
 
 
@@ -132,8 +132,8 @@ class Parts:
 
     def _copy(self, snapshot: Snapshot, selection: Selection, unchecked: set[str]) -> None:
         listing = snapshot.listing = selection.listing
-        if len(listing) > MOST_ENTRIES:
-            raise OSError(f"it has more than {MOST_ENTRIES:,} files")
+        if len(listing) > MAX_ENTRIES:
+            raise OSError(f"it has more than {MAX_ENTRIES:,} files")
         kinds = selection.kinds
         logs = {path for path in kinds if kinds[path] is Kind.LOG}
         unstable = {

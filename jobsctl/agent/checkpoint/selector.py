@@ -101,9 +101,9 @@ class Selector:
 
     def note_stored(self) -> None:
         self._tracker.note_stored()
-        self.name({p: f"it cannot be read: {why}" for p, why in self.unreadable.items()})
+        self.log_left_out({p: f"it cannot be read: {why}" for p, why in self.unreadable.items()})
 
-    def name(self, left_out: dict[str, str]) -> None:
+    def log_left_out(self, left_out: dict[str, str]) -> None:
         for path, reason in sorted(left_out.items()):
             self._log_once(path, f"is left out of the checkpoint: {reason}")
 
@@ -114,7 +114,7 @@ class Selector:
         return [path for path in new if selection.kinds.get(path) is not Kind.LOG]
 
     def _with_log(self, selection: Selection) -> Selection:
-        self.name(selection.left_out)
+        self.log_left_out(selection.left_out)
         return selection
 
     def _without_unfinished(self, selection: Selection, is_last: bool = False) -> Selection:

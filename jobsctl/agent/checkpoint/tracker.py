@@ -10,7 +10,7 @@ from typing import Callable, Collection, Iterable, NamedTuple
 from jobsctl.agent.checkpoint import formats, names
 from jobsctl.agent.checkpoint.activity import (
     HOLD_SECONDS,
-    LONGEST_WRITE_SECONDS,
+    MAX_WRITE_SECONDS,
     QUIET_SECONDS,
     SHORT_QUIET_SECONDS,
     SLOW_WRITE_SECONDS,
@@ -184,7 +184,7 @@ class FileTracker:
     def _is_in_progress(self, path: str, now: float) -> bool:
         """Whether a file that is left out belongs to a save that is, or lately was, going on."""
         file = self._files[path]
-        is_recent = now - file.changed_at < LONGEST_WRITE_SECONDS
+        is_recent = now - file.changed_at < MAX_WRITE_SECONDS
         return file.is_saving(now) if file.opened_at else is_recent
 
     def _with_whole_records(self, listing: Listing) -> Listing:
@@ -222,7 +222,7 @@ class FileTracker:
 
     def _is_only_left_open(self, file: FileHistory, stored: Listing, quiet: float) -> bool:
         """Whether the job has finished the file, and merely not closed it."""
-        if quiet > LONGEST_WRITE_SECONDS or formats.is_whole(f"{self._root}/{file.path}"):
+        if quiet > MAX_WRITE_SECONDS or formats.is_whole(f"{self._root}/{file.path}"):
             return True
         return 0 < self._usual_size(file.path, stored) <= file.state.size
 

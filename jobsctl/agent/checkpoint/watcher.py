@@ -165,7 +165,7 @@ class Watcher:
 
     def note_unfinished(self, left_out: dict[str, str]) -> None:
         self.selector.has_unfinished = bool(left_out)
-        self.selector.name(left_out)
+        self.selector.log_left_out(left_out)
 
     def write_part(self, part: CheckpointPart, give_up: GiveUp | None) -> None:
         self._parts.write(part, give_up)

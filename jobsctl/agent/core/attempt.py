@@ -1,4 +1,4 @@
-"""The state of one attempt on a node: its stage, and what ends it early."""
+"""The state of one attempt on a node: its stage, its limits, and what ends it early."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any, Callable, Protocol
 
 from jobsctl.agent.core.checkpointer import Checkpointer
 from jobsctl.agent.core.controller import ControllerStatus, Requests
-from jobsctl.agent.core.limits import Limits
 from jobsctl.agent.core.parts import PartState
 from jobsctl.protocol.messages import (
     PEERS_DONE,
@@ -204,3 +203,26 @@ class AttemptState:
             return False
         is_blocked = self.requests.pending or self.checkpointer.waits_for_controller
         return bool(is_blocked or self.parts.awaits_commit)
+
+
+class Limits:
+    """The first limit that an attempt will reach, and the timer of its stall timeout."""
+
+    def __init__(self, spec: AttemptSpec, now: float) -> None:
+        self._stall_seconds = spec.stall_seconds
+        self._output_at = now
+        self._output_size = 0
+        self.renew(spec, now)
+
+    @property
+    def are_set(self) -> bool:
+        return bool(self.name or self._stall_seconds)
+
+    def renew(self, spec: AttemptSpec, now: float) -> None:
+        self.name = spec.limit
+        self.reached_at = float("inf") if spec.limit is None else now + spec.limit_seconds
+
+    def is_stalled(self, in_script: bool, output_size: int, now: float) -> bool:
+        if not in_script or output_size != self._output_size:
+            self._output_at, self._output_size = now, output_size
+        return self._stall_seconds is not None and now - self._output_at >= self._stall_seconds

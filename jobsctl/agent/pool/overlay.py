@@ -15,7 +15,7 @@ from jobsctl.agent.workspace.paths import Workspace, empty
 from jobsctl.protocol.node_layout import TEMPORARY_DIRECTORY
 
 _LAYER = "layer"  # in the slot's directory: all that the job has written
-_LARGEST_COPY = 1 << 20
+_MAX_COPY = 1 << 20
 _MAX_ENTRIES = 1000
 _VIRTUAL_ENV_MARKERS = {"pyvenv.cfg", "conda-meta"}
 _copy = partial(shutil.copy2, follow_symlinks=False)
@@ -117,7 +117,7 @@ def _copy_steps(directory: str, mounts: set[str], depth: int = 0) -> Iterator[tu
                 yield _copy, entry.path
             elif not entry.is_dir():
                 info = entry.stat()
-                is_small = stat.S_ISREG(info.st_mode) and info.st_size <= _LARGEST_COPY
+                is_small = stat.S_ISREG(info.st_mode) and info.st_size <= _MAX_COPY
                 yield (_copy if is_small else os.symlink), entry.path
             elif any(os.path.exists(f"{entry.path}/{name}") for name in _VIRTUAL_ENV_MARKERS):
                 yield os.symlink, entry.path  # it works only at its own path

@@ -112,7 +112,7 @@ class _Server:
     def _send_final_state(
         self, connection: socket.socket, directory: str, attempt: int, offset: int
     ) -> None:
-        for message in slots.remains(directory, attempt, offset):
+        for message in slots.read_final_state(directory, attempt, offset):
             connection.sendall(frame(Kind.OUTPUT, messages.encode(message)))
         _reply(connection, None)
 

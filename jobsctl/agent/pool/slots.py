@@ -48,7 +48,7 @@ def any_busy() -> bool:
     return any(is_alive(each) and not os.path.exists(f"{each}/{REPORT}") for each in directories())
 
 
-def remains(directory: str, attempt: int, offset: int) -> Iterator[Output | StatusReport]:
+def read_final_state(directory: str, attempt: int, offset: int) -> Iterator[Output | StatusReport]:
     """Read what an agent left in its directory: output from `offset`, then its final report."""
     with suppress(FileNotFoundError, messages.ProtocolError):
         with open(f"{directory}/{output_file(attempt)}", "rb") as spool:
@@ -70,6 +70,6 @@ def log_final_state(report: StatusReport, received: int) -> None:
     prefix = log_prefix(os.path.basename(os.getcwd()))
     with open(f"{_WORKER}/log.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for message in remains(".", report.attempt, offset):
+        for message in read_final_state(".", report.attempt, offset):
             line = b"\n" + prefix + base64.b64encode(messages.encode(message)) + b"\n"
             print(line.decode(), end="", flush=True)

@@ -6,7 +6,7 @@ import signal
 import time
 from typing import Callable, Collection
 
-from jobsctl.agent.checkpoint.activity import LONGEST_WRITE_SECONDS
+from jobsctl.agent.checkpoint.activity import MAX_WRITE_SECONDS
 from jobsctl.agent.checkpoint.selector import Selector
 from jobsctl.agent.process import processes, signal_targets
 
@@ -18,7 +18,7 @@ def end_leftovers(
     keep: Collection[int], selector: Selector | None, log: Callable[[str], None]
 ) -> None:
     """End every process outside `keep`. One that is writing a checkpoint may first finish it."""
-    deadline = time.monotonic() + LONGEST_WRITE_SECONDS
+    deadline = time.monotonic() + MAX_WRITE_SECONDS
     while not processes.wait_until_gone(SETTLE_SECONDS, keep):
         if not (selector and selector.is_saving()) or time.monotonic() > deadline:
             break

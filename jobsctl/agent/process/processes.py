@@ -7,11 +7,11 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
-from typing import Collection, Iterable, Iterator, Mapping, NamedTuple, NoReturn, Sequence
+from typing import Callable, Collection, Iterable, Iterator, Mapping, NamedTuple, NoReturn, Sequence
 
 from jobsctl.agent.files import list_directory
-from jobsctl.agent.waiting import wait_until
 
 SIGNALLED = 128  # plus a signal's number, a shell's exit code for a process that it ended
 UNKILLABLE_SECONDS = 60
@@ -225,3 +225,13 @@ else:
                 if not state.startswith("Z") and pid != os.getpid():
                     parent = os.getpid() if ours and parent == 1 else parent
                     yield Process(pid, parent, os.path.basename(program))
+
+
+def wait_until(condition: Callable[[], object], timeout: float, interval: float = 0.01) -> bool:
+    """Call `condition` until it holds, at least once. False if the timeout came first."""
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(interval)
+    return True

@@ -13,8 +13,8 @@ from jobsctl.agent.checkpoint.activity import SHORT_QUIET_SECONDS
 from jobsctl.agent.checkpoint.watcher import Watcher
 from jobsctl.agent.process import processes, shell, signal_targets
 from jobsctl.agent.process.hooks import run_hooks
+from jobsctl.agent.process.processes import wait_until
 from jobsctl.agent.process.signal_targets import JobProcess
-from jobsctl.agent.waiting import wait_until
 from jobsctl.protocol.messages import AttemptSpec
 
 _POLL_SECONDS = 0.02

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
 from jobsctl.agent.checkpoint.parts import Parts
 from jobsctl.agent.checkpoint.watcher import Watcher
 from jobsctl.agent.core.attempt import AttemptState, AttemptStoppedError
-from jobsctl.agent.rpc import RpcClient
-from jobsctl.agent.storage.objects import Objects
+from jobsctl.agent.storage.objects import Objects, RpcClient
 from jobsctl.agent.storage.output import Spool
 from jobsctl.agent.workspace.paths import Workspace
 from jobsctl.protocol.manifest import OutageError, in_parallel, unpack

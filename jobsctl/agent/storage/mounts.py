@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Callable, NamedTuple
 
 from jobsctl.agent.process import processes
+from jobsctl.agent.process.processes import wait_until
 from jobsctl.agent.storage.mount_table import REMOTE, detach_under, is_bucket
-from jobsctl.agent.waiting import wait_until
 from jobsctl.agent.workspace.paths import empty
 from jobsctl.protocol.node_layout import MOUNTED
 

@@ -14,7 +14,7 @@ from typing import Callable, Iterable
 MASK = b"***"
 SHORTEST_MASKED = 6  # masking "1" or "true" would ruin the log and hide nothing
 CHUNK = 1 << 20
-MOST_UNRECEIVED = 1 << 30
+MAX_UNRECEIVED = 1 << 30
 _LATEST = 64 << 10
 _DROPPED_NOTE = b"\n[jobsctl: %d bytes of output were dropped, as the node had no space for them]\n"
 _PUNCH_HOLE_AND_KEEP_SIZE = 3
@@ -139,7 +139,7 @@ class Spool:
         data = self._latest + data
         text = _DROPPED_NOTE % self._dropped + data if self._dropped else data
         written = 0
-        if self.size - self.received < MOST_UNRECEIVED or self._finishing:
+        if self.size - self.received < MAX_UNRECEIVED or self._finishing:
             with suppress(OSError):
                 written = os.pwrite(self._file, text, self.size)
         if written < len(text):

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Callable
 
 from jobsctl.agent.options import Options
-from jobsctl.agent.waiting import wait_until
+from jobsctl.agent.process.processes import wait_until
 from jobsctl.agent.workspace import namespace
 from jobsctl.agent.workspace.cleanup import OWNER, locked, remove_job_directory, remove_tree
 from jobsctl.agent.workspace.paths import WORKDIR, Workspace

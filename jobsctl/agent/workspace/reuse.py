@@ -20,7 +20,7 @@ from jobsctl.protocol.messages import AttemptSpec
 
 # Copies are in memory alone, as `setup` may have written a secret.
 _MAX_BYTES_COPIED = 8 * 2**20
-_LARGEST_COPY = 2**20
+_MAX_COPY = 2**20
 _MAX_FILES_COPIED = 1000
 _FORK_SECONDS = 0.05
 _SHORT_LIFE_SECONDS = 0.3
@@ -152,7 +152,7 @@ class SetupFiles:
         budget = _MAX_BYTES_COPIED
         # What is near the top is the job's own, and the most likely to be changed by it.
         for path, state in self._listing.items():
-            if state.is_directory or state.size > min(budget, _LARGEST_COPY):
+            if state.is_directory or state.size > min(budget, _MAX_COPY):
                 continue
             with suppress(OSError):
                 self._copies[path] = self._read(path, state)
@@ -209,7 +209,7 @@ class SetupFiles:
         if not state.is_file:
             return os.fsencode(os.readlink(f"{self._root}/{path}"))
         with open(f"{self._root}/{path}", "rb") as file:
-            return file.read(_LARGEST_COPY)
+            return file.read(_MAX_COPY)
 
     def _write(self, path: str, state: FileState) -> None:
         target = f"{self._root}/{path}"

@@ -1,4 +1,4 @@
-"""`jobsctl cancel` and `jobsctl delete`: stop jobs, and remove those that have ended."""
+"""`jobsctl cancel`, `preempt` and `delete`: stop jobs or nodes, and remove ended jobs."""
 
 import sys
 
@@ -7,8 +7,15 @@ import click
 import jobsctl
 from jobsctl.cli import display
 from jobsctl.cli.command import ask_yes_no, confirm, latest_job, with_client
-from jobsctl.cli.job_ids import describe_ids, ids_argument
-from jobsctl.cli.options import ignored_flag, unsupported_option, yes_option
+from jobsctl.cli.options import (
+    JOB_ID,
+    describe_ids,
+    ids_argument,
+    ignored_flag,
+    node_option,
+    unsupported_option,
+    yes_option,
+)
 from jobsctl.errors import InvalidInputError
 
 
@@ -76,3 +83,18 @@ async def delete(client: "jobsctl.Client", job_ids: list[int], yes: bool) -> Non
         raise click.Abort
     await client.several(job_ids).delete()
     display.echo(f"Deleted {describe_ids(job_ids)}.")
+
+
+@click.command(short_help="Preempt a node, to test that the job recovers.")
+@click.argument("job_id", type=JOB_ID, metavar="ID")
+@click.option("--notice", type=click.FloatRange(0, 86400), metavar="SECONDS", help="Warn it first.")
+@node_option
+@with_client
+async def preempt(client: "jobsctl.Client", job_id: int, notice: float | None, node: int) -> None:
+    """Preempt one of a job's nodes, to test that the job recovers. The node is really lost."""
+    await client.job(job_id).preempt(notice=notice, node=node)
+    if notice:
+        display.echo(f"Rank {node} of job {job_id} will be preempted in {notice:g} s.")
+    else:
+        display.echo(f"Preempted rank {node} of job {job_id}.")
+    display.hint(f"Watch it recover with `jobsctl logs {job_id}`.")

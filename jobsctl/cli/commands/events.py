@@ -8,8 +8,7 @@ import click
 import jobsctl
 from jobsctl.cli import display
 from jobsctl.cli.command import with_client
-from jobsctl.cli.job_ids import ids_argument
-from jobsctl.cli.options import JOB_ID, output_option
+from jobsctl.cli.options import JOB_ID, ids_argument, output_option
 from jobsctl.status import Status
 
 

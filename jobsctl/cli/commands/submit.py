@@ -13,11 +13,14 @@ import jobsctl
 from jobsctl.cli import display
 from jobsctl.cli.command import with_client
 from jobsctl.cli.job_flags import job_flags, overrides_from
-from jobsctl.cli.job_ids import describe_ids, ids_argument, merge_ids, parse_ids
 from jobsctl.cli.options import (
     checkpoint_option,
+    describe_ids,
+    ids_argument,
     ignored_flag,
+    merge_ids,
     output_option,
+    parse_ids,
     unsupported_option,
     yes_option,
 )

@@ -10,12 +10,12 @@ from jobsctl.controller.admission.feasibility import (
     Admission,
     admit,
     admit_to_clouds,
+    admit_to_pool,
     check_deadlines,
 )
 from jobsctl.controller.admission.submission import Submission
 from jobsctl.controller.components import Components
-from jobsctl.controller.pools.admission import admit_to_pool
-from jobsctl.controller.pools.controller import Pools
+from jobsctl.controller.pools.controller import PoolController
 from jobsctl.controller.secret_box import Secrets
 from jobsctl.controller.views.job import offer_info
 from jobsctl.errors import InvalidInputError, NoSuchJobError
@@ -35,7 +35,7 @@ class Submitter:
 
     components: Components
     clouds: EnabledProviders
-    pools: Pools
+    pools: PoolController
 
     async def preview(self, submission: Submission) -> Preview:
         await self._check_dependencies(submission.depends_on)

@@ -11,14 +11,14 @@ from typing import Any
 
 import aiohttp
 
-from jobsctl.aio.backoff import Backoff
 from jobsctl.aio.pubsub import Broadcaster
+from jobsctl.aio.retry import Backoff
 from jobsctl.aio.tasks import Supervisor, every
 from jobsctl.controller.components import Components
 from jobsctl.errors import JobsctlError, NoSuchJobError
 from jobsctl.events import DeadlineMissed, StatusChanged
+from jobsctl.lifecycle.model import Step
 from jobsctl.lifecycle.reasons import job_reason
-from jobsctl.lifecycle.step import Step
 from jobsctl.spec.config.model import Webhook
 from jobsctl.state import notifications as queries
 
@@ -46,7 +46,7 @@ class Notifier:
     async def run(self) -> None:
         tasks = Supervisor()
         try:
-            with self._broadcaster.listen(None) as changes:
+            with self._broadcaster.subscribe(None) as changes:
                 while True:
                     with suppress(JobsctlError):  # a config that is being edited, or a full disk
                         await self._follow_config(tasks)
@@ -60,7 +60,7 @@ class Notifier:
         if wanted != self._senders.keys():
             edited_at = self._components.home.config.stat().st_mtime if wanted else 0
             digests = [_digest(webhook) for webhook in wanted]
-            await self._database.write(lambda db: queries.keep_only(db, digests, edited_at))
+            await self._database.write(queries.keep_only, digests, edited_at)
             for webhook in self._senders.keys() - wanted:
                 self._senders.pop(webhook).cancel()
             for webhook in wanted - self._senders.keys():
@@ -68,7 +68,7 @@ class Notifier:
 
     async def _run_sender(self, webhook: Webhook) -> None:
         async def notify() -> None:
-            with self._broadcaster.listen(None) as changes:
+            with self._broadcaster.subscribe(None) as changes:
                 while True:
                     if not await self._send_page(webhook):
                         await changes.wait()

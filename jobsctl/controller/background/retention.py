@@ -14,7 +14,7 @@ from jobsctl.errors import InvalidInputError
 from jobsctl.state import retention as queries
 
 _HOUR = 3600
-_LARGEST_LOG = 32 << 20
+_MAX_LOG = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,6 @@ class Retention:
         """Copy and truncate the log. It is this process's standard error, so it cannot move."""
         path = self.components.home.controller_log
         with suppress(FileNotFoundError):
-            if path.stat().st_size > _LARGEST_LOG:
+            if path.stat().st_size > _MAX_LOG:
                 shutil.copyfile(path, f"{path}.1")
                 os.truncate(path, 0)

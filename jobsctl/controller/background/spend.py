@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from jobsctl.aio.tasks import every
 from jobsctl.controller.components import Components
 from jobsctl.lifecycle.accounting import cost_at
-from jobsctl.lifecycle.model import Job
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Job, Step
 from jobsctl.state import spend
 
 _INTERVAL_SECONDS = 300
@@ -34,7 +33,7 @@ class SpendRecorder:
     async def spend_since(self, moment: float) -> list[spend.Spend]:
         if self._clock.now() - self._all_read_at > _FRESH_SECONDS:
             await self._read_all()
-        return await self._database.read(lambda db: spend.since(db, moment))
+        return await self._database.read(spend.since, moment)
 
     async def run(self) -> None:
         # Catch up on the jobs that were finalized just before a crash.
@@ -58,7 +57,7 @@ class SpendRecorder:
             self._has_finalized.clear()
             now, last = self._clock.now(), list(self._finalized.values())
             if readings := [*last, *filter(None, (_reading(job, now) for job in active))]:
-                await self._database.write(lambda db: spend.record(db, readings))
+                await self._database.write(spend.record, readings)
             for reading in last:
                 del self._finalized[reading.job]
 

@@ -16,11 +16,11 @@ from jobsctl.providers.base import Provider
 from jobsctl.spec import TaskSpec
 from jobsctl.state import staging as queries
 from jobsctl.state.database import Database
-from jobsctl.storage.backends.s3 import S3Account
+from jobsctl.storage.backends.s3 import S3Backend
 from jobsctl.storage.layout import OWNER_MARK
 from jobsctl.storage.mounts import BucketMount, bucket_mounts, sends_credentials
 from jobsctl.storage.registry import Buckets
-from jobsctl.storage.staging.export import publish
+from jobsctl.storage.staging.export import export_tree
 from jobsctl.storage.urls import Address
 
 _IN_FLIGHT_SECONDS = 3600  # a submission that is not stored by then has failed
@@ -69,13 +69,13 @@ class BucketMounts:
                 if url not in trees:
                     raise InvalidInputError(f"The files for {url} were not uploaded.")
                 staged, target = [await self._buckets.open(s) for s in (store, address.root)]
-                await publish(staged, trees[url], target, Address.parse(url).path)
+                await export_tree(staged, trees[url], target, Address.parse(url).path)
 
     async def mount_specs(self, task: TaskSpec, cloud: str, region: str) -> list[dict[str, Any]]:
         specs = []
         for mount in bucket_mounts(task):
             address = mount.address
-            account = self._buckets.account(address)
+            account = self._buckets.backend(address)
             settings = await account.rclone_settings(sends_credentials(task, cloud, region))
             spec = Mount(
                 mount.destination,
@@ -93,7 +93,7 @@ class BucketMounts:
         """The variables with which a job's own scripts get the user's access to its cloud."""
         if cloud != "aws" or not sends_credentials(task, cloud, region):
             return {}
-        keys = await S3Account(Address.parse("s3://any")).keys()
+        keys = await S3Backend(Address.parse("s3://any")).keys()
         variables = {f"AWS_{name.upper()}": value for name, value in keys.items()}
         return variables if variables.keys().isdisjoint({*task.envs, *task.secrets}) else {}
 
@@ -108,7 +108,7 @@ class BucketMounts:
 
     async def collect(self) -> None:
         """Delete the buckets with `persistent: false` that no job uses any more."""
-        if urls := await self._database.read(queries.passing_buckets):
+        if urls := await self._database.read(queries.temporary_buckets):
             async with self._lock:
                 recent = self._clock.now() - _IN_FLIGHT_SECONDS
                 self._in_flight = [each for each in self._in_flight if each[1] > recent]
@@ -119,7 +119,7 @@ class BucketMounts:
                 await for_each(self._destroy, [a for a in addresses if a.root not in used])
 
     async def _check_credentials(self, mount: BucketMount) -> list[str]:
-        root, account = mount.address.root, self._buckets.account(mount.address)
+        root, account = mount.address.root, self._buckets.backend(mount.address)
         await account.rclone_settings(with_credentials=True)
         if not mount.is_ours and not await (await self._buckets.open(mount.address.url)).exists():
             raise InvalidInputError(f"The bucket {root} does not exist.")
@@ -132,7 +132,7 @@ class BucketMounts:
         await self._record(address.url, persistent=True)
 
     async def _record(self, url: str, persistent: bool) -> None:
-        await self._database.write(lambda db: queries.set_persistent(db, url, persistent))
+        await self._database.write(queries.set_persistent, url, persistent)
 
 
 def _roots(job: Job) -> Iterator[str]:

@@ -37,7 +37,7 @@ class StorageGC:
         """Register a task's folders for collection, before anything is written to them."""
         if task not in self._recorded:
             row = task.store, task.run_id, task.job, task.task
-            await self._database.write(lambda db: queries.add_folder(db, *row))
+            await self._database.write(queries.add_folder, *row)
             self._recorded.add(task)
 
     def collect_soon(self, task: TaskFolders) -> None:
@@ -85,7 +85,7 @@ class StorageGC:
 
     async def _prune(self, bucket: Bucket, folder: str, before: float = float("inf")) -> set[str]:
         """Delete what no checkpoint needs from attempts below `before`. Return what is needed."""
-        needed = await self._database.read(lambda db: queries.needed_in(db, folder))
+        needed = await self._database.read(queries.needed_in, folder)
         unneeded = set(await bucket.keys(folder)) - needed - self._pinned()
         attempts = {key: attempt_of(key) for key in sorted(unneeded)}
         await for_each(bucket.delete, [key for key, n in attempts.items() if n and n < before])

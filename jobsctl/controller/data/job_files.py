@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from jobsctl.aio.backoff import Backoff
+from jobsctl.aio.retry import Backoff
 from jobsctl.aio.tasks import is_set_within
 from jobsctl.clock import Clock
 from jobsctl.controller.data.bucket_mounts import BucketMounts
@@ -19,8 +19,7 @@ from jobsctl.controller.secret_box import SecretBox
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.events import JobSubmitted
 from jobsctl.home import Home
-from jobsctl.lifecycle.model import Job, TaskPlan
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Job, Step, TaskPlan
 from jobsctl.providers.base import Provider
 from jobsctl.spec import TaskSpec
 from jobsctl.spec.job.mounts import is_url
@@ -103,7 +102,7 @@ class JobFiles:
             store = private.store
             warnings += private.warnings
             unserved |= private.unserved
-        if store and await self.buckets.account(Address.parse(store)).is_temporary():
+        if store and await self.buckets.backend(Address.parse(store)).is_temporary():
             warnings.append(
                 f"your credentials for {store} are temporary: with the controller off, nodes can"
                 " save checkpoints and results there only until those expire"
@@ -190,7 +189,7 @@ class JobFiles:
         for cloud in clouds:
             try:
                 address = Address.parse(private_bucket(self._private_name, cloud, task.config))
-                self.buckets.account(address).check_signing()
+                self.buckets.backend(address).check_signing()
                 is_new = await self.buckets.is_missing(address)
             except JobsctlError as error:
                 unserved[cloud] = (

@@ -72,7 +72,7 @@ class Logs:
     ) -> AsyncIterator[LogChunk]:
         """Yield the output after `offsets`, attempt by attempt, and then whatever is added."""
         offsets = dict(offsets)
-        with self._broadcaster.listen(job_id) as growth:
+        with self._broadcaster.subscribe(job_id) as growth:
             sources = list(self.files(job_id, task))
             while True:
                 last_round = not more_to_come()

@@ -5,7 +5,7 @@ A broken connection alone does not make a node lost: its provider is asked what 
 
 import asyncio
 
-from jobsctl.aio.backoff import Backoff
+from jobsctl.aio.retry import Backoff
 from jobsctl.aio.tasks import Supervisor, is_set_within, monotonic
 from jobsctl.controller.components import Components
 from jobsctl.controller.nodes.agent_session import AgentSession

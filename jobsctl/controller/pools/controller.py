@@ -4,20 +4,19 @@ from collections import defaultdict
 from dataclasses import replace
 
 from jobsctl.controller.components import Components
-from jobsctl.controller.nodes.exec import ExecSessions
+from jobsctl.controller.nodes.channels import ExecSessions
 from jobsctl.controller.pools.index import PoolIndex
 from jobsctl.controller.pools.scaling import Scaler, current_task
 from jobsctl.controller.views.job import job_info
 from jobsctl.controller.worker_sets import WorkerSetController, failure_message, ready_node
 from jobsctl.events import AttemptRunning, TaskAbandoned
-from jobsctl.lifecycle.model import Job
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Job, Step
 from jobsctl.state.pools import PoolRecord
 from jobsctl.status import Status
 from jobsctl.views import PoolInfo, WorkerInfo
 
 
-class Pools(WorkerSetController):
+class PoolController(WorkerSetController):
     """The worker sets that run jobs in slots, and scale with their queues of jobs."""
 
     def __init__(

@@ -6,8 +6,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from jobsctl import events
-from jobsctl.lifecycle.model import Task
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Step, Task
 
 # Names of machines, request ids and counts differ from one try to the next.
 _WORD_WITH_A_DIGIT = re.compile(r"(?<!\S)[^\s\d]*\d\S*")

@@ -4,10 +4,10 @@ import asyncio
 from dataclasses import dataclass
 
 from jobsctl import events
-from jobsctl.aio.backoff import Backoff
+from jobsctl.aio.retry import Backoff
 from jobsctl.controller.components import Components
 from jobsctl.controller.nodes.agent_session import AgentSession
-from jobsctl.controller.nodes.exec import ExecSessions
+from jobsctl.controller.nodes.channels import ExecSessions
 from jobsctl.controller.nodes.monitor import NodeMonitors
 from jobsctl.controller.scheduling.scheduler import Scheduler
 from jobsctl.controller.scheduling.strategy_runner import StrategyError, StrategyRunner

@@ -2,24 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from itertools import count
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from jobsctl.aio.backoff import delay
 from jobsctl.aio.pubsub import Broadcaster
+from jobsctl.aio.retry import delay
+from jobsctl.aio.tasks import Supervisor
 from jobsctl.clock import Clock
 from jobsctl.controller.reconcile.event_dedup import EventDeduplicator
 from jobsctl.errors import JobsctlError, NoSuchJobError
 from jobsctl.events import Event
 from jobsctl.lifecycle import job as lifecycle
-from jobsctl.lifecycle.model import Job
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Job, Step
 from jobsctl.state.jobs import JobRepository
 from jobsctl.views import EventInfo
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 # When many nodes are lost at once, this keeps the event loop responsive to users' requests.
 _MAX_CONCURRENT_REPORTS = 64
 _ENDED_TOPIC = "ended"
@@ -47,7 +46,8 @@ class JobRegistry:
         self._last_id = 0
         self._queued: list[_Entry] = []
         self._recorder: asyncio.Task[None] | None = None
-        self._writes: set[asyncio.Task[Any]] = set()
+        # Each in a task of its own, so that a cancelled caller cannot leave memory stale.
+        self._writes = Supervisor()
         self._reporting = asyncio.Semaphore(_MAX_CONCURRENT_REPORTS)
         self._deduplicator = EventDeduplicator()
         self._broadcaster = Broadcaster[int]()
@@ -57,7 +57,7 @@ class JobRegistry:
         self.active = {job.id: job for job in await self.repository.not_finalized()}
 
     async def close(self) -> None:
-        await asyncio.gather(*self._writes, return_exceptions=True)
+        await self._writes.join()
 
     def next_ids(self, size: int) -> range:
         self._last_id += size
@@ -65,7 +65,7 @@ class JobRegistry:
 
     async def add(self, steps: list[Step], key: str | None, sealed_secrets: bytes | None) -> range:
         """Store the jobs of one request. Return their ids, or those that the key already has."""
-        return await asyncio.shield(self._start(self._add(steps, key, sealed_secrets)))
+        return await asyncio.shield(self._writes.start(self._add(steps, key, sealed_secrets)))
 
     async def record(self, job_ids: int | Iterable[int], event: Event) -> None:
         """Return once the event has been stored for each job, or found to change nothing."""
@@ -73,7 +73,7 @@ class JobRegistry:
         ids = [job_ids] if isinstance(job_ids, int) else list(job_ids)
         self._queued.append(_Entry(ids, event, done))
         if not self._recorder or self._recorder.done():
-            self._recorder = self._start(self._record_queued())
+            self._recorder = self._writes.start(self._record_queued())
         await done
 
     async def report(self, job_ids: int | Sequence[int], event: Event) -> None:
@@ -85,7 +85,7 @@ class JobRegistry:
                 return
             except JobsctlError as error:
                 log.error("%s", error)
-                await asyncio.sleep(delay(failures, first=0.5, most=1))
+                await asyncio.sleep(delay(failures, initial=0.5, maximum=1))
 
     async def get(self, job_id: int) -> Job:
         return self.active.get(job_id) or (await self.get_all([job_id]))[0]
@@ -103,7 +103,7 @@ class JobRegistry:
 
     async def watch(self, job_id: int) -> AsyncIterator[Job]:
         """Yield the job now and after each change, until its status is final."""
-        with self._broadcaster.listen(job_id) as changes:
+        with self._broadcaster.subscribe(job_id) as changes:
             while True:
                 yield (job := await self.get(job_id))
                 if job.status.is_final:
@@ -113,7 +113,7 @@ class JobRegistry:
     async def as_completed(self, job_ids: Sequence[int]) -> AsyncIterator[Job]:
         """Yield each of the jobs as soon as its status is final."""
         waiting = set(job_ids)
-        with self._broadcaster.listen(_ENDED_TOPIC) as subscription:
+        with self._broadcaster.subscribe(_ENDED_TOPIC) as subscription:
             ended = set(waiting)
             while True:
                 for job in await self.get_all(sorted(ended & waiting)):
@@ -128,7 +128,7 @@ class JobRegistry:
         try:
             async with asyncio.timeout(seconds):
                 for job_id in job_ids:
-                    with self._broadcaster.listen(job_id) as changes:
+                    with self._broadcaster.subscribe(job_id) as changes:
                         while job_id in self.active:
                             await changes.wait()
         except TimeoutError:
@@ -138,7 +138,7 @@ class JobRegistry:
         self, job_id: int | None, after: int, follow: bool
     ) -> AsyncIterator[list[EventInfo]]:
         """Yield pages of one job's events, or of all. Following a job ends once it is finalized."""
-        with self._broadcaster.listen(job_id) as changes:
+        with self._broadcaster.subscribe(job_id) as changes:
             while True:
                 more_to_come = follow and (job_id is None or job_id in self.active)
                 while page := await self.repository.events(job_id, after):
@@ -187,13 +187,6 @@ class JobRegistry:
                     drafts[job_id] = step.job
                     steps.append(step)
         return steps
-
-    def _start(self, write: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run a write in its own task, so that a cancelled caller cannot leave memory stale."""
-        task = asyncio.create_task(write)
-        self._writes.add(task)
-        task.add_done_callback(self._writes.discard)
-        return task
 
     def _publish(self, step: Step) -> None:
         job = step.job

@@ -6,8 +6,7 @@ from jobsctl.controller.components import Components
 from jobsctl.controller.scheduling.unavailable_zones import UnavailableZones
 from jobsctl.controller.scheduling.usage import Usage
 from jobsctl.events import AttemptEnded, Launched, LaunchRefused, NodeAtRisk, NodeLost
-from jobsctl.lifecycle.model import Task
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Step, Task
 from jobsctl.machines import Cause, Refusal, RefusalKind
 
 _OWN_QUOTA_SECONDS = 15

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Iterator
 
 from jobsctl.aio.pubsub import Broadcaster
 from jobsctl.controller.reconcile.registry import JobRegistry
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Step
 from jobsctl.machines import Offer
 from jobsctl.views import Totals
 
@@ -37,7 +37,7 @@ class Stats:
 
     async def follow(self) -> AsyncGenerator[Totals, None]:
         """Yield the totals now, and again after any job has changed."""
-        with self._broadcaster.listen(None) as changes:
+        with self._broadcaster.subscribe(None) as changes:
             while True:
                 yield self.totals()
                 await changes.wait()

@@ -9,9 +9,9 @@ from typing import Any
 from jobsctl.aio.retry import retry
 from jobsctl.aio.tasks import Supervisor
 from jobsctl.providers.aws.errors import SIGN_IN, from_reply
+from jobsctl.providers.common.rate_limit import RateLimit
 from jobsctl.providers.errors import CredentialsError, OutcomeUnknownError, PermanentError
 from jobsctl.providers.vm.api import CloudApi, Json, import_sdk
-from jobsctl.providers.vm.pacing import RateLimit
 
 Filters = Mapping[str, str | Sequence[str]]
 
@@ -73,7 +73,7 @@ class Api(CloudApi[_Session]):
         send = partial(limit.call, partial(self._send, service, region, action, request))
         if not is_read:
             return await send()
-        return await retry(send, _is_unknown_outcome, tries=2, first=0.5, most=0.5)
+        return await retry(send, _is_unknown_outcome, tries=2, initial=0.5, maximum=0.5)
 
     async def pages(
         self, service: str, region: str | None, action: str, key: str, /, **request: Any

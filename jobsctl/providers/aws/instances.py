@@ -61,7 +61,7 @@ class Ec2Instances(Instances):
         region, token = launch.offer.region, hashlib.sha256(launch.key.encode()).hexdigest()
         request = call | {"UserData": script, "ClientToken": token}
         run = partial(self.api.call, "ec2", region, "RunInstances", **request)
-        reply = await retry(run, _is_propagation_delay, tries=6, first=1, most=20)
+        reply = await retry(run, _is_propagation_delay, tries=6, initial=1, maximum=20)
         return [_status_of(region, each, launch.key) for each in reply["Instances"]]
 
     async def find(self, region: str, launch_key: str | None) -> list[InstanceStatus]:

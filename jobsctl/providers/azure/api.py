@@ -11,10 +11,10 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from jobsctl.aio.tasks import Supervisor
-from jobsctl.providers.azure.errors import SIGN_IN, from_reply
+from jobsctl.providers import errors
+from jobsctl.providers.common.rate_limit import RateLimit
 from jobsctl.providers.errors import CredentialsError, OutcomeUnknownError, ThrottledError
-from jobsctl.providers.vm.api import CloudApi, Json, import_sdk
-from jobsctl.providers.vm.pacing import RateLimit
+from jobsctl.providers.vm.api import CloudApi, Json, by_code, error_class_of, import_sdk
 
 AUDIENCE = "https://management.azure.com"
 # A path gets the API version of the last of these that it contains.
@@ -30,6 +30,18 @@ _VERSIONS = {
 _RATES = {"GET": (200, 20), "PUT": (150, 8), "DELETE": (150, 8), "POST": (50, 2)}
 _NOT_FOUND = ("NotFound", "ResourceNotFound", "ResourceGroupNotFound")
 _ALREADY_EXISTS = ("PreconditionFailed", "RoleAssignmentExists")
+SIGN_IN = "run `az login`"
+_CODES: dict[type[errors.ProviderError], str] = {
+    errors.CapacityError: """
+        SkuNotAvailable AllocationFailed ZonalAllocationFailed OverconstrainedAllocationRequest
+        OverconstrainedZonalAllocationRequest SubnetIsFull ResourceGroupBeingDeleted""",
+    errors.QuotaError: "QuotaExceeded ResourceQuotaExceeded PublicIPCountLimitReached",
+    errors.CredentialsError: "SubscriptionNotFound InvalidSubscriptionId",
+    errors.OutcomeUnknownError: "InternalExecutionError InternalOperationError VMStartTimedOut",
+    errors.ThrottledError: """
+        AnotherOperationInProgress RetryableError ReferencedResourceNotProvisioned""",
+}
+_KINDS = by_code(_CODES)
 
 
 def url_of(path: str, **query: str) -> str:
@@ -163,3 +175,13 @@ async def _send(
 
 def _encode(query: dict[str, str]) -> str:
     return urlencode(query, safe="$", quote_via=quote)
+
+
+def from_reply(status: int, code: str, message: str) -> errors.ProviderError:
+    """Build the error for a failed call, or for a VM that failed to provision."""
+    kind = _KINDS.get(code) or error_class_of(status)
+    is_over_quota = code == "OperationNotAllowed" and "quota" in message.lower()
+    if is_over_quota and kind is errors.PermanentError:
+        kind = errors.QuotaError
+    advice = f"; {SIGN_IN}" if kind is errors.CredentialsError else ""
+    return kind(f"{code or f'HTTP {status}'}: {message}{advice}")

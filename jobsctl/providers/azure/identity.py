@@ -84,7 +84,7 @@ async def allow_release(api: Api, id: str) -> None:
         return vm.get("identity") or {}
 
     try:
-        identity = await retry(read_identity, _is_not_found, tries=5, first=0.25, most=2)
+        identity = await retry(read_identity, _is_not_found, tries=5, initial=0.25, maximum=2)
         holder = next(iter(identity.get("userAssignedIdentities", {}).values()), identity)
         if not (principal := holder.get("principalId")):
             return

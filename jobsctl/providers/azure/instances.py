@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from jobsctl.machines import Launch, Machine, RefusalKind
-from jobsctl.providers.azure.api import Api, subscription_path
-from jobsctl.providers.azure.errors import from_reply
+from jobsctl.providers.azure.api import Api, from_reply, subscription_path
 from jobsctl.providers.azure.identity import with_release
 from jobsctl.providers.errors import RefusedError, all_of
 from jobsctl.providers.vm.api import Json

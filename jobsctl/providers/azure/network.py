@@ -133,7 +133,7 @@ class Network:
         if _state(found) in (None, "Failed"):
             found = await self.api.put(path, body)
         if _state(found) != "Succeeded":
-            await retry(require_ready, _is_not_ready, tries=10, first=0.25, most=10)
+            await retry(require_ready, _is_not_ready, tries=10, initial=0.25, maximum=10)
 
 
 def _is_not_ready(error: BaseException) -> bool:

@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
+from jobsctl.aio.files import replace_file
 from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.aio.tasks import Supervisor
 from jobsctl.providers.base import Context
 from jobsctl.providers.common.catalog_csv import PriceRow, read_csv, write_csv
 from jobsctl.providers.common.price_table import PriceTable
 from jobsctl.providers.errors import PermanentError, describe
-from jobsctl.providers.vm.records import replace_file
 from jobsctl.spec import Candidate
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ import pytest_asyncio
 
 from jobsctl.client import daemon
 from jobsctl.client.client import Client, connect
-from jobsctl.client.job import Job
+from jobsctl.client.handles import Job
 from jobsctl.client.lines import LogLine
 from jobsctl.home import Home
 from jobsctl.spec import JobSpec

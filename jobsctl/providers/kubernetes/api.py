@@ -171,7 +171,11 @@ class Api:
                 raise
 
         return await retry(
-            attempt, lambda error: isinstance(error, _UnauthorizedError), tries=2, first=0, most=0
+            attempt,
+            lambda error: isinstance(error, _UnauthorizedError),
+            tries=2,
+            initial=0,
+            maximum=0,
         )
 
     async def _sign_in(self) -> Credentials:

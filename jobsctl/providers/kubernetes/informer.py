@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from jobsctl.aio.backoff import Backoff
 from jobsctl.aio.files import atomic_write
+from jobsctl.aio.retry import Backoff
 from jobsctl.aio.tasks import Supervisor, is_set_within, monotonic
 from jobsctl.providers.base import Context
 from jobsctl.providers.errors import describe
@@ -149,7 +149,7 @@ class PodInformer:
 
     async def _watch(self) -> None:
         """List and watch for as long as any pod is tracked."""
-        version, backoff = None, Backoff(first=0.1, most=15)
+        version, backoff = None, Backoff(initial=0.1, maximum=15)
         while self._tracked:
             try:
                 version = version or (await self.list())[1]

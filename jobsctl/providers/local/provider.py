@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from jobsctl.agent.pool.slots import remains
+from jobsctl.agent.pool.slots import read_final_state
 from jobsctl.agent.storage.output import CHUNK
 from jobsctl.home import socket_address
 from jobsctl.machines import Launch, Machine, Offer
@@ -29,7 +29,7 @@ from jobsctl.providers.base import (
 )
 from jobsctl.providers.common import shared_host
 from jobsctl.providers.common.capacity import MAX_NODES, Capacity, Share
-from jobsctl.providers.common.reservations import Reservations
+from jobsctl.providers.common.shared_host import Reservations
 from jobsctl.providers.errors import CapacityError, PermanentError, all_of
 from jobsctl.providers.local.node import LocalNode
 from jobsctl.spec import Candidate, Config, TaskSpec
@@ -157,7 +157,7 @@ class LocalProvider(Provider):
     async def remains(
         self, machine: Machine, attempt: int, offset: int
     ) -> AsyncIterator[Output | StatusReport]:
-        messages = remains(str(self._node(machine).directory), attempt, offset)
+        messages = read_final_state(str(self._node(machine).directory), attempt, offset)
         while message := await asyncio.to_thread(next, messages, None):
             yield message
 

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import jobsctl
 from jobsctl.aio.retry import retry
 from jobsctl.aio.tasks import Supervisor, monotonic
+from jobsctl.providers import errors
+from jobsctl.providers.common.rate_limit import RateLimit
 from jobsctl.providers.errors import (
     CredentialsError,
     OutcomeUnknownError,
@@ -22,9 +24,7 @@ from jobsctl.providers.errors import (
 )
 from jobsctl.providers.nebius.config import NebiusConfig
 from jobsctl.providers.nebius.credentials import SIGN_IN, Credentials
-from jobsctl.providers.nebius.errors import from_status
-from jobsctl.providers.vm.api import AlreadyExistsError, CloudApi, Json, import_sdk
-from jobsctl.providers.vm.pacing import RateLimit
+from jobsctl.providers.vm.api import AlreadyExistsError, CloudApi, Json, NotFoundError, import_sdk
 
 # Each service that we use, and its package.
 SERVICES = {
@@ -154,7 +154,7 @@ async def _wait_for(action: str, operation: Any) -> None:
             raise OutcomeUnknownError(f"{action} is still running")
 
     with suppress(ProviderError):
-        await retry(poll, lambda _: monotonic() < deadline, tries=30, first=0.2, most=3)
+        await retry(poll, lambda _: monotonic() < deadline, tries=30, initial=0.2, maximum=3)
 
 
 async def _sign_in(sdk: Any) -> None:
@@ -177,3 +177,35 @@ async def _translate_errors(action: str, call: Awaitable[Any]) -> Any:
         raise from_status(action, error.status) from None
     except Exception as error:
         raise OutcomeUnknownError(f"{action}: {describe(error)}") from error
+
+
+class DeniedError(errors.PermanentError):
+    """The credentials lack a permission."""
+
+
+# All three come with the code RESOURCE_EXHAUSTED.
+_BY_DETAIL: dict[str, type[errors.ProviderError]] = {
+    "not_enough_resources": errors.CapacityError,
+    "quota_failure": errors.QuotaError,
+    "too_many_requests": errors.ThrottledError,
+}
+_BY_CODE: dict[str, type[errors.ProviderError]] = {
+    "RESOURCE_EXHAUSTED": errors.CapacityError,
+    "NOT_FOUND": NotFoundError,
+    "ALREADY_EXISTS": AlreadyExistsError,
+    "PERMISSION_DENIED": DeniedError,
+    "INVALID_ARGUMENT": errors.PermanentError,
+    "OUT_OF_RANGE": errors.PermanentError,
+    "FAILED_PRECONDITION": errors.PermanentError,
+}
+
+
+def from_status(action: str, status: Any) -> errors.ProviderError:
+    """Build the error for a failed call or operation."""
+    code = status.code.name
+    if code == "UNAUTHENTICATED":
+        return errors.CredentialsError(f"Nebius rejects the login ({status.message}); {SIGN_IN}")
+    details = (each.WhichOneof("details") for each in status.service_errors)
+    kind = next((_BY_DETAIL[name] for name in details if name in _BY_DETAIL), None)
+    kind = kind or _BY_CODE.get(code, errors.OutcomeUnknownError)
+    return kind(f"{action}: {status.message or code}")

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.nebius.api import Api, id_of
+from jobsctl.providers.nebius.api import Api, DeniedError, id_of
 from jobsctl.providers.nebius.config import NebiusConfig
 from jobsctl.providers.nebius.credentials import Credentials, read_saved
-from jobsctl.providers.nebius.errors import DeniedError
 from jobsctl.providers.vm.api import Json
 
 

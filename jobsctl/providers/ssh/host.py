@@ -19,11 +19,11 @@ from jobsctl.protocol.node_layout import SOCKET
 from jobsctl.providers.base import Stream
 from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.common.capacity import Capacity
+from jobsctl.providers.common.rate_limit import RateLimit
 from jobsctl.providers.common.ssh_connection import NotListeningError, Shell, open_shell
 from jobsctl.providers.errors import describe
 from jobsctl.providers.ssh.node_pools import Login
 from jobsctl.providers.ssh.remote_call import COMMAND, decode_result, encode_call
-from jobsctl.providers.vm.pacing import RateLimit
 
 _RECONNECT_SECONDS = 2
 _PROBE_SECONDS = 45

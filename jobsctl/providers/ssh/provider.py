@@ -8,21 +8,20 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import TypeAdapter
 
+from jobsctl.aio.files import replace_file
 from jobsctl.aio.tasks import Supervisor
 from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.protocol.messages import Output, StatusReport
 from jobsctl.providers.base import Condition, Context, LaunchRequest, MachineState, Provider, Stream
 from jobsctl.providers.common.capacity import Share
 from jobsctl.providers.common.final_state import read_final_state
-from jobsctl.providers.common.reservations import Reservations
-from jobsctl.providers.common.shared_host import absolute_mounts, agent_options
+from jobsctl.providers.common.rate_limit import RateLimit
+from jobsctl.providers.common.shared_host import Reservations, absolute_mounts, agent_options
 from jobsctl.providers.errors import CapacityError, PermanentError, all_of, describe
 from jobsctl.providers.ssh.allocation import Allocation, allocate
 from jobsctl.providers.ssh.config import SshConfig
 from jobsctl.providers.ssh.host import Host, HostInfo, UnreachableError
 from jobsctl.providers.ssh.node_pools import VARIABLE, Login, NodePool, find_file, read_node_pools
-from jobsctl.providers.vm.pacing import RateLimit
-from jobsctl.providers.vm.records import replace_file
 from jobsctl.spec import Candidate, Config, SpecError, TaskSpec
 from jobsctl.views import Finding
 

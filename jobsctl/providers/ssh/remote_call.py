@@ -10,7 +10,7 @@ from typing import Any
 COMMAND = "python3 -I -S -"
 
 _RESULT_PREFIX = "jobsctl answers: "  # the user's shell may print things of its own
-_OWN_IMPORT = re.compile(r"^from (jobsctl[\w.]*)\.(\w+) import", re.MULTILINE)
+_OWN_IMPORT = re.compile(r"^from (jobsctl[\w.]*) import (.*)", re.MULTILINE)
 _PROGRAM = """\
 import json, sys, types
 if sys.platform != "linux" or sys.version_info < (3, 8):
@@ -18,6 +18,7 @@ if sys.platform != "linux" or sys.version_info < (3, 8):
 sources, function, arguments = json.loads({request!r})
 for name, source in sources.items():
     module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = name
     exec(source, vars(module))
 try:
     print({prefix!r} + json.dumps(getattr(module, function)(*arguments)))
@@ -28,7 +29,7 @@ except OSError as error:
 
 def encode_call(function: str, arguments: Sequence[object]) -> bytes:
     """Return the input for COMMAND."""
-    request = json.dumps([_sources("jobsctl.providers.ssh", "on_host"), function, arguments])
+    request = json.dumps([_sources("jobsctl.providers.ssh.on_host"), function, arguments])
     return _PROGRAM.format(request=request, prefix=_RESULT_PREFIX).encode()
 
 
@@ -41,10 +42,13 @@ def decode_result(output: bytes) -> Any:
 
 
 @cache
-def _sources(package: str, module: str) -> dict[str, str]:
+def _sources(module: str) -> dict[str, str]:
     """Return the source of the module by name, after that of our modules that it imports."""
-    source = (files(package) / f"{module}.py").read_text("utf-8")
-    needed: dict[str, str] = {}
-    for other_package, name in _OWN_IMPORT.findall(source):
-        needed |= _sources(other_package, name)
-    return needed | {f"{package}.{module}": source}
+    package, _, name = module.rpartition(".")
+    source = (files(package) / f"{name}.py").read_text("utf-8")
+    needed = {package: ""}
+    for parent, names in _OWN_IMPORT.findall(source):
+        is_package = files("jobsctl").joinpath(*parent.split(".")[1:]).is_dir()
+        for each in [f"{parent}.{n}" for n in names.split(", ")] if is_package else [parent]:
+            needed |= _sources(each)
+    return needed | {module: source}

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from jobsctl.aio.backoff import Backoff
+from jobsctl.aio.retry import Backoff
 from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.machines import Launch, Machine
 from jobsctl.providers import errors
 from jobsctl.providers.base import Context
+from jobsctl.providers.common.rate_limit import Batcher, RateLimit
 from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.providers.vm.handle import VmHandle
 from jobsctl.providers.vm.instances import Instances, InstanceStatus, Phase, has_phase
-from jobsctl.providers.vm.pacing import Batcher, RateLimit
 from jobsctl.providers.vm.records import Access, Record, Records, access_of
 
 _START_TIMEOUT = 600
@@ -77,7 +77,7 @@ class Fleet:
         await self.require_account(vm.record.access)
         status, error = vm.status, None
         is_accepted = False
-        backoff = Backoff(first=1, most=5)
+        backoff = Backoff(initial=1, maximum=5)
         while not has_phase(status, Phase.DELETED):
             # A VM may be stopping for another reason than our delete, and be stuck at that.
             if not (is_accepted and has_phase(status, Phase.STOPPING)):

@@ -6,16 +6,17 @@ import json
 import shlex
 import tarfile
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from jobsctl.agent.options import Options, fingerprint
 from jobsctl.machines import Machine, RefusalKind
-from jobsctl.protocol.messages import Output, ProtocolError, StatusReport, decode
+from jobsctl.protocol.messages import Output, StatusReport
 from jobsctl.protocol.node_layout import REPORT, output_file
 from jobsctl.providers.base import Condition, Context, MachineState, Stream
 from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.common import keys, ssh_connection
+from jobsctl.providers.common.final_state import decode_report
 from jobsctl.providers.errors import describe
 from jobsctl.providers.vm.boot_script import DIRECTORY, LOGIN, REGISTRY_DIRECTORY
 from jobsctl.providers.vm.instances import InstanceStatus, Phase
@@ -107,9 +108,8 @@ class VmHandle:
             async for chunk in ssh.stream(read(output_file(attempt), offset)):
                 yield Output(attempt, offset, chunk)
                 offset += len(chunk)
-            with suppress(ProtocolError):
-                if isinstance(report := decode(await ssh.run(read(REPORT))), StatusReport):
-                    yield report
+            if report := decode_report(await ssh.run(read(REPORT))):
+                yield report
 
     def _age(self) -> float:
         return self.context.clock.now() - self.record.requested_at

@@ -1,13 +1,12 @@
 """The record of each VM that the controller keeps on disk, to reconnect after a restart."""
 
-import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from jobsctl.aio.files import atomic_write
+from jobsctl.aio.files import replace_file
 from jobsctl.providers.vm.config import VmCloudConfig
 
 
@@ -64,14 +63,3 @@ class Records:
     def _path(self, name: str) -> Path:
         # An orphan's name comes from its tags, which anyone in the account can write.
         return self.directory / f"{name.replace('/', '_')[:200]}.json"
-
-
-async def replace_file(path: Path, content: bytes) -> None:
-    """Write a file atomically in a thread, creating its directory if need be."""
-
-    def write() -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path) as file:
-            file.write(content)
-
-    await asyncio.to_thread(write)

@@ -1,6 +1,5 @@
 """Authorization: checks each request against the access rule of its route in the route table."""
 
-import json
 import logging
 from dataclasses import dataclass
 
@@ -9,11 +8,11 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
 from jobsctl.controller.reconcile.registry import JobRegistry
-from jobsctl.server.auth.authentication import CALLER, Authenticator
+from jobsctl.server.auth.authentication import Authenticator
 from jobsctl.server.auth.submission_checks import SubmissionChecks
 from jobsctl.server.auth.tenant_policy import ForbiddenError
 from jobsctl.server.http.route_table import Operation, Who, operation_of
-from jobsctl.server.http.schemas import NewUpload, parse_request
+from jobsctl.server.http.schemas import parse_request
 from jobsctl.state.tokens import Role, Scope, Token
 
 log = logging.getLogger(__name__)
@@ -47,19 +46,6 @@ class Authorizer:
                 fields = {"user": caller.user, "token": caller.origin, "from": request.remote}
                 log.info("%s %s", request.method, request.path, extra={"fields": fields})
             return await handler(request)
-
-    @web.middleware
-    async def guard_new_upload(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """Check the store of a remote user's new upload, and record that it is theirs."""
-        resource = request.match_info.route.resource
-        if not resource or resource.canonical != "/v1/uploads" or not CALLER.get().id:
-            return await handler(request)
-        upload = NewUpload.model_validate_json(await request.read())
-        await self.checks.check_store(CALLER.get(), upload.store)
-        response = await handler(request)
-        assert isinstance(response, web.Response) and response.text
-        await self.checks.set_upload_owner(CALLER.get(), json.loads(response.text)["run_id"])
-        return response
 
     async def _authorize(self, request: web.Request, operation: Operation, caller: Token) -> None:
         if caller.scope is Scope.DASHBOARD and not operation.in_dashboard:

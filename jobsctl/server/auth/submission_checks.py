@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, repeat
 
 from jobsctl.controller.admission.admin_policy import apply_policy
@@ -12,7 +11,7 @@ from jobsctl.controller.components import Components
 from jobsctl.server.auth.tenant_policy import ForbiddenError, TenantPolicy
 from jobsctl.spec import Config, TaskSpec
 from jobsctl.spec.config.installation import for_jobs
-from jobsctl.state import uploads
+from jobsctl.state import staging
 from jobsctl.state.database import Database
 from jobsctl.state.tokens import Role, Token
 
@@ -59,22 +58,22 @@ class SubmissionChecks:
         """Let the caller upload to the stores that a preview has named."""
         if caller.role is not Role.ADMIN:
             for store in filter(None, stores):
-                allow = partial(uploads.offer_store, user=caller.user, store=store)
-                await self._database.write(allow)
+                await self._database.write(staging.offer_store, caller.user, store)
 
     async def check_store(self, caller: Token, store: str | None) -> None:
         """Refuse an upload to a store that no preview has named to the caller."""
         if not store or caller.role is Role.ADMIN:
             return
-        if not await self._database.read(lambda db: uploads.was_offered(db, caller.user, store)):
+        if not await self._database.read(staging.was_offered, caller.user, store):
             raise ForbiddenError(f"No preview of yours has named the store {store}.")
 
     async def set_upload_owner(self, caller: Token, run_id: str) -> None:
-        await self._database.write(lambda db: uploads.set_owner(db, run_id, caller.user))
+        if caller.id:
+            await self._database.write(staging.set_owner, run_id, caller.user)
 
     async def check_upload(self, caller: Token, run_id: str) -> None:
         """Refuse the use of an upload that another user began."""
-        if not await self._database.read(lambda db: uploads.is_owner(db, run_id, caller.user)):
+        if not await self._database.read(staging.is_owner, run_id, caller.user):
             raise ForbiddenError(f"The upload {run_id} is not yours, or has expired.")
 
     def _configure(self, caller: Token, task: TaskSpec, pool: str | None) -> TaskSpec:
@@ -94,11 +93,11 @@ class SubmissionChecks:
 
     @property
     def _config(self) -> Config:
-        return self.components.providers.context.config()
+        return self.components.config()
 
     @property
     def _database(self) -> Database:
-        return self.components.registry.repository.database
+        return self.components.database
 
 
 def scoped_key(caller: Token, key: str | None) -> str | None:

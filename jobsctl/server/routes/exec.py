@@ -13,6 +13,7 @@ from typing import Annotated
 from aiohttp import WSMsgType, web
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
+from jobsctl.aio.parallel import race
 from jobsctl.controller.nodes.channels import receive_frame
 from jobsctl.controller.service import Controller
 from jobsctl.protocol.channels import Kind, frame
@@ -20,7 +21,6 @@ from jobsctl.protocol.messages import ProtocolError
 from jobsctl.providers.base import Stream
 from jobsctl.providers.errors import ProviderError, describe
 from jobsctl.server.http.schemas import Exec, parse_request
-from jobsctl.server.race import race
 from jobsctl.server.routes.jobs import JOB
 from jobsctl.spec.base.errors import SpecError, problems_of
 

@@ -10,7 +10,7 @@ from jobsctl.controller.background.notifications import Notifier
 from jobsctl.controller.views.stats import Stats
 from jobsctl.events import AttemptEnded, LaunchRefused, StatusChanged
 from jobsctl.home import Home
-from jobsctl.lifecycle.step import Step
+from jobsctl.lifecycle.model import Step
 from jobsctl.status import Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -5,16 +5,20 @@ from aiohttp import web
 from jobsctl.controller.data.job_files import JobFiles
 from jobsctl.errors import InvalidInputError
 from jobsctl.protocol.manifest import MAX_PIECE
+from jobsctl.server.auth.authentication import CALLER
+from jobsctl.server.auth.submission_checks import SubmissionChecks
 from jobsctl.server.http import schemas
 from jobsctl.storage.layout import TaskFolders
 
 
-def routes(files: JobFiles) -> list[web.RouteDef]:
+def routes(files: JobFiles, checks: SubmissionChecks) -> list[web.RouteDef]:
     uploads = files.uploads
 
     async def begin(request: web.Request) -> web.Response:
         body = schemas.NewUpload.model_validate_json(await request.read())
+        await checks.check_store(CALLER.get(), body.store)
         run_id = await files.begin([(t.kind, t.destination) for t in body.trees], body.store)
+        await checks.set_upload_owner(CALLER.get(), run_id)
         return web.json_response({"run_id": run_id})
 
     async def locate(request: web.Request) -> web.Response:

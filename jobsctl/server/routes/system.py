@@ -18,7 +18,7 @@ from jobsctl.server.routes.metrics import CONTENT_TYPE, Metrics
 
 
 def routes(controller: Controller, listeners: Listeners, metrics: Metrics) -> list[web.RouteDef]:
-    context = controller.components.providers.context
+    components = controller.components
 
     async def health(request: web.Request) -> web.Response:
         return reply({})
@@ -27,8 +27,8 @@ def routes(controller: Controller, listeners: Listeners, metrics: Metrics) -> li
         info = ControllerInfo(
             pid=os.getpid(),
             version=__version__,
-            active_jobs=len(controller.components.registry.active),
-            enabled_clouds=controller.clouds.enabled,
+            active_jobs=len(components.registry.active),
+            enabled_clouds=controller.enabled_providers.enabled,
             listen=listeners.url,
             fingerprint=listeners.listen.fingerprint if listeners.listen else None,
             user=CALLER.get().user,
@@ -39,8 +39,8 @@ def routes(controller: Controller, listeners: Listeners, metrics: Metrics) -> li
     async def check(request: web.Request) -> web.Response:
         body = await parse_request(request, Check)
         # A remote admin's config and accounts describe another machine.
-        source = (body.config, body.accounts) if is_local(request) else (context.config(), None)
-        return reply(await controller.clouds.check(body.clouds, *source))
+        source = (body.config, body.accounts) if is_local(request) else (components.config(), None)
+        return reply(await controller.enabled_providers.check(body.clouds, *source))
 
     async def scrape(request: web.Request) -> web.Response:
         return web.Response(body=metrics.text(), headers={"Content-Type": CONTENT_TYPE})
@@ -49,8 +49,8 @@ def routes(controller: Controller, listeners: Listeners, metrics: Metrics) -> li
         return reply(openapi_document(request.app.router))
 
     async def backup(request: web.Request) -> web.StreamResponse:
-        with tempfile.TemporaryFile(dir=context.home.path) as file:
-            await asyncio.to_thread(write_backup, context.home, file)
+        with tempfile.TemporaryFile(dir=components.home.path) as file:
+            await asyncio.to_thread(write_backup, components.home, file)
             file.seek(0)
             response = web.Response(body=file, content_type="application/gzip")
             await response.prepare(request)

@@ -3,8 +3,8 @@
 import { follow } from "./api.js";
 import { card, h } from "./dom.js";
 
-const MOST_LINES = 2000;
-const LONGEST_LINE = 10000;
+const MAX_LINES = 2000;
+const MAX_LINE = 10000;
 const ESCAPES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 
 export function logView(job, signal) {
@@ -21,10 +21,10 @@ export function logView(job, signal) {
       heading = title;
       lines.append(h(".divider", title));
     }
-    for (const piece of data.match(/.*?\n|.+/gs)?.slice(-MOST_LINES) ?? []) {
+    for (const piece of data.match(/.*?\n|.+/gs)?.slice(-MAX_LINES) ?? []) {
       const dataset = job.tasks[task].num_nodes > 1 ? { rank } : {};
       const [line, before] = unfinished.get(source) ?? [lines.appendChild(h("", { dataset })), ""];
-      const text = (before + piece).slice(-LONGEST_LINE);
+      const text = (before + piece).slice(-MAX_LINE);
       // A progress bar redraws its line after a carriage return.
       line.textContent = text
         .replace(ESCAPES, "")
@@ -38,13 +38,13 @@ export function logView(job, signal) {
   function onChunks(chunks) {
     const wasAtEnd = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 40;
     chunks.forEach(add);
-    for (let extra = lines.childElementCount - MOST_LINES; extra > 0; extra--)
+    for (let extra = lines.childElementCount - MAX_LINES; extra > 0; extra--)
       lines.firstChild.remove();
     if (wasAtEnd) lines.scrollTop = lines.scrollHeight;
   }
 
   function resume() {
-    const from = offsets.size ? { offsets: [...offsets.values()] } : { tail: MOST_LINES };
+    const from = offsets.size ? { offsets: [...offsets.values()] } : { tail: MAX_LINES };
     return { path: `/v1/jobs/${job.id}/logs`, body: { follow: true, ...from } };
   }
 

@@ -5,8 +5,8 @@ import { duration, moment, now, place } from "./format.js";
 
 const KINDS = { waiting: "Waiting", setup: "Set-up", working: "Running", lost: "Lost" };
 const STEPS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
-const MOST_TICKS = 9;
-const MOST_DOTS = 70;
+const MAX_TICKS = 9;
+const MAX_DOTS = 70;
 
 export function legend() {
   const kinds = Object.entries({ ...KINDS, checkpoint: "Checkpoint" });
@@ -44,7 +44,7 @@ export function timeline(job, events) {
       bar("setup", attempt.started_at, running),
       bar("working", running, over, `attempt ${attempt.number}`),
       bar("lost", kept, over, "work since the last checkpoint"),
-      spaced(own, (end - start) / MOST_DOTS).map((save) =>
+      spaced(own, (end - start) / MAX_DOTS).map((save) =>
         mark("checkpoint", Math.min(save.data.at ?? save.at, over), save.message),
       ),
       wasCut && mark("cut", over, attempt.reason),
@@ -94,7 +94,7 @@ function gaps(attempts, start, end) {
 
 /** Returns the axis labels, at round times in the browser's time zone. */
 function ticks(start, end) {
-  const least = (end - start) / MOST_TICKS;
+  const least = (end - start) / MAX_TICKS;
   const step = STEPS.find((seconds) => seconds >= least) ?? Math.ceil(least / 86400) * 86400;
   const zone = new Date(start * 1000).getTimezoneOffset() * 60;
   const found = [];

@@ -1,14 +1,9 @@
 """A spot market: when each zone has spot machines, and what they cost."""
 
 import bisect
-import itertools
-import json
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from random import Random
-
-from jobsctl.errors import InvalidInputError
 
 HOUR = 3600.0
 DAY = 24 * HOUR
@@ -61,24 +56,6 @@ class Market:
         return found
 
 
-def load_market(folder: Path) -> Market:
-    """Load a market from a folder with `market.json` and a trace for each zone."""
-    try:
-        market = json.loads((folder / "market.json").read_text())
-        prices, nodes = market["spot_prices"], int(market["nodes"])
-        traces = {z: json.loads((folder / f"{z}.json").read_text()) for z in sorted(prices)}
-        ticks = {name: float(trace["metadata"]["gap_seconds"]) for name, trace in traces.items()}
-        length = min(len(trace["data"]) * ticks[name] for name, trace in traces.items())
-        zones = tuple(
-            Zone(name, float(prices[name]), _uptimes_in(trace["data"], nodes, ticks[name], length))
-            for name, trace in traces.items()
-        )
-        return Market(folder.resolve().name, nodes, float(market["on_demand_price"]), zones, length)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InvalidInputError(f"{folder} is not a market: {problem}") from error
-
-
 def generate_market(
     seed: int = 0, length: float = 8 * DAY, median_uptime: float = HOUR, zones: int = 4
 ) -> Market:
@@ -101,12 +78,3 @@ def generate_market(
         for index in range(zones)
     )
     return Market(f"generated-{seed}", 1, 3.0, tuple(made), length)
-
-
-def _uptimes_in(counts: list[int], nodes: int, tick: float, length: float) -> tuple[Uptime, ...]:
-    found, now = [], 0.0
-    for is_up, run in itertools.groupby(count >= nodes for count in counts):
-        begin, now = now, now + tick * len(list(run))
-        if is_up and begin < length:
-            found.append((begin, min(now, length)))
-    return tuple(found)

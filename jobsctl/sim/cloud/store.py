@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from jobsctl.errors import JobsctlError
-from jobsctl.storage.backends.base import Account
+from jobsctl.storage.backends.base import Backend
 from jobsctl.storage.bucket import Bucket
 from jobsctl.storage.registry import Buckets
 from jobsctl.storage.urls import Address
@@ -63,11 +63,11 @@ class MemoryBuckets(Buckets):
     async def check(self, store: str) -> None:
         pass
 
-    def account(self, address: Address) -> Account:
+    def backend(self, address: Address) -> Backend:
         return _NoAccount(address)
 
 
-class _NoAccount(Account):
+class _NoAccount(Backend):
     """An account that keeps a simulation from looking for real credentials."""
 
     async def store(self, prefix: str | None) -> NoReturn:

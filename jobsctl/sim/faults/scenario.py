@@ -145,7 +145,7 @@ async def _check(controller: Controller, checker: InvariantChecker, home: Home) 
     ]
     history += [str(each) for job in jobs for each in checker.executions_of(job.id)]
     history += map(str, checker.cloud.instances.values())
-    prefix = f"jobsctl-{controller.components.providers.context.installation}-"
+    prefix = f"jobsctl-{controller.components.installation}-"
     return [line.replace(prefix, "") for line in history]
 
 

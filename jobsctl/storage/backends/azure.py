@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from jobsctl.errors import InvalidInputError, JobsctlError
-from jobsctl.storage.backends.base import STORE_OPTIONS, Account
+from jobsctl.storage.backends.base import STORE_OPTIONS, Backend
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 
-class AzureBackend(Account):
+class AzureBackend(Backend):
     """Access to one container."""
 
     async def store(self, prefix: str | None) -> "ObjectStore":

@@ -15,7 +15,7 @@ STORE_OPTIONS: dict[str, Any] = {
 }
 
 
-class Account(ABC):
+class Backend(ABC):
     """Access to one bucket with the user's credentials, and how to create and delete it."""
 
     def __init__(self, address: Address) -> None:

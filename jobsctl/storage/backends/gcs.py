@@ -10,7 +10,7 @@ import aiohttp
 
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.providers.errors import ProviderError, describe
-from jobsctl.storage.backends.base import STORE_OPTIONS, Account
+from jobsctl.storage.backends.base import STORE_OPTIONS, Backend
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
@@ -24,7 +24,7 @@ _PRIVATE: dict[str, Any] = {
 }
 
 
-class GcsBackend(Account):
+class GcsBackend(Backend):
     """Access to one Cloud Storage bucket."""
 
     async def store(self, prefix: str | None) -> "ObjectStore":

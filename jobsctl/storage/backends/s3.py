@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jobsctl.errors import InvalidInputError, JobsctlError
-from jobsctl.storage.backends.base import STORE_OPTIONS, Account
+from jobsctl.storage.backends.base import STORE_OPTIONS, Backend
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore, S3Credential
@@ -34,7 +34,7 @@ _PROFILES = {
 }
 
 
-class S3Account(Account):
+class S3Backend(Backend):
     """Access to one bucket in S3, R2, IBM's COS, OCI or Nebius."""
 
     _credential: "S3Credential | None" = None

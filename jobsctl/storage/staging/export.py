@@ -9,7 +9,7 @@ from jobsctl.protocol.manifest import Chunk, UnpackError, decode_manifest, diges
 from jobsctl.storage.bucket import Bucket
 
 
-async def publish(staged: Bucket, manifest_key: str, target: Bucket, path: str) -> None:
+async def export_tree(staged: Bucket, manifest_key: str, target: Bucket, path: str) -> None:
     """Copy the files of a manifest from the staging store to `path` in the target bucket."""
     try:
         data = await staged.get(manifest_key) or b""

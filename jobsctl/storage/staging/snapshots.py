@@ -77,7 +77,7 @@ def _write_cache(path: Path, data: bytes) -> None:
         for old in path.parent.glob("digests-*"):
             if old.stat().st_mtime < time.time() - _CACHE_LIFETIME:
                 old.unlink()
-        with atomic_write(path) as file:
+        with atomic_write(path, durable=False) as file:
             file.write(data)
 
 

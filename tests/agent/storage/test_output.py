@@ -39,7 +39,7 @@ def test_acknowledged_output_is_freed_and_offsets_stay(tmp_path):
 
 
 def test_a_full_spool_keeps_the_start_and_the_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(output, "MOST_UNRECEIVED", 1000)
+    monkeypatch.setattr(output, "MAX_UNRECEIVED", 1000)
     spool = Spool(str(tmp_path / "log"), [], echo=False, on_growth=lambda: None)
     printed = b"the start" + b"x" * (4 << 20) + b"the end"
     os.write(spool.write_fd, printed)

@@ -4,7 +4,7 @@ import pytest
 
 from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.aio.tasks import Supervisor
-from jobsctl.providers.vm.pacing import Batcher, RateLimit
+from jobsctl.providers.common.rate_limit import Batcher, RateLimit
 
 
 async def test_a_limit_lets_only_its_burst_through_at_once():

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -11,15 +12,17 @@ from tests.providers.vm.hosts import TOOLS
 PYTHON = TOOLS / "bin" / "python3.8"
 
 
-@pytest.mark.servers
-def test_a_host_needs_nothing_but_python_3_8(tmp_path):
-    if not PYTHON.exists():
+@pytest.mark.parametrize(
+    "python", [sys.executable, pytest.param(PYTHON, marks=pytest.mark.servers)], ids=["own", "3.8"]
+)
+def test_a_host_needs_nothing_but_python(tmp_path, python):
+    if not os.path.exists(python):
         pytest.skip("Python 3.8 is not installed: run .ci/install-stores")
 
     def call(function, *arguments):
         program = remote_call.encode_call(function, arguments)
         variables = {"PATH": os.defpath, "HOME": tmp_path, "SSH_CONNECTION": "them 1 us 22"}
-        command = [PYTHON, *remote_call.COMMAND.split()[1:]]
+        command = [python, *remote_call.COMMAND.split()[1:]]
         return remote_call.decode_result(
             subprocess.check_output(command, input=program, env=variables)
         )

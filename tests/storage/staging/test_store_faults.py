@@ -12,7 +12,7 @@ from jobsctl.aio.parallel import for_each
 from jobsctl.errors import JobsctlError
 from jobsctl.protocol.manifest import UnpackError
 from jobsctl.storage.backends import base
-from jobsctl.storage.backends.s3 import S3Account
+from jobsctl.storage.backends.s3 import S3Backend
 from jobsctl.storage.staging.uploads import GRACE_PERIOD
 from jobsctl.storage.urls import Address
 from tests.harness import until
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.servers
 
 
 async def store_at(url):
-    return await S3Account(Address.parse(url)).store(None)
+    return await S3Backend(Address.parse(url)).store(None)
 
 
 async def test_a_store_that_goes_down_mid_upload(

@@ -14,7 +14,7 @@ _DIRECTORY = Path(os.environ["RECORD"])
 _ATTEMPT = int(os.environ["JOBSCTL_ATTEMPT"])
 _RANK = int(os.environ["SKYPILOT_NODE_RANK"])
 _PAUSES = (0.2, 0.2, 0.5, 1.5)
-_MOST_STEPS = 600
+_MAX_STEPS = 600
 
 
 def resumed(step):
@@ -39,7 +39,7 @@ def last_step(first):
     """The step to train to, which is near once the last preemption has been dealt."""
     file = _DIRECTORY / "last-preempted"
     is_last = file.exists() and int(file.read_text() or _ATTEMPT) < _ATTEMPT
-    return first + (2 if is_last else _MOST_STEPS)
+    return first + (2 if is_last else _MAX_STEPS)
 
 
 def _note(what, step, **more):

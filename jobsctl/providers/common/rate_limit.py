@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from jobsctl.aio.backoff import Backoff
+from jobsctl.aio.retry import Backoff
 from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.providers.errors import ThrottledError
 
@@ -30,7 +30,7 @@ class RateLimit:
 
     async def call(self, send: Callable[[], Awaitable[T]]) -> T:
         """Send within the limit. If throttled, delay every caller and retry."""
-        backoff = Backoff(first=0.5, most=4)
+        backoff = Backoff(initial=0.5, maximum=4)
         for _ in range(_THROTTLED_RETRIES):
             await self.wait()
             try:

@@ -8,11 +8,12 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from bench.replay import baselines
+from bench.replay.runner import ReplayConfig, Result, replay, summarise
+from bench.replay.traces import load_market
 from jobsctl.errors import JobsctlError
 from jobsctl.sim.cloud.instances import CloudConfig
-from jobsctl.sim.cloud.market import Market, generate_market, load_market
-from jobsctl.sim.replay import baselines
-from jobsctl.sim.replay.runner import ReplayConfig, Result, replay, summarise
+from jobsctl.sim.cloud.market import Market, generate_market
 
 DEADLINES = (1.1, 1.5)
 OURS = "jobsctl"
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--lost-notices", type=_within(0, 1), default=0, metavar="SHARE")
     option("--no-lead", action="store_true", help="leave job.preemption_lead unset")
     option("--starts", type=_within(1, 1000, int), default=config.starts, help="per amount of work")
-    option("--most-nodes", type=_within(1, 1000, int), default=config.most_nodes, help="per job")
+    option("--most-nodes", type=_within(1, 1000, int), default=config.max_nodes, help="per job")
     option("--plot", type=Path, metavar="FILE", help="draw the figures, as a .png or .svg")
 
 
@@ -41,7 +42,7 @@ async def measure(arguments: argparse.Namespace) -> dict:
         save=arguments.save,
         starts=arguments.starts,
         uses_lead=not arguments.no_lead,
-        most_nodes=arguments.most_nodes,
+        max_nodes=arguments.most_nodes,
     )
     try:
         markets = [load_market(folder) for folder in arguments.markets] or [generate_market()]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from random import Random
 
+from bench.replay.runner import ReplayConfig, Result
 from jobsctl.sim.cloud.market import HOUR, Market, Zone
-from jobsctl.sim.replay.runner import ReplayConfig, Result
 
 # SkyPilot 0.14's managed jobs, as its source has them.
 _POLL = 25  # from a machine's death until recovery begins

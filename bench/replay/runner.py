@@ -41,7 +41,7 @@ class ReplayConfig:
     starts: int = 40  # for each amount of work
     uses_lead: bool = True  # the job works through a notice, until it must save
     # A zone takes all of a job's nodes at once, so two fare just as more would, in less time.
-    most_nodes: int = 2
+    max_nodes: int = 2
 
     @property
     def cold_start(self) -> float:
@@ -117,7 +117,7 @@ class _Replay:
 
     @property
     def nodes(self) -> int:
-        return min(self.market.nodes, self.config.most_nodes)
+        return min(self.market.nodes, self.config.max_nodes)
 
     async def run(self, home: Home) -> list[Result]:
         cloud = Cloud(self.market, replace(self.config.cloud, heartbeat=None), Random(0))

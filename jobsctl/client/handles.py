@@ -1,4 +1,4 @@
-"""`Job` and `Jobs`, the client's handles on one job and on several."""
+"""`Job`, `Jobs` and `Pool`: the handles that a client returns."""
 
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
@@ -11,7 +11,14 @@ from typing import Any, overload
 from jobsctl.client.api import Api
 from jobsctl.client.lines import LogLine, whole_lines
 from jobsctl.client.shell import Shell, Terminal
-from jobsctl.views import CheckpointInfo, JobInfo, LogChunk, task_with_checkpoint
+from jobsctl.views import (
+    CheckpointInfo,
+    JobInfo,
+    LogChunk,
+    PoolInfo,
+    check_pool_name,
+    task_with_checkpoint,
+)
 
 
 @dataclass(frozen=True)
@@ -173,3 +180,28 @@ class Jobs(Sequence[Job]):
 
     async def _post(self, resource: str, **fields: object) -> Any:
         return await self._api.call("POST", f"/v1/{resource}", json={"ids": self.ids, **fields})
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A handle on one pool. It holds only the name: each method asks the controller."""
+
+    name: str
+    _api: Api = field(repr=False, compare=False)
+
+    @property
+    def path(self) -> str:
+        check_pool_name(self.name)
+        return f"/v1/pools/{self.name}"
+
+    async def info(self) -> PoolInfo:
+        """Return the pool's current state, with its workers."""
+        return PoolInfo.from_json(await self._api.call("GET", self.path))
+
+    async def resize(self, workers: int) -> None:
+        """Keep this many workers from now on. Those that stay are not set up again."""
+        await self._api.call("PATCH", self.path, json={"workers": workers})
+
+    async def down(self) -> None:
+        """Take the pool down. Its unfinished jobs become FAILED_NO_RESOURCE."""
+        await self._api.call("DELETE", self.path)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from jobsctl.server.race import race
+from jobsctl.aio.parallel import race
 
 
 async def test_the_first_to_return_cancels_the_others():

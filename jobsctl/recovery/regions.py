@@ -1,4 +1,4 @@
-"""The EAGER_NEXT_REGION strategy, which is the default."""
+"""The strategies that order offers by where the last attempt ran."""
 
 from collections.abc import Sequence
 
@@ -17,3 +17,15 @@ class EagerNextRegion(Strategy):
             return offers
         lost = setback.offer
         return sorted(offers, key=lambda o: (o.shares_region(lost), o.place == lost.place))
+
+
+class Failover(Strategy):
+    """A strategy that prefers the same instance type and region, to stay near the data."""
+
+    def rank(self, offers: Sequence[Offer], situation: Situation) -> Sequence[Offer]:
+        if not situation.setback:
+            return offers
+        last = situation.setback.offer
+        return sorted(
+            offers, key=lambda o: not o.shares_region(last) or o.instance_type != last.instance_type
+        )

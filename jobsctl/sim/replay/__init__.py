@@ -1,1 +1,0 @@
-"""Replays of a spot market's history."""
