@@ -16,7 +16,7 @@ from pathlib import Path
 import asyncssh
 import psutil
 
-from jobsctl.providers.common.ssh_connection import open_shell, pinned
+from jobsctl.providers.common.ssh_connection import open_connection, pinned
 from jobsctl.providers.kubernetes.api import Api
 from jobsctl.providers.kubernetes.portforward import open_tunnel
 from tests.harness import until
@@ -133,7 +133,9 @@ async def _ssh_peer():
 
         @asynccontextmanager
         async def dial():
-            async with open_shell(host.private_address, sock=host.dial(22), **options) as shell:
+            async with open_connection(
+                host.private_address, sock=host.dial(22), **options
+            ) as shell:
                 yield await shell.channel(PORT)
 
         yield dial

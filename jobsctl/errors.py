@@ -15,6 +15,12 @@ class InvalidInputError(JobsctlError):
     http_status = 400
 
 
+class ForbiddenError(JobsctlError):
+    """The caller is known, but may not do this."""
+
+    http_status = 403
+
+
 class NoSuchJobError(JobsctlError):
     """There is no job with that id."""
 

@@ -59,7 +59,7 @@ class CancelRequested(Event, kind="CancelRequested"):
 # From other jobs
 
 
-class Admitted(Event, kind="TurnCame"):
+class Unthrottled(Event, kind="TurnCame"):
     """The sweep throttle let the job start."""
 
     template = "Leaving the sweep's queue"
@@ -118,7 +118,7 @@ class RestartScheduled(TaskEvent, kind="RestartScheduled"):
     delay: float
 
     def __str__(self) -> str:
-        return f"Restarting in {self.delay:g} s" if self.delay else "Restarting now"
+        return f"Trying again in {self.delay:g} s" if self.delay else "Trying again now"
 
 
 class Unschedulable(TaskEvent, kind="CapacityAwaited"):
@@ -146,8 +146,11 @@ class ReplacementTimedOut(TaskEvent, kind="ZoneGivenUp"):
 class LaunchPlanned(TaskEvent, kind="LaunchPlanned"):
     """The scheduler chose an offer, and its launch is ready to be sent."""
 
-    template = "Requesting {launch.count} node(s) from {launch.offer.place}"
     launch: Launch
+
+    def __str__(self) -> str:
+        nodes = "1 node" if self.launch.count == 1 else f"{self.launch.count} nodes"
+        return f"Requesting {nodes} from {self.launch.offer.place}"
 
 
 class LaunchDelayed(TaskEvent, kind="LaunchDelayed"):

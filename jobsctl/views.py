@@ -141,7 +141,7 @@ class CheckpointInfo:
     number: int
     attempt: int | None  # None if it comes from the job that this one retries
     at: float  # when the job wrote it
-    size: int | None  # in bytes; unknown if the first release stored it
+    size: int | None  # in bytes; unknown if 0.1.0 stored it
     files: int | None
     explicit: bool  # the job calls `save()`
 

@@ -5,6 +5,7 @@ import pytest
 from jobsctl.client import daemon
 from jobsctl.home import Home
 from tests.harness import open_installation
+from tests.team import open_team
 
 pytest.register_assert_rewrite("jobsctl.providers.contract")
 
@@ -51,6 +52,27 @@ async def shared(tmp_path, shared_home):
     """Like `installation`, but quicker, as its controller serves other tests too."""
     async with open_installation(tmp_path, shared_home, keep_controller=True) as installation:
         yield installation
+
+
+@pytest.fixture(scope="session")
+def team_home(tmp_path_factory):
+    home = Home(tmp_path_factory.mktemp("team"))
+    yield home.path
+    daemon.stop(home)
+
+
+@pytest.fixture
+async def team(tmp_path, team_home):
+    """A team whose controller is shared with other tests."""
+    async with open_team(tmp_path, team_home) as team:
+        yield team
+
+
+@pytest.fixture
+async def own_team(tmp_path):
+    """A team with a controller of its own, which the test may kill."""
+    async with open_team(tmp_path) as team:
+        yield team
 
 
 @pytest.hookimpl(wrapper=True)

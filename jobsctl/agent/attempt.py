@@ -18,7 +18,7 @@ from jobsctl.agent.process.hooks import run_hooks
 from jobsctl.agent.storage.attempt_data import AttemptData
 from jobsctl.agent.storage.output import Spool
 from jobsctl.agent.teardown import POLL_SECONDS, Teardown
-from jobsctl.agent.workspace.reuse import Machine
+from jobsctl.agent.workspace.reuse import SetupState
 from jobsctl.protocol import channels
 from jobsctl.protocol.messages import AttemptSpec, Stage
 from jobsctl.protocol.node_layout import HOSTS, output_file
@@ -33,18 +33,18 @@ class Attempt:
     def __init__(
         self,
         state: AttemptState,
-        machine: Machine,
+        setup_state: SetupState,
         changed: threading.Condition,
         poll_notice: Callable[[], None],
     ) -> None:
-        spec, options = state.spec, machine.options
+        spec, options = state.spec, setup_state.options
         for variables in (spec.setup_variables, spec.run_variables):
             variables.update({"JOBSCTL_HOSTS_FILE": os.path.abspath(HOSTS)} if spec.hosts else {})
         if options.gpus is not None:
             spec.run_variables["CUDA_VISIBLE_DEVICES"] = options.gpus
         self.state = state
         self._spec = spec
-        self._machine = machine
+        self._setup_state = setup_state
         self._changed = changed
         self._hosts: Hosts | None = None
         self._crashes = Crashes(options.is_host_shared)
@@ -53,14 +53,14 @@ class Attempt:
             spec.secrets.values(),
             options.echo_output,
             self._notify,
-            machine.output_pipe,
+            setup_state.output_pipe,
             self._filter_output,
         )
-        self._directory = machine.job_directory(spec)
+        self._directory = setup_state.job_directory(spec)
         self._data = AttemptData(
-            state, machine.workspace, self._directory.checkpoint, spool, changed
+            state, setup_state.workspace, self._directory.checkpoint, spool, changed
         )
-        self._teardown = Teardown(state, machine, self._data, spool, changed, poll_notice)
+        self._teardown = Teardown(state, setup_state, self._data, spool, changed, poll_notice)
 
     @property
     def output_size(self) -> int:
@@ -84,7 +84,7 @@ class Attempt:
         if spec.hosts:
             from jobsctl.agent.workspace.hosts import Hosts
 
-            self._hosts = self._hosts or Hosts(self._machine.options.private_home, self.log)
+            self._hosts = self._hosts or Hosts(self._setup_state.options.private_home, self.log)
             self._hosts.publish(spec.hosts)
 
     def kill_within(self, seconds: float) -> None:
@@ -111,7 +111,7 @@ class Attempt:
             return True
         if state.is_acked or self._data.write_final_state():
             return True
-        if self._machine.options.is_slot:
+        if self._setup_state.options.is_slot:
             slots.log_final_state(state.report, self._spool.received)
         return False
 
@@ -126,19 +126,19 @@ class Attempt:
         self._teardown.run(exit_code, self._crashes, self._directory.visible_checkpoint)
 
     def _run_stages(self) -> int:
-        state, spec, machine = self.state, self._spec, self._machine
-        machine.reset(spec)
+        state, spec, setup_state = self.state, self._spec, self._setup_state
+        setup_state.reset(spec)
         if spec.signed:
             self._data.start_final_state_writer()
-        self._data.fetch_and_mount(mounts_only=machine.is_set_up)
+        self._data.fetch_and_mount(mounts_only=setup_state.is_set_up)
         checkpoint_directory = self._claim_before_setup()
-        if spec.setup and not machine.is_set_up:
-            machine.has_begun_setup = True
+        if spec.setup and not setup_state.is_set_up:
+            setup_state.has_begun_setup = True
             with refusing_saves(checkpoint_directory):
                 exit_code = self._run_script(Stage.SETUP, spec.setup, spec.setup_variables)
             if exit_code or state.end_reason:
                 return exit_code
-            machine.note_setup_done(spec)
+            setup_state.note_setup_done(spec)
         with self._changed:
             while not (run_spec := state.finish_setup()):
                 self._changed.notify_all()
@@ -153,7 +153,7 @@ class Attempt:
         self._teardown.watcher = watcher
         with self._changed:
             state.finish_restore(watcher.checkpointer, time.monotonic())
-        machine.note_run_begins()
+        setup_state.note_run_begins()
         if spec.serves_pool:
             return self._serve_pool()
         return self._run_script(Stage.RUN, spec.run, spec.run_variables)
@@ -181,7 +181,7 @@ class Attempt:
             self._changed.notify_all()
             pid = self._teardown.script_pid = spawn.spawn(
                 "pool.slot_server",
-                self._machine.options.address,
+                self._setup_state.options.address,
                 str(self.state.idle_seconds),
                 stdin=listener.fileno(),
                 stdout=self._spool.write_fd,

@@ -1,4 +1,4 @@
-"""The real agent's driver of a `NodeState`: its lock, its notice watcher and its wait to exit."""
+"""The real agent's driver of a `NodeState`: its lock, its notice poller and its wait to exit."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from typing import Any, Callable, Iterator
 from jobsctl.agent.attempt import Attempt
 from jobsctl.agent.core.attempt import AttemptState
 from jobsctl.agent.core.node import NodeState
+from jobsctl.agent.notice_poller import MetadataPoller
 from jobsctl.agent.options import Options
 from jobsctl.agent.pool import slots
-from jobsctl.agent.preemption import Watcher
 from jobsctl.agent.workspace.paths import Workspace
-from jobsctl.agent.workspace.reuse import Machine
+from jobsctl.agent.workspace.reuse import SetupState
 from jobsctl.protocol.messages import PreemptionNotice, RebalanceHint, Stage
 from jobsctl.protocol.node_layout import UNREPORTED
 
@@ -32,16 +32,16 @@ class Node:
         self.changed = threading.Condition()
         self.state = NodeState(options, os.urandom(8).hex(), self._make_attempt, time.monotonic())
         self._attempt: Attempt | None = None
-        self._machine = Machine(options, workspace)
+        self._setup_state = SetupState(options, workspace)
         self._poll_notice: Callable[[], None] = lambda: None
         if options.notice_source or options.is_slot:
-            watcher = (
-                Watcher(options.notice_source, options.metadata_url, self.handle_notice)
+            poller = (
+                MetadataPoller(options.notice_source, options.metadata_url, self.handle_notice)
                 if options.notice_source
-                else slots.WorkerWatcher(self.handle_notice)
+                else slots.WorkerPoller(self.handle_notice)
             )
-            self._poll_notice = watcher.poll
-            threading.Thread(target=watcher.poll_forever, daemon=True).start()
+            self._poll_notice = poller.poll
+            threading.Thread(target=poller.poll_forever, daemon=True).start()
 
     def attach(self, connection: socket.socket, capabilities: list[str]) -> None:
         with self.changed:
@@ -105,5 +105,5 @@ class Node:
         return 1 if exit_code is None else exit_code
 
     def _make_attempt(self, state: AttemptState) -> Attempt:
-        self._attempt = Attempt(state, self._machine, self.changed, self._poll_notice)
+        self._attempt = Attempt(state, self._setup_state, self.changed, self._poll_notice)
         return self._attempt

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Callable, Collection
 
-from jobsctl.agent.checkpoint.watcher import Watcher
+from jobsctl.agent.checkpoint.watcher import CheckpointWatcher
 from jobsctl.agent.core.attempt import AttemptState
 from jobsctl.agent.core.outcome import Outcome
 from jobsctl.agent.process import processes
@@ -18,7 +18,7 @@ from jobsctl.agent.process.leftovers import SETTLE_SECONDS, end_leftovers
 from jobsctl.agent.process.termination import Stopper
 from jobsctl.agent.storage.attempt_data import AttemptData
 from jobsctl.agent.storage.output import Spool
-from jobsctl.agent.workspace.reuse import Machine
+from jobsctl.agent.workspace.reuse import SetupState
 from jobsctl.protocol.messages import encode_header
 
 POLL_SECONDS = 0.25
@@ -34,17 +34,17 @@ class Teardown:
     def __init__(
         self,
         state: AttemptState,
-        machine: Machine,
+        setup_state: SetupState,
         data: AttemptData,
         spool: Spool,
         changed: threading.Condition,
         poll_notice: Callable[[], None],
     ) -> None:
         self.script_pid: int | None = None
-        self.watcher: Watcher | None = None
+        self.watcher: CheckpointWatcher | None = None
         self.stopper = Stopper(state.spec, spool.write_fd, self)
         self._state = state
-        self._machine = machine
+        self._setup_state = setup_state
         self._data = data
         self._spool = spool
         self._changed = changed
@@ -74,7 +74,7 @@ class Teardown:
             lacked_file=crashes.blames_checkpoint(directories),
             at=time.time(),
         )
-        with suppress(OSError), open(self._machine.options.report_path, "wb") as file:
+        with suppress(OSError), open(self._setup_state.options.report_path, "wb") as file:
             file.write(encode_header(report))
         with self._changed:
             state.report = report
@@ -84,7 +84,7 @@ class Teardown:
         """The processes that `setup` left, if they can live on for another attempt."""
         with self._daemons_lock:
             if self._daemons is None:
-                daemons = self._machine.separable_daemons()
+                daemons = self._setup_state.separable_daemons()
                 # Buckets are mounted anew for each attempt, which would break a daemon's files.
                 if daemons is None or (daemons and self._data.has_mounts):
                     self._is_reusable, daemons = False, ()
@@ -117,11 +117,11 @@ class Teardown:
             self.stopper.wait()
         else:
             spare = () if outcome.run_succeeded else self.spared()
-            self._is_reusable &= bool(spare) or not self._machine.has_daemons
+            self._is_reusable &= bool(spare) or not self._setup_state.has_daemons
             end_leftovers(spare, selector, self._spool.log)
         return outcome
 
     def _can_be_reused(self) -> bool:
         with suppress(OSError):
-            return self._is_reusable and self._machine.can_reset()
+            return self._is_reusable and self._setup_state.can_reset()
         return False

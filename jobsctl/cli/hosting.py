@@ -8,7 +8,7 @@ from jobsctl.cli import display
 from jobsctl.cli.command import confirm
 from jobsctl.client.api import controller_info, open_api
 from jobsctl.client.login import Login, configured_endpoint, store_login, stored_login
-from jobsctl.deploy.machine import Hosting, open_hosting
+from jobsctl.deploy.machine import ControllerVm, open_hosting
 from jobsctl.deploy.machine_spec import controller_bundle, controller_task
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.home import Home
@@ -59,7 +59,7 @@ async def up(infra: str | None, identity: str | None, config_file: Path | None, 
 
 
 async def _launch(
-    hosting: Hosting, config: Config, infra: str | None, identity: str | None, yes: bool
+    hosting: ControllerVm, config: Config, infra: str | None, identity: str | None, yes: bool
 ) -> Machine:
     task = controller_task(config, infra, identity, PORT)
     ranking = await hosting.offers(task)

@@ -11,7 +11,6 @@ from jobsctl.aio.tasks import Supervisor, every
 from jobsctl.clock import Clock
 from jobsctl.controller.admission.enabled_providers import EnabledProviders
 from jobsctl.controller.components import Components
-from jobsctl.controller.data.job_files import UPLOAD_GC_SECONDS, JobFiles
 from jobsctl.controller.logs.job_logs import Logs
 from jobsctl.controller.nodes.channels import ExecSessions
 from jobsctl.controller.nodes.gc import GC_SECONDS, MachineGC
@@ -29,6 +28,7 @@ from jobsctl.controller.scheduling.unavailable_zones import UnavailableZones
 from jobsctl.controller.scheduling.usage import UsageTracker
 from jobsctl.controller.secret_box import SecretBox
 from jobsctl.controller.service import Controller
+from jobsctl.controller.storage.job_files import UPLOAD_GC_SECONDS, JobFiles
 from jobsctl.errors import InvalidInputError
 from jobsctl.home import Home
 from jobsctl.lifecycle.model import Step

@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from jobsctl.clock import Clock
-from jobsctl.controller.data.job_files import JobFiles
 from jobsctl.controller.logs.job_logs import Logs
 from jobsctl.controller.reconcile.registry import JobRegistry
 from jobsctl.controller.scheduling.queue import CapacityQueue
 from jobsctl.controller.scheduling.unavailable_zones import UnavailableZones
 from jobsctl.controller.scheduling.usage import UsageTracker
 from jobsctl.controller.secret_box import SecretBox
+from jobsctl.controller.storage.job_files import JobFiles
 from jobsctl.home import Home
 from jobsctl.providers.registry import Providers
 from jobsctl.spec import Config

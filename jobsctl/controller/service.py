@@ -109,7 +109,8 @@ class Controller:
         registry = self.components.registry
         for job in await registry.get_all(job_ids):
             if _is_in_use(job):
-                raise InvalidInputError(f"Job {job.id} is still in use. Cancel it first.")
+                state = "keeps its machines" if job.status.is_final else f"is {job.status}"
+                raise InvalidInputError(f"Job {job.id} {state}. Cancel it first.")
         await registry.wait_finalized(job_ids, _CLEANUP_SECONDS)
         for job in registry.active.values():
             if job.awaits_jobs and (needed := set(job.request.depends_on).intersection(job_ids)):
@@ -143,7 +144,7 @@ class Controller:
             monitor = self.monitors.by_name.get(machine.name)
             if not monitor or not await monitor.wait_connected():
                 raise JobsctlError(f"Rank {rank} cannot be given a notice: it is not connected.")
-            await monitor.session.send(PreemptionNotice("preempted as a drill", notice))
+            await monitor.session.send(PreemptionNotice("a preemption drill", notice))
         else:
             try:
                 await (await self.components.providers.get(machine.cloud)).preempt(machine)

@@ -35,7 +35,7 @@ class WorkerIndex:
         self.retiring: set[int] = set()  # workers whose cancel may not be stored yet
 
     def observe(self, worker: Job) -> None:
-        workers = self.by_set[worker.request.placement.worker_set]
+        workers = self.by_set[worker.request.kind.worker_set]
         workers[worker.id] = self.by_id[worker.id] = worker
         if worker.is_finalized:
             del workers[worker.id], self.by_id[worker.id]
@@ -111,7 +111,7 @@ class WorkerSetController(ABC):
 
     def _count_failure(self, step: Step) -> None:
         worker = step.job
-        worker_set = self._sets.get(worker.request.placement.worker_set)
+        worker_set = self._sets.get(worker.request.kind.worker_set)
         has_failed = worker.status.is_failure and StatusChanged(worker.status) in step.events
         is_current = worker_set and worker.request.plans == worker_set.request.plans
         if worker_set and worker.outcome and has_failed and is_current:

@@ -34,7 +34,7 @@ _LISTED_SECONDS = 600  # by then, the cloud lists every VM that a launch has cre
 
 
 @dataclass(frozen=True)
-class Hosting:
+class ControllerVm:
     """The controller's VM. Each launch is recorded first, so that none can leak."""
 
     providers: Providers
@@ -126,7 +126,7 @@ class Hosting:
 
 
 @asynccontextmanager
-async def open_hosting(home: Home, config: Config) -> AsyncIterator[Hosting]:
+async def open_hosting(home: Home, config: Config) -> AsyncIterator[ControllerVm]:
     """Open the deployment that this home manages. Only one command may do so at a time."""
     home.create()
     vm_home = Home(home.path / "vm")
@@ -137,7 +137,7 @@ async def open_hosting(home: Home, config: Config) -> AsyncIterator[Hosting]:
             raise JobsctlError("Another `controller up` or `down` is running.")
         providers = Providers(context, {})
         try:
-            yield Hosting(providers)
+            yield ControllerVm(providers)
         except (ProviderError, OSError) as error:
             raise JobsctlError(
                 f"{describe(error)}\nRun this again, or `jobsctl controller down` to remove"

@@ -40,7 +40,7 @@ def _apply(step: Step, event: events.Event) -> None:
             job.outcome = job.outcome or Outcome(Status.CANCELLED, event.reason)
             for task in job.tasks:
                 task.keep_until = None
-        case events.Admitted():
+        case events.Unthrottled():
             job.is_throttled = False
         case events.DependenciesMet():
             job.awaits_jobs = False

@@ -9,7 +9,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from jobsctl.events import Event
-from jobsctl.lifecycle.placement import Placement, placement_of
+from jobsctl.lifecycle.job_kind import JobKind, kind_of
 from jobsctl.machines import CapacityPool, Launch, Machine, Offer, Refusal, Setback
 from jobsctl.protocol.messages import DesiredState, Stage, StatusReport
 from jobsctl.spec import JobSpec, TaskSpec
@@ -39,18 +39,18 @@ class Request:
     size: int = 1  # how many jobs it made
     max_parallel: int | None = None
     depends_on: tuple[int, ...] = ()
-    worker_of: str | None = None  # read these two through `placement`
+    worker_of: str | None = None  # read these two through `kind`
     pool: str | None = None
 
     @property
-    def placement(self) -> Placement:
-        return placement_of(self.pool, self.worker_of)
+    def kind(self) -> JobKind:
+        return kind_of(self.pool, self.worker_of)
 
     @property
     def spread_key(self) -> str | int | None:
         """The worker set or sweep whose jobs are spread over zones, if there is one."""
-        if self.placement.is_worker:
-            return self.placement.worker_set
+        if self.kind.is_worker:
+            return self.kind.worker_set
         return self.id if self.size > 1 else None
 
 

@@ -21,7 +21,7 @@ LENGTHS = struct.Struct("!II")
 MAX_HEADER = 16 << 20
 MAX_PAYLOAD = 256 << 20
 
-# What a side can do beyond the first release. Each lists its own in `Hello` or `Welcome`, and
+# What a side can do beyond 0.1.0. Each lists its own in `Hello` or `Welcome`, and
 # neither relies on one that the other has not listed.
 CHECKPOINT_DIR = "checkpoint_dir"  # `AttemptSpec.checkpoint_dir`
 PEERS_DONE = "peers_done"  # `StatusReport.run_ended` and `AttemptSpec.peers_done`
@@ -237,7 +237,7 @@ class CheckpointPart:
     prepare_id: int = field(metadata={"alias": "survey"})
     explicit: bool = field(metadata={"alias": "asked"})  # the job called `save()`
     exit: str | None  # set in a node's last part, which answers every later prepare request
-    fresh: list[str]  # the paths that are not as restored; agents of the first release use it
+    fresh: list[str]  # the paths that are not as restored; agents of 0.1.0 use it
     payload: bytes  # a manifest, or nothing if the node cannot take part
     at: float | None = None  # when its latest checkpoint was written, by the node's clock
     origins_size: int = 0  # of the payload's last bytes, which take the place of `fresh`

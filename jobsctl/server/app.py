@@ -8,19 +8,19 @@ from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
 from jobsctl.aio.tasks import Supervisor
+from jobsctl.controller.admission.submission_checks import SubmissionChecks
 from jobsctl.controller.background.notifications import Notifier
 from jobsctl.controller.background.retention import Retention
 from jobsctl.controller.background.spend import SpendRecorder
+from jobsctl.controller.log_setup import log_status
 from jobsctl.controller.service import Controller
 from jobsctl.controller.views.stats import Stats
 from jobsctl.errors import JobsctlError
 from jobsctl.server.auth.authentication import Authenticator
 from jobsctl.server.auth.authorization import Authorizer
-from jobsctl.server.auth.submission_checks import SubmissionChecks
 from jobsctl.server.http.version_check import version_check
 from jobsctl.server.idle_shutdown import IdleTimer
 from jobsctl.server.listeners import Listeners
-from jobsctl.server.log_setup import log_status
 from jobsctl.server.routes import dashboard, exec, jobs, pools, staging, system, tokens
 from jobsctl.server.routes.metrics import Metrics
 from jobsctl.spec.base.errors import SpecError, problems_of

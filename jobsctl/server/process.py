@@ -11,11 +11,11 @@ from functools import partial
 
 from jobsctl.aio.parallel import race
 from jobsctl.controller.app import open_controller
+from jobsctl.controller.log_setup import start_logging
 from jobsctl.home import Home
 from jobsctl.server.app import make_app
 from jobsctl.server.idle_shutdown import IdleTimer
 from jobsctl.server.listeners import Listeners
-from jobsctl.server.log_setup import start_logging
 from jobsctl.server.tls import ListenConfig
 
 log = logging.getLogger(__name__)

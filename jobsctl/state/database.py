@@ -52,7 +52,7 @@ class Database:
         The rows are a snapshot: a later commit may be acknowledged before they are returned.
         """
         if not self._has_readers:
-            return await self.read(lambda db: db.execute(sql, values).fetchall())
+            return await self.read_in_order(lambda db: db.execute(sql, values).fetchall())
         try:
             async with self._reader_limit:
                 reader = self._idle_readers.pop() if self._idle_readers else await self._connect()
@@ -63,7 +63,7 @@ class Database:
         except sqlite3.DatabaseError as error:
             raise JobsctlError(f"Cannot read the database {self._path}: {error}.") from error
 
-    async def read(self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read_in_order(self, query: Query[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a short query on the writer's connection, in order with the commits.
 
         Use it where the result must not be overtaken by a commit, as in pinning a checkpoint.
@@ -96,7 +96,7 @@ class Database:
             await reader.close()
         if self._commit_task:
             await self._commit_task
-        await self.read(sqlite3.Connection.close)
+        await self.read_in_order(sqlite3.Connection.close)
         self._thread.shutdown()
 
     async def _connect(self) -> aiosqlite.Connection:

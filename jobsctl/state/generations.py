@@ -18,7 +18,7 @@ class Generation(NamedTuple):
     manifest: str
     made_in: int = 0  # the attempt that wrote the checkpoint
     at: float = 0
-    size: int | None = None  # None if the first release stored it
+    size: int | None = None  # None if 0.1.0 stored it
     files: int | None = None
     checkpoint_serials: str = ""
     patterns: str = "[]"  # as JSON

@@ -6,7 +6,7 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 
-class Item(NamedTuple):
+class Notification(NamedTuple):
     """An event that a webhook may be sent: a change of status, or a missed deadline."""
 
     id: int
@@ -29,7 +29,7 @@ def keep_only(db: Connection, webhooks: Collection[str], new_since: float) -> No
     )
 
 
-def undelivered(db: Connection, webhook: str) -> list[Item]:
+def undelivered(db: Connection, webhook: str) -> list[Notification]:
     """The next page of events that the webhook has not been sent."""
     query = """
         SELECT events.id, at, job, name, user, json_extract(data, '$.status')
@@ -38,7 +38,7 @@ def undelivered(db: Connection, webhook: str) -> list[Item]:
         AND kind IN ('StatusChanged', 'DeadlineMissed') AND worker_of IS NULL
         ORDER BY events.id LIMIT 200
     """
-    return [Item(*row) for row in db.execute(query, (webhook,))]
+    return [Notification(*row) for row in db.execute(query, (webhook,))]
 
 
 def mark_delivered(db: Connection, webhook: str, event: int) -> None:

@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 from jobsctl.providers.bundle import agent_zip
-from jobsctl.providers.kubernetes.manifest import packed_agent
+from jobsctl.providers.kubernetes.node_objects import packed_agent
 from tests.harness import REPOSITORY
 
 MAX_VARIABLE = 128 * 1024  # of a process on Linux

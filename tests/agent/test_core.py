@@ -187,7 +187,7 @@ def test_a_run_whose_writes_are_lost_has_failed(node):
 def test_a_final_report_follows_the_part_and_the_output_and_precedes_a_later_notice(node):
     attempt = begin(node)
     attempt.runner.log("done")
-    attempt.parts.offer(Contents(b"manifest", b"", [], []), 0, False, None)
+    attempt.parts.queue(Contents(b"manifest", b"", [], []), 0, False, None)
     end(attempt, 0)
     node.handle_notice(NOTICE, 2)
     assert kinds_sent(connect(node)) == [CheckpointPart, Output, StatusReport, PreemptionNotice]
@@ -211,7 +211,7 @@ def test_every_connection_repeats_a_request_until_it_is_answered(node):
 
 def test_a_new_connection_turns_an_answer_into_a_call_for_another_prepare_request(node):
     first = connect(node)
-    node.attempt.parts.offer(Contents(b"manifest", b"", [], []), 7, False, None)
+    node.attempt.parts.queue(Contents(b"manifest", b"", [], []), 7, False, None)
     assert [sent(each)[0].prepare_id for each in (first, connect(node))] == [7, 0]
 
 

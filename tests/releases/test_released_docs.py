@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from jobsctl.providers.contract import MachineContract
 from tests.plugins import write_distribution
 
 pytestmark = pytest.mark.slow
@@ -130,8 +131,9 @@ async def test_a_provider_passes_the_contract_that_the_docs_show(
     plugins(*blocks("plugins.md", "toml"))
     (installation.path / "test_mycloud.py").write_text(blocks("plugins.md")[1])
     # Its machines share a disk, so it runs the tests that the released suite had, and no later one.
+    machine_tests = (name for name in vars(MachineContract) if name.startswith("test_"))
+    chosen = " or ".join([*machine_tests, "test_a_preempted_job_recovers"])
     suite = (release / "jobsctl/providers/contract.py").read_text()
-    chosen = " or ".join(re.findall(r"def (test_\w+)", suite))
     report = python(
         installation, "-m", "pytest", "-q", f"--basetemp={installation.path}/tmp", "-k", chosen
     )

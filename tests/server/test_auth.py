@@ -11,9 +11,9 @@ from aiohttp import web
 from openapi_spec_validator import validate
 
 import jobsctl
-from jobsctl.server.http.route_table import OPERATIONS, Who, operation_of
+from jobsctl.server.http.route_table import OPERATIONS, Access, operation_of
 from tests.harness import AWAIT_GO, until
-from tests.server.team import log_of
+from tests.team import log_of
 
 # Written out, so that opening a route to other users takes a change here too.
 OPEN_TO_THE_TEAM = {
@@ -80,7 +80,9 @@ async def test_every_route_without_a_token_with_a_revoked_one_and_with_another_u
 def test_a_route_that_is_not_in_the_table_is_for_admins():
     async def handler(request): ...
 
-    assert operation_of(web.Application().router.add_get("/v1/new", handler)).who is Who.ADMINS
+    assert (
+        operation_of(web.Application().router.add_get("/v1/new", handler)).access is Access.ADMINS
+    )
 
 
 async def test_the_openapi_document_is_valid_and_lists_what_is_there(team):

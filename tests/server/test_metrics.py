@@ -5,7 +5,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from jobsctl.state import spend
 from jobsctl.state.database import Database
 from tests.harness import AWAIT_GO
-from tests.server.team import OPEN_TO_ALL, log_of
+from tests.team import OPEN_TO_ALL, log_of
 
 
 async def test_metrics_and_the_log_record_a_recovery(team):
@@ -37,7 +37,7 @@ async def test_spend_is_spread_over_the_hours_and_counted_once(tmp_path):
         spend.Reading(1, "alice", 0.5 * hour, 3.5 * hour, 6, 18, is_last=True),
     ]
     await database.write(lambda db: spend.record(db, readings))
-    rows = await database.read(lambda db: spend.since(db, 0))
+    rows = await database.read_in_order(lambda db: spend.since(db, 0))
     await database.close()
     assert [(r.hour / hour, r.dollars, r.on_demand) for r in rows] == [
         (0, 1, 3),

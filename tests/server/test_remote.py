@@ -15,7 +15,7 @@ from jobsctl.client.login import Login, current_login, store_login
 from jobsctl.home import Home
 from jobsctl.server.tls import ListenConfig
 from tests.harness import AWAIT_GO, COMMAND, is_alive, until
-from tests.server.team import as_version, cli, open_team
+from tests.team import as_version, cli, open_team
 
 HOST = "10.214.0.1"
 

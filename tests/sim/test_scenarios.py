@@ -65,11 +65,11 @@ def test_a_seed_replays_exactly_in_another_process():
 
 
 def a_restart_forgets_waiting_jobs(patch):
-    async def unsettled(self, real=JobRepository.unsettled):
+    async def not_finalized(self, real=JobRepository.not_finalized):
         await self.database.write(lambda c: c.execute("DELETE FROM jobs WHERE status = 'PENDING'"))
         return await real(self)
 
-    patch.setattr(JobRepository, "unsettled", unsettled)
+    patch.setattr(JobRepository, "not_finalized", not_finalized)
 
 
 def cancels_are_not_stored(patch):

@@ -20,13 +20,13 @@ from jobsctl.spec import (
 HOME = Path("home")
 
 
-def test_defaults(tmp_path):
+def test_a_missing_config_has_the_defaults(tmp_path):
     config = read_config(tmp_path / "missing.yaml")
     assert (config.jobs.unreachable_timeout, config.kubernetes.pod_config) == (900, {})
     assert config.settings() == frozenset()
 
 
-def test_forms(write):
+def test_a_key_takes_each_of_its_forms(write):
     config = read_config(
         write("""
             allowed_clouds: [AWS, k8s]
@@ -50,7 +50,7 @@ def test_forms(write):
     assert Config.model_validate_json(config.model_dump_json()) == config
 
 
-def test_layers(write, load):
+def test_each_layer_overrides_the_one_below(write, load):
     write("aws: {labels: {a: home, b: home, c: home, d: home}}", "home/config.yaml")
     write("aws: {labels: {b: project, c: project, d: project}}", ".sky.yaml")
     flags = [str(write("aws: {labels: {e: file}}", "more.yaml")), "aws.labels.d=flag"]
@@ -119,7 +119,7 @@ def test_bad_flags(write, refusal, item, expected):
     assert expected in refusal(Layers.read, HOME, [item])
 
 
-def test_import(write):
+def test_skypilots_config_is_imported(write):
     source = write("""
         allowed_clouds: [aws]
         aws: {vpc_name: v, use_ssm: true, brand_new: 1}

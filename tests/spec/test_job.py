@@ -48,14 +48,14 @@ def test_a_copy_forgets_what_was_derived():
     assert task.model_copy(update={"file_mounts": {}}).local_mounts == {}
 
 
-def test_pipeline(read):
+def test_several_documents_are_a_pipeline(read):
     job = read("name: both\n---\nname: a\nrun: x\n---\n---\nrun: y")
     assert (job.name, job.execution) == ("both", "serial")
     assert [task.name for task in job.tasks] == ["a", None]
     assert len(read("name: a\nrun: x\n---\nrun: y").tasks) == 2
 
 
-def test_group(read):
+def test_a_parallel_header_makes_a_group(read):
     job = read("""
         name: group
         execution: Parallel
@@ -70,7 +70,7 @@ def test_group(read):
     assert job.termination_delay == {"b": 60, "default": 5}
 
 
-def test_limits(read):
+def test_limits_are_read_with_their_units(read):
     limits = "max_duration: 1h30m, deadline: 2030-06-01 18:00:00Z, preemption_signal: usr1"
     job = read(f"job: {{{limits}}}").tasks[0].job
     assert (job.max_duration, job.preemption_signal) == (5400, "SIGUSR1")
@@ -137,7 +137,7 @@ GROUP = "name: g\nexecution: parallel\n"
         (GROUP + "termination_delay: {b: 1}\n---\nname: a", "no such task"),
     ],
 )
-def test_refusals(read, refusal, content, expected):
+def test_an_invalid_job_is_refused_with_its_cause(read, refusal, content, expected):
     assert expected in refusal(read, content)
 
 

@@ -7,7 +7,7 @@ import pytest
 from jobsctl.spec import Amount, JobSpec, Overrides, load_job
 
 
-def test_substitution(load, write, tmp_path):
+def test_variables_are_substituted(load, write, tmp_path):
     write("", 'da"ta/x')
     (task,) = load(
         """
@@ -89,7 +89,7 @@ def test_paths_follow_the_shell(write, refusal, tmp_path, monkeypatch):
         assert task.workdir == str(tmp_path / "project/code")
 
 
-def test_names(load):
+def test_a_job_gets_its_name(load):
     pipeline = "name: p\n---\nrun: x\n---\nname: last"
     assert [task.name for task in load(pipeline, name="n").tasks] == ["n-0", "last"]
     single = load("name: old", name="new", num_nodes=2)
@@ -172,5 +172,5 @@ def test_a_spec_loads_like_a_file_and_loading_twice_changes_nothing(load):
         ("run: x", {"resources": {"infra": "aws", "zone": "z"}}, "--infra cannot be used"),
     ],
 )
-def test_refusals(load, refusal, content, flags, expected):
+def test_an_invalid_file_or_flag_is_refused_with_its_cause(load, refusal, content, flags, expected):
     assert expected in refusal(load, content, **flags)

@@ -18,8 +18,6 @@ from jobsctl.providers.local.provider import LocalProvider
 from jobsctl.spec import ProviderConfig
 
 class AcmeConfig(ProviderConfig):
-    section = "acme"
-
     project: str | None = None
     max_disks: int = 4
 

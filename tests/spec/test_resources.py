@@ -55,7 +55,7 @@ def test_normal_forms(task, resources, field, expected):
         ("cloud: mine, region: no, zone: 1", ("mine", "no", "1")),
     ],
 )
-def test_places(task, resources, place):
+def test_infra_gives_the_cloud_region_and_zone(task, resources, place):
     (candidate,) = task(resources).candidates
     assert (candidate.cloud, candidate.region, candidate.zone) == place
 
@@ -105,7 +105,7 @@ def test_entries_inherit_replace_and_clear(task):
         ("any_of: [{job_recovery: {max_restarts_on_errors: 2}}]", ("EAGER_NEXT_REGION", 2, ())),
     ],
 )
-def test_recovery(task, resources, expected):
+def test_job_recovery_takes_each_of_its_forms(task, resources, expected):
     assert tuple(dict(task(resources).recovery).values()) == expected
 
 
@@ -133,5 +133,5 @@ def test_recovery(task, resources, expected):
         ("job_recovery: {recover_on_exit_codes: [256]}", "less than or equal to 255"),
     ],
 )
-def test_refusals(task, refusal, resources, expected):
+def test_invalid_resources_are_refused_with_their_cause(task, refusal, resources, expected):
     assert expected in refusal(task, resources)

@@ -41,7 +41,7 @@ async def test_every_reader_sees_every_acknowledged_write(database):
 
 
 async def test_a_long_read_delays_neither_a_commit_nor_another_read(database):
-    await database.read(lambda db: db.execute("PRAGMA synchronous = OFF"))
+    await database.read_in_order(lambda db: db.execute("PRAGMA synchronous = OFF"))
     await database.select(COUNT)
     slow = asyncio.create_task(database.select(SLOW))
     await asyncio.sleep(0)

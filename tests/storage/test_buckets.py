@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from jobsctl.controller.app import open_controller
-from jobsctl.controller.data.job_files import StoreChoice
+from jobsctl.controller.storage.job_files import StoreChoice
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.providers.local.node import LocalNode
 from jobsctl.spec import TaskSpec

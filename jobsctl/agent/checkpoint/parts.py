@@ -11,7 +11,7 @@ from typing import Callable, ContextManager
 from jobsctl.agent.checkpoint import names
 from jobsctl.agent.checkpoint.activity import Kind
 from jobsctl.agent.checkpoint.packer import ChangedError, Packer, Snapshot
-from jobsctl.agent.checkpoint.progress import Progress
+from jobsctl.agent.checkpoint.profile import CheckpointProfile
 from jobsctl.agent.checkpoint.scan import Listing, list_tree, state_of
 from jobsctl.agent.checkpoint.tracker import Selection, deletes_newest
 from jobsctl.agent.core.attempt import AttemptState
@@ -36,7 +36,7 @@ class Parts:
         self, root: str, attempt: AttemptState, objects: Objects, changed: threading.Condition
     ) -> None:
         self.root = root
-        self.progress = Progress()
+        self.profile = CheckpointProfile()
         self.unreadable: dict[str, str] = {}  # at the last try: by path, why
         self.initial: Listing = {}  # what the job found there, which is no work of its own
         self._spec = attempt.spec
@@ -68,7 +68,7 @@ class Parts:
         """Restore the newest of the spec's checkpoints that is not damaged."""
         root = os.path.realpath(self.root)
         self._state.note_restored(spec, None)
-        self.progress = Progress(spec.rolled_back_patterns)
+        self.profile = CheckpointProfile(spec.rolled_back_patterns)
         for index, manifest in enumerate(spec.checkpoints[: len(spec.restorable)]):
             empty(root)
             try:
@@ -81,7 +81,7 @@ class Parts:
                 self._packer.learn(self._manifest, list_tree(root)[0])
                 self._restored = self._packer.contents()
                 self._state.note_restored(spec, index)
-                self.progress = Progress(Restorable(*spec.restorable[index]).patterns)
+                self.profile = CheckpointProfile(Restorable(*spec.restorable[index]).patterns)
                 return
 
     def store(
@@ -124,7 +124,7 @@ class Parts:
     def contents(self) -> Contents:
         origins = b"" if self._spec.alone else self._origins()
         manifest = self._manifest
-        return Contents(manifest.encode(), origins, list(manifest.packs), self.progress.patterns)
+        return Contents(manifest.encode(), origins, list(manifest.packs), self.profile.patterns)
 
     def write(self, part: CheckpointPart, give_up: GiveUp | None) -> None:
         key = self._spec.checkpoint_folder + LAST_PART
@@ -163,7 +163,7 @@ class Parts:
             for path, content in self._packer.contents().items()
             if content != contents.get(path) and (path in contents or not self._is_initial(path))
         ]
-        if self.progress.is_checkpoint(written, self.stored, selection.kinds) and not is_explicit:
+        if self.profile.is_checkpoint(written, self.stored, selection.kinds) and not is_explicit:
             # The work that it holds ended when it was written, which may be well before now.
             times = (self.stored[path].ctime_ns / 1e9 for path in written if not names.is_log(path))
             self._state.note_checkpoint(min(taken_at, max(times)))

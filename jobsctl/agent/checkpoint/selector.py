@@ -57,7 +57,7 @@ class Selector:
         """Select what the job has finished writing. None while it is worth waiting for more."""
         with self.lock:
             self._tracker.scan()
-            selection = self._tracker.select(self._parts.stored, self._parts.progress.is_usual)
+            selection = self._tracker.select(self._parts.stored, self._parts.profile.is_usual)
             return selection and self._with_log(self._without_unfinished(selection))
 
     def everything(self) -> Selection:

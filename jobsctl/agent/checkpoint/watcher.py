@@ -24,7 +24,7 @@ _SCAN_SECONDS_IF_EXPLICIT = 0.02
 _MIN_LOG_SECONDS, _MAX_LOG_SECONDS = 2, 30  # between two uploads of logs alone
 
 
-class Watcher:
+class CheckpointWatcher:
     """A `core.checkpointer.Directory` on disk, whose thread runs for as long as `run` does."""
 
     def __init__(

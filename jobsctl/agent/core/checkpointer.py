@@ -1,7 +1,8 @@
-"""When a node stores and offers a checkpoint part, and how it answers the controller and `save()`.
+"""When a node stores and sends a checkpoint part, and how it answers the controller and `save()`.
 
-A lone node stores its part and offers it. One of several asks the controller for a prepare
-request, which every node answers with its part, so that all the parts are of one moment.
+A lone node stores its files and sends its part. One of several proposes a checkpoint. The
+controller then sends a prepare request, which every node answers with its part, so that all the
+parts are of one moment. A part is also persisted, in the store, if the controller may miss it.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from jobsctl.protocol.messages import (
 
 REMIND_SECONDS = 3
 _RETRY_SECONDS = 10
-_CROSSING_SECONDS = 1
+_RESEND_SECONDS = 1
 _OUTAGE_SECONDS = 45  # for which `save()` begins new tries on a store that is down
 _COMMIT_SECONDS = 900  # for which it waits for the other nodes and a connected controller
 _AWAY_SECONDS = 5
@@ -47,7 +48,7 @@ class Directory(Protocol[S]):
         """Call `Checkpointer.step` soon."""
 
     def notify(self) -> None:
-        """Another part is on offer. The lock is held."""
+        """There is a new part to send. The lock is held."""
 
     def save_calls(self) -> set[str]:
         """The names of the job's `save()` calls that wait for an answer."""
@@ -87,7 +88,7 @@ class Directory(Protocol[S]):
         """The controller left these paths out of a generation, for these reasons."""
 
     def write_part(self, part: CheckpointPart, give_up: GiveUp | None) -> None:
-        """Put it in the store, where it outlasts this machine."""
+        """Persist it in the store, where it outlasts this machine."""
 
 
 class _Saves:
@@ -123,14 +124,14 @@ class Checkpointer(Generic[S]):
         self._directory = directory
         self._lock = lock
         self._saves = _Saves()
-        self._offered_serial = 0
-        self._left_serial: int | None = None  # of the part that is left in the store
+        self._sent_serial = 0
+        self._persisted_serial: int | None = None
         self._prepare: tuple[PrepareCheckpoint, float] | None = None  # with when it came
         self._answered_id = 0  # of the last prepare request
         self._answered_at = 0.0
         self._has_declined = False
         self._warning: str | None = None
-        self._retry_at = self._remind_at = self._called_at = directory.now()
+        self._retry_at = self._remind_at = self._proposed_at = directory.now()
 
     @property
     def waits_for_controller(self) -> bool:
@@ -165,7 +166,7 @@ class Checkpointer(Generic[S]):
             self._warn(f"the checkpoint is not stored yet: {error}")
 
     def finish(self, *, succeeded: bool, was_cancelled: bool, give_up: GiveUp) -> None:
-        """Store and offer the last part, once the job's processes are gone."""
+        """Store and send the last part, once the job's processes are gone."""
         directory, parts = self._directory, self._parts
         explicit = bool(directory.save_calls())
         select = directory.select_all if succeeded or explicit else directory.select_last
@@ -178,15 +179,15 @@ class Checkpointer(Generic[S]):
         if succeeded and parts.is_behind and not parts.checkpoint_serial:
             self._promote()
         if not self._alone:
-            self._offer_last(explicit, SUCCESS if succeeded else FAILURE, give_up)
-        elif self._offered_serial != parts.serial:
-            self._offer_last(self.is_explicit or explicit, None, give_up)
+            self._send_last(explicit, SUCCESS if succeeded else FAILURE, give_up)
+        elif self._sent_serial != parts.serial:
+            self._send_last(self.is_explicit or explicit, None, give_up)
         if succeeded:
             self._check_readable()
 
     def abandon_save(self) -> None:
-        """Leave in the store what a `save()` has uploaded, as its machine is about to end."""
-        self._offer_last(True, FAILURE, lambda: True)
+        """Persist the part that a `save()` has uploaded, as its machine is about to end."""
+        self._send_last(True, FAILURE, lambda: True)
 
     def _step(self) -> None:
         saves = self._saves
@@ -202,13 +203,13 @@ class Checkpointer(Generic[S]):
                 prepare, self._prepare = self._prepare, None
             self._answer(*prepare)
         elif saves.waiting:
-            self._remind_of_saves()
+            self._await_commit()
         elif self.is_explicit:
             pass
         elif self._alone or not self._controller.is_connected():
             self._store_if_due()
         else:
-            self._call_if_due()
+            self._propose_if_due()
 
     def _upload_for_saves(self) -> None:
         saves = self._saves
@@ -218,7 +219,7 @@ class Checkpointer(Generic[S]):
             self._store_all()
             self._promote()
             saves.awaits_commit = self._alone and not self._directory.read_error()
-            self._offer(explicit=True, leave=self._alone)
+            self._send(explicit=True, persist=self._alone)
             self._check_readable()
         except Exception as error:
             saves.needs_controller = isinstance(error, UnansweredError)
@@ -232,7 +233,7 @@ class Checkpointer(Generic[S]):
         if self._alone and self._parts.is_store_direct:
             self._end_saves(None)
 
-    def _remind_of_saves(self) -> None:
+    def _await_commit(self) -> None:
         saves, now = self._saves, self._directory.now()
         # A controller that cannot reach the store disconnects, and is back within seconds.
         is_away = now - max(self._controller.connected_at(now), saves.since) > _AWAY_SECONDS
@@ -242,7 +243,7 @@ class Checkpointer(Generic[S]):
         elif now - saves.since > _COMMIT_SECONDS:
             self._end_saves("the controller could not store it in time")
         elif not self._alone and now >= self._remind_at:
-            self._offer(explicit=True)  # another node may have come or gone
+            self._send(explicit=True)  # another node may have come or gone
 
     def _end_saves(self, failure: str | None) -> None:
         with self._lock:
@@ -259,24 +260,24 @@ class Checkpointer(Generic[S]):
             return
         if selection and directory.is_due(selection):
             self._store(selection, lambda: directory.select_finished(allow_mid_write=True))
-        if parts.serial != (self._offered_serial if self._alone else self._left_serial):
-            self._offer(explicit=False, leave=True)
-            self._left_serial, self._has_uncommitted = parts.serial, bool(parts.serial)
+        if parts.serial != (self._sent_serial if self._alone else self._persisted_serial):
+            self._send(explicit=False, persist=True)
+            self._persisted_serial, self._has_uncommitted = parts.serial, bool(parts.serial)
 
-    def _call_if_due(self) -> None:
-        """Ask the controller for a prepare request, and again until the part is committed."""
+    def _propose_if_due(self) -> None:
+        """Propose a checkpoint, and again until the part is committed."""
         selection = self._directory.select_finished(allow_mid_write=False)
         now = self._directory.now()
         if not selection or now < max(self._remind_at, self._retry_at):
             return
-        is_reminder_due = self._has_uncommitted and now - self._called_at >= REMIND_SECONDS
+        is_reminder_due = self._has_uncommitted and now - self._proposed_at >= REMIND_SECONDS
         if is_reminder_due or self._directory.is_due(selection):
-            self._remind_at, self._called_at = now + REMIND_SECONDS, now
-            self._offer_empty(0)
+            self._remind_at, self._proposed_at = now + REMIND_SECONDS, now
+            self._send_empty(0)
 
     def _answer(self, prepare: PrepareCheckpoint, came_at: float) -> None:
-        if prepare.number == self._answered_id and came_at < self._answered_at + _CROSSING_SECONDS:
-            return  # another node's call had it sent again, and it has crossed the answer
+        if prepare.number == self._answered_id and came_at < self._answered_at + _RESEND_SECONDS:
+            return  # the request was sent again before our answer arrived
         if prepare.number != self._answered_id:
             self._answered_id, self._has_declined = prepare.number, True
             try:
@@ -285,14 +286,14 @@ class Checkpointer(Generic[S]):
                 pass
             except Exception as error:
                 self._answered_id = 0
-                self._offer_empty(prepare.number, failure=str(error))
+                self._send_empty(prepare.number, failure=str(error))
                 raise
         self._answered_at = self._directory.now()
         if self._has_declined:
-            self._offer_empty(prepare.number)
+            self._send_empty(prepare.number)
         else:
             self._saves.awaits_commit = prepare.explicit
-            self._offer(prepare_id=prepare.number, explicit=bool(self._saves.waiting))
+            self._send(prepare_id=prepare.number, explicit=bool(self._saves.waiting))
 
     def _store_for(self, prepare: PrepareCheckpoint, came_at: float) -> bool:
         """Return whether this node has a state to answer with."""
@@ -316,8 +317,8 @@ class Checkpointer(Generic[S]):
     def _handle_result(self, result: CommitResult) -> None:
         self._parts.handle(result)
         if result.is_transient:
-            if self._has_declined:  # the others wait for this node to call again
-                self._has_uncommitted, self._remind_at, self._called_at = True, 0, 0
+            if self._has_declined:  # the others wait for this node to propose again
+                self._has_uncommitted, self._remind_at, self._proposed_at = True, 0, 0
             return
         if result.refusal:
             self._warn(f"the checkpoint is not stored: {result.refusal}")
@@ -350,35 +351,35 @@ class Checkpointer(Generic[S]):
         if self._directory.has_stored_files():
             self._parts.promote(self._directory.wall_time())
 
-    def _offer(self, *, explicit: bool, prepare_id: int = 0, leave: bool = False) -> None:
+    def _send(self, *, explicit: bool, prepare_id: int = 0, persist: bool = False) -> None:
         self._remind_at = self._directory.now() + REMIND_SECONDS  # first, as a result resets it
-        part, packs = self._put_on_offer(prepare_id, explicit, None)
-        if leave:
-            self._leave(part, packs, None)
-        self._offered_serial = self._parts.serial
+        part, packs = self._queue_part(prepare_id, explicit, None)
+        if persist:
+            self._persist(part, packs, None)
+        self._sent_serial = self._parts.serial
 
-    def _offer_last(self, explicit: bool, exit: str | None, give_up: GiveUp) -> None:
-        self._leave(*self._put_on_offer(0, explicit, exit), give_up)
+    def _send_last(self, explicit: bool, exit: str | None, give_up: GiveUp) -> None:
+        self._persist(*self._queue_part(0, explicit, exit), give_up)
 
-    def _put_on_offer(
+    def _queue_part(
         self, prepare_id: int, explicit: bool, exit: str | None
     ) -> tuple[CheckpointPart, list[str]]:
         contents = self._directory.stored_contents()
         with self._lock:
-            part = self._parts.offer(contents, prepare_id, explicit, exit)
+            part = self._parts.queue(contents, prepare_id, explicit, exit)
             self._directory.notify()
         return part, contents.packs
 
-    def _offer_empty(self, prepare_id: int, failure: str | None = None) -> None:
+    def _send_empty(self, prepare_id: int, failure: str | None = None) -> None:
         with self._lock:
-            self._parts.offer_empty(prepare_id, failure)
+            self._parts.queue_empty(prepare_id, failure)
             self._directory.notify()
 
-    def _leave(self, part: CheckpointPart, packs: list[str], give_up: GiveUp | None) -> None:
+    def _persist(self, part: CheckpointPart, packs: list[str], give_up: GiveUp | None) -> None:
         if self._parts.is_store_direct:
-            self._parts.packs_left.update(packs)  # a write that fails may have worked
+            self._parts.persisted_packs.update(packs)  # a write that fails may have worked
             self._directory.write_part(part, give_up)
-            self._parts.packs_left = set(packs)
+            self._parts.persisted_packs = set(packs)
 
     def _check_readable(self) -> None:
         if error := self._directory.read_error():

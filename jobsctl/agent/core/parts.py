@@ -1,4 +1,4 @@
-"""The state of a node's checkpoint parts: which are stored, offered and committed."""
+"""The state of a node's checkpoint parts: which are stored, sent and committed."""
 
 from __future__ import annotations
 
@@ -19,24 +19,24 @@ class Contents(NamedTuple):
 
 
 class PartState:
-    """The states of the checkpoint directory that this node has stored, and the one it offers."""
+    """The states of the checkpoint directory that this node has stored, and its outgoing part."""
 
     def __init__(self, spec: AttemptSpec) -> None:
         self.serial = 0  # counts the states that were stored
         self.checkpoint_serial = 0  # of the last one that was a new checkpoint
         self.restored: Restorable | None = None
         self.is_behind = False  # a newer checkpoint than the restored one exists
-        self.on_offer: CheckpointPart | None = None
+        self.outgoing: CheckpointPart | None = None
         self.is_store_direct = bool(spec.signed or spec.store_directory)  # needs no controller
         self._spec = spec
         self._written_at: float | None = None
         self._answered_serial = 0  # of the last commit result
         # Packs that must not be overwritten: those that the controller has, or may yet, put in a
-        # generation, and those of the part that was left in the store.
-        self.packs_left: set[str] = set()
+        # generation, and those of the persisted part.
+        self.persisted_packs: set[str] = set()
         self._packs_committed: set[str] = set()
         self._packs_sent: dict[int, list[str]] = {}  # by serial
-        self._packs_on_offer: list[str] = []
+        self._outgoing_packs: list[str] = []
 
     @property
     def restored_number(self) -> int:
@@ -49,7 +49,7 @@ class PartState:
     @property
     def needed_packs(self) -> set[str]:
         sent = self._packs_sent.values()
-        return self._packs_committed.union(self._packs_on_offer, self.packs_left, *sent)
+        return self._packs_committed.union(self._outgoing_packs, self.persisted_packs, *sent)
 
     def note_restored(self, spec: AttemptSpec, index: int | None) -> None:
         """`index` is that of the spec's checkpoint that `run` begins with, if it has any."""
@@ -70,7 +70,7 @@ class PartState:
             self.note_checkpoint(written_at)
             self.is_behind = False
 
-    def offer(
+    def queue(
         self, contents: Contents, prepare_id: int, explicit: bool, exit: str | None
     ) -> CheckpointPart:
         part = CheckpointPart(
@@ -89,19 +89,19 @@ class PartState:
         )
         if len(part.payload) > messages.MAX_PAYLOAD:
             raise OSError("the list of its files is too long")
-        self.on_offer, self._packs_on_offer = part, contents.packs
+        self.outgoing, self._outgoing_packs = part, contents.packs
         return part
 
-    def offer_empty(self, prepare_id: int, failure: str | None) -> None:
-        """Decline a prepare request or, with an id of 0, ask the controller for one."""
+    def queue_empty(self, prepare_id: int, failure: str | None) -> None:
+        """Decline a prepare request or, with an id of 0, propose a checkpoint."""
         part = CheckpointPart(self._spec.attempt, self.serial, prepare_id, False, None, [], b"")
-        self.on_offer, self._packs_on_offer = replace(part, is_empty=True, failure=failure), []
+        self.outgoing, self._outgoing_packs = replace(part, is_empty=True, failure=failure), []
 
     def send(self, again: bool) -> CheckpointPart | None:
-        """On a new connection, an answer to a prepare request becomes a call for another."""
-        part = self.on_offer
+        """On a new connection, an answer to a prepare request becomes a proposal."""
+        part = self.outgoing
         if part and part.payload:
-            self._packs_sent[part.serial] = self._packs_on_offer
+            self._packs_sent[part.serial] = self._outgoing_packs
         if part and again:
             return replace(part, prepare_id=0, explicit=part.explicit and self._spec.alone)
         return part

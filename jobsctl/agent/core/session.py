@@ -64,12 +64,12 @@ class SessionState:
         self._report: StatusReport | None = None
         self._last_request = -1
         self._part: CheckpointPart | None = None
-        self._earlier_part = attempt.parts.on_offer if attempt else None
+        self._earlier_part = attempt.parts.outgoing if attempt else None
 
     def _next_about(self, attempt: AttemptState) -> Message | None:
         """A final report comes after the last part and the last output. Any other need not wait."""
-        if attempt.parts.on_offer is not self._part:
-            self._part = attempt.parts.on_offer
+        if attempt.parts.outgoing is not self._part:
+            self._part = attempt.parts.outgoing
             return attempt.parts.send(again=self._part is self._earlier_part)
         has_output = self._offset < attempt.runner.output_size
         if attempt.report != self._report and not (has_output and attempt.report.end_reason):

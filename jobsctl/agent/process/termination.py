@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Callable, Collection, Iterator, Protocol
 
 from jobsctl.agent.checkpoint.activity import SHORT_QUIET_SECONDS
-from jobsctl.agent.checkpoint.watcher import Watcher
+from jobsctl.agent.checkpoint.watcher import CheckpointWatcher
 from jobsctl.agent.process import processes, shell, signal_targets
 from jobsctl.agent.process.hooks import run_hooks
 from jobsctl.agent.process.processes import wait_until
@@ -26,7 +26,7 @@ class StoppableAttempt(Protocol):
     """What a stopper needs to know of its attempt."""
 
     script_pid: int | None
-    watcher: Watcher | None
+    watcher: CheckpointWatcher | None
 
     def spared(self) -> Collection[int]:
         """The processes that `setup` left, which stay for the next attempt."""

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
 
 from jobsctl.agent.checkpoint.parts import Parts
-from jobsctl.agent.checkpoint.watcher import Watcher
+from jobsctl.agent.checkpoint.watcher import CheckpointWatcher
 from jobsctl.agent.core.attempt import AttemptState, AttemptStoppedError
 from jobsctl.agent.storage.objects import Objects, RpcClient
 from jobsctl.agent.storage.output import Spool
@@ -78,7 +78,7 @@ class AttemptData:
             )
             self._attachments[-1].attach(self._spool.write_fd)
 
-    def resume(self, run_spec: AttemptSpec, aliases: list[str]) -> Watcher:
+    def resume(self, run_spec: AttemptSpec, aliases: list[str]) -> CheckpointWatcher:
         """Restore the checkpoint, and begin to watch its directory, which has those other paths."""
         if run_spec is not self._spec:  # an earlier attempt may have been writing until now
             in_parallel(lambda attachment: attachment.refresh(), self._attachments)
@@ -86,7 +86,7 @@ class AttemptData:
         if suspect := run_spec.rolled_back_from:
             why = f"`run` failed soon after it began with checkpoint {suspect}"
             self._spool.log(f"{describe_rollback(self._attempt.parts.restored_number)}: {why}")
-        return Watcher(aliases, run_spec, self._attempt, self._parts, self._changed)
+        return CheckpointWatcher(aliases, run_spec, self._attempt, self._parts, self._changed)
 
     def flush_buckets(self, is_overdue: Callable[[], bool]) -> Iterator[str]:
         """Unmount the buckets, and yield an error for each whose writes were lost."""

@@ -27,7 +27,7 @@ _SHORT_LIFE_SECONDS = 0.3
 _SETUP_VARIABLE = b"SKYPILOT_SETUP_NODE_RANK="
 
 
-class Machine:
+class SetupState:
     """The node's files and the daemons of `setup`, which runs once at most."""
 
     def __init__(self, options: Options, workspace: Workspace) -> None:

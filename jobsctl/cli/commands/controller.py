@@ -172,7 +172,7 @@ def restore(file: Path) -> None:
 
     with interruptible(), daemon.hold_lock(home := Home()):
         restore_backup(home, file)
-    display.echo(f"Restored into {home.path}. A controller that starts there adopts the machines.")
+    display.echo(f"Restored into {home.path}. A controller that starts there takes over the jobs.")
 
 
 def _warn_if_logged_in() -> None:

@@ -51,7 +51,7 @@ async def admit(
         if task.run:
             admission.warnings += _limit_warnings(task, admission.offers, components.clock.now())
         admissions.append(admission)
-    if submission.placement.owns_machines:
+    if submission.kind.owns_machines:
         _check_within_caps(spec, admissions, config)
     admissions[0].warnings += [each.message for each in unsupported]
     return admissions

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraints
 
 from jobsctl.errors import InvalidInputError
-from jobsctl.lifecycle.placement import Placement, placement_of
+from jobsctl.lifecycle.job_kind import JobKind, kind_of
 from jobsctl.spec import JobSpec
 from jobsctl.spec.job.pool_rules import MAX_WORKERS
 from jobsctl.views import MAX_SWEEP_SIZE
@@ -38,8 +38,8 @@ class Submission(BaseModel):
     accounts: dict[str, str] | None = None  # digests of the shell's variables that choose one
 
     @property
-    def placement(self) -> Placement:
-        return placement_of(self.pool, self.worker_of)
+    def kind(self) -> JobKind:
+        return kind_of(self.pool, self.worker_of)
 
     def check_complete(self) -> None:
         """Check that every variable, secret and upload was sent, as another client may not."""

@@ -40,7 +40,7 @@ class Submitter:
     async def preview(self, submission: Submission) -> Preview:
         await self._check_dependencies(submission.depends_on)
         submission, warnings = _as_run(submission)
-        if submission.placement.is_worker:
+        if submission.kind.is_worker:
             warnings += sizing_warnings(submission.spec.tasks[0].pool, submission.workers)
         tasks = await self._admit(submission)
         clouds = sorted({cloud for task in tasks for _, cloud in task.choices})
@@ -54,7 +54,7 @@ class Submitter:
         )
 
     async def submit(self, submission: Submission) -> range:
-        if submission.placement.is_worker or submission.workers is not None:
+        if submission.kind.is_worker or submission.workers is not None:
             raise InvalidInputError("Workers are not submitted. Their pool starts them.")
         submission, _ = _as_run(submission)
         request = await self._request(submission, await self._admit(submission))
@@ -91,15 +91,15 @@ class Submitter:
         components = self.components
         jobs = _jobs_to_retry(await components.registry.get_all(job_ids))
         old = jobs[0].request
-        if old.placement.is_worker:
+        if old.kind.is_worker:
             raise InvalidInputError(f"Job {jobs[0].id} is a worker. Its pool replaces it.")
         if blocked := next((job for job in jobs if job.awaits_jobs), None):
             raise InvalidInputError(
                 f"Job {blocked.id} never began, as the jobs that it depends on had not succeeded."
                 " Submit it again, with --depends-on."
             )
-        if not old.placement.owns_machines:
-            self.pools.get(old.placement.worker_set)  # raises if the pool is gone
+        if not old.kind.owns_machines:
+            self.pools.get(old.kind.worker_set)  # raises if the pool is gone
         check_deadlines(old.spec, components.clock.now())
         names = {name for task in old.spec.tasks for name in task.secrets}
         if missing := sorted(names - secrets.keys()):
@@ -130,10 +130,10 @@ class Submitter:
 
     async def _admit(self, submission: Submission) -> list[Admission]:
         components = self.components
-        if submission.placement.owns_machines:
+        if submission.kind.owns_machines:
             admit_task = partial(admit_to_clouds, components, self.clouds.enabled)
         else:
-            pool = self.pools.get(submission.placement.worker_set)
+            pool = self.pools.get(submission.kind.worker_set)
             admit_task = partial(admit_to_pool, components, pool)
         return await admit(components, submission, admit_task)
 

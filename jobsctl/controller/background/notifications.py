@@ -78,7 +78,7 @@ class Notifier:
     async def _send_page(self, webhook: Webhook) -> bool:
         """Send the next page of events. Return False if there were none."""
         digest = _digest(webhook)
-        page = await self._database.read(partial(queries.undelivered, webhook=digest))
+        page = await self._database.read_in_order(partial(queries.undelivered, webhook=digest))
         for item in page:
             if is_wanted := _wants(webhook, item):
                 await self._deliver(webhook, item)
@@ -87,7 +87,7 @@ class Notifier:
                 await self._database.write(mark_sent)
         return bool(page)
 
-    async def _deliver(self, webhook: Webhook, item: queries.Item) -> None:
+    async def _deliver(self, webhook: Webhook, item: queries.Notification) -> None:
         body, backoff = await self._body(webhook, item), Backoff(1, _MAX_BACKOFF_SECONDS)
         while failure := await _post(webhook, body):
             why, is_transient = failure
@@ -100,7 +100,7 @@ class Notifier:
             await backoff.sleep()
         self.outcomes["sent"] += 1
 
-    async def _body(self, webhook: Webhook, item: queries.Item) -> dict[str, Any]:
+    async def _body(self, webhook: Webhook, item: queries.Notification) -> dict[str, Any]:
         reason = None
         with suppress(NoSuchJobError):
             job = await self._components.registry.get(item.job)
@@ -134,7 +134,7 @@ async def _post(webhook: Webhook, body: dict[str, Any]) -> tuple[str, bool] | No
         return type(error).__name__, True
 
 
-def _wants(webhook: Webhook, item: queries.Item) -> bool:
+def _wants(webhook: Webhook, item: queries.Notification) -> bool:
     is_subscribed = (item.status or "DEADLINE_MISSED").startswith(webhook.events)
     return is_subscribed and (not webhook.users or item.user in webhook.users)
 

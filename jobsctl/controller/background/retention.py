@@ -35,7 +35,9 @@ class Retention:
     async def check_logs_kept(self, job_id: int) -> None:
         """Raise an error for the user if the job's output has expired."""
         if ended_at := (await self.components.registry.get(job_id)).ended_at:
-            until = await self.components.database.read(partial(queries.expired_until, what="logs"))
+            until = await self.components.database.read_in_order(
+                partial(queries.expired_until, what="logs")
+            )
             if ended_at <= until:
                 raise InvalidInputError(
                     f"The output of job {job_id} was removed, as it is older than"
@@ -51,7 +53,7 @@ class Retention:
         unfinalized = [job.ended_at - 1 for job in active if job.ended_at]
         ended_by = min([self.components.clock.now() - hours * _HOUR, *unfinalized])
         next_batch = partial(queries.next_to_expire, what=what, ended_by=ended_by)
-        while hours >= 0 and (ends := await database.read(next_batch)):
+        while hours >= 0 and (ends := await database.read_in_order(next_batch)):
             await drop(list(ends))
             await database.write(partial(queries.mark_expired, what=what, until=max(ends.values())))
 

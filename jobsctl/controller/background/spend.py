@@ -33,11 +33,13 @@ class SpendRecorder:
     async def spend_since(self, moment: float) -> list[spend.Spend]:
         if self._clock.now() - self._all_read_at > _FRESH_SECONDS:
             await self._read_all()
-        return await self._database.read(spend.since, moment)
+        return await self._database.read_in_order(spend.since, moment)
 
     async def run(self) -> None:
         # Catch up on the jobs that were finalized just before a crash.
-        missed = await self._database.read(spend.metered_jobs) - self._registry.active.keys()
+        missed = (
+            await self._database.read_in_order(spend.metered_jobs) - self._registry.active.keys()
+        )
         for job in await self._registry.repository.some(sorted(missed)):
             self.observe(Step(job, job.ended_at or 0, []))
         await asyncio.gather(

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from jobsctl.aio.tasks import monotonic
 from jobsctl.controller.components import Components
-from jobsctl.controller.data.store_access import StoreAccess
 from jobsctl.controller.logs.job_logs import Source
 from jobsctl.controller.nodes.attempt_spec import build_attempt_spec
+from jobsctl.controller.storage.store_access import StoreAccess
 from jobsctl.events import Event, NodeAtRisk, NodeConnected, NodeReported, PreemptionNoticed
 from jobsctl.lifecycle.model import Job, Node
 from jobsctl.machines import Machine

@@ -70,7 +70,7 @@ def build_attempt_spec(
         idle_event="stop" if any(not each.down for each in _autostops(spec)) else "down",
         shells_are_activity=shells_are_activity(spec),
         hosts=list(groups.hosts(job)),
-        serves_pool=job.request.placement.serves_slots,
+        serves_pool=job.request.kind.serves_slots,
         job_directory=hashlib.sha256(_task_id(job, task).encode()).hexdigest()[:10],
         ranks_before=attempt.addresses[: node.rank].count(node.address) if attempt else 0,
         checkpoint_dir=spec.job.checkpoint_dir,

@@ -28,16 +28,16 @@ class PoolController(WorkerSetController):
         self._scalers: defaultdict[str, Scaler] = defaultdict(Scaler)
 
     def observe(self, step: Step) -> None:
-        placement = step.job.request.placement
-        if not placement.worker_set:
+        kind = step.job.request.kind
+        if not kind.worker_set:
             return
-        self._wake(placement.worker_set)
-        if placement.is_worker:
+        self._wake(kind.worker_set)
+        if kind.is_worker:
             self.pool_index.observe_worker(step.job)
             self._count_failure(step)
             return
         self.pool_index.observe_job(step.job)
-        pool = self._sets.get(placement.worker_set)
+        pool = self._sets.get(kind.worker_set)
         if pool and pool.failures and any(isinstance(e, AttemptRunning) for e in step.events):
             self._update(replace(pool, failures=()))
 

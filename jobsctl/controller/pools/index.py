@@ -65,7 +65,7 @@ class PoolIndex:
             self._context.capacity_freed()
 
     def observe_job(self, job: Job) -> None:
-        jobs = self.jobs[job.request.placement.worker_set]
+        jobs = self.jobs[job.request.kind.worker_set]
         jobs[job.id] = job
         if job.is_finalized:
             del jobs[job.id]

@@ -14,7 +14,7 @@ _OWN_QUOTA_SECONDS = 15
 
 def update_zones_and_usage(components: Components, step: Step) -> None:
     job, zones = step.job, components.unavailable_zones
-    if not job.request.placement.owns_machines:
+    if not job.request.kind.owns_machines:
         return
     for event in step.events:
         match event:

@@ -67,11 +67,11 @@ class Scheduler:
 
     async def _wait_in_queue(self) -> events.Event:
         setback, spec, effect = self._task.setback, self._spec, self._effect
-        placement = self._job.request.placement
+        kind = self._job.request.kind
         demand = (
             (spec.demand, self._choices, assembling(self._job)),
             (effect.count, effect.beside, effect.ruled_out),
-            None if placement.owns_machines else placement,
+            None if kind.owns_machines else kind,
             # The strategy's inputs, so that a job which declines offers does not block others.
             (strategy_name(spec), setback and setback.offer, spec.job.deadline and self._job.id),
         )
@@ -144,7 +144,7 @@ class Scheduler:
 
     async def _prepare(self, offer: Offer, candidate: Candidate) -> Launch | Refusal:
         job, effect, components = self._job, self._effect, self._components
-        if job.request.placement.owns_machines:
+        if job.request.kind.owns_machines:
             wanted = Usage.of(job, offer, effect.count, launching=True)
             if cap := components.usage.blocking_cap(wanted):
                 return Refusal(offer, RefusalKind.QUOTA, cap)

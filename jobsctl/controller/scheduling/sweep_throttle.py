@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from jobsctl.controller.reconcile.registry import JobRegistry
-from jobsctl.events import Admitted
+from jobsctl.events import Unthrottled
 from jobsctl.lifecycle.model import Job
 from jobsctl.status import Status
 
@@ -20,12 +20,12 @@ class _Sweep:
 
     max_parallel: float
     throttled: dict[int, None] = field(default_factory=dict)
-    admitted: set[int] = field(default_factory=set)  # and not yet ended
+    started: set[int] = field(default_factory=set)  # and not yet ended
     pending: set[int] = field(default_factory=set)
 
 
 class SweepThrottle:
-    """The background task that reports `Admitted` to the jobs of sweeps."""
+    """The background task that reports `Unthrottled` to the jobs of sweeps."""
 
     def __init__(self, registry: JobRegistry) -> None:
         self._registry = registry
@@ -44,12 +44,12 @@ class SweepThrottle:
             sweep.throttled[job.id] = None
         else:
             sweep.throttled.pop(job.id, None)
-            sweep.admitted.add(job.id)
+            sweep.started.add(job.id)
             sweep.pending.add(job.id)
             if job.status is not Status.PENDING:
                 sweep.pending.remove(job.id)
             if job.status.is_final:
-                sweep.admitted.remove(job.id)
+                sweep.started.remove(job.id)
         self._changed[request.id] = None
         self._wake.set()
 
@@ -58,12 +58,12 @@ class SweepThrottle:
             await self._wake.wait()
             self._wake.clear()
             changed, self._changed = self._changed, {}
-            to_admit = [job_id for sweep_id in changed for job_id in self._to_admit(sweep_id)]
-            await self._registry.report(to_admit, Admitted())
+            to_start = [job_id for sweep_id in changed for job_id in self._to_start(sweep_id)]
+            await self._registry.report(to_start, Unthrottled())
 
-    def _to_admit(self, sweep_id: int) -> list[int]:
+    def _to_start(self, sweep_id: int) -> list[int]:
         sweep = self._sweeps[sweep_id]
-        if not sweep.throttled and not sweep.admitted:
+        if not sweep.throttled and not sweep.started:
             del self._sweeps[sweep_id]
-        capacity = min(sweep.max_parallel - len(sweep.admitted), _MAX_PENDING - len(sweep.pending))
+        capacity = min(sweep.max_parallel - len(sweep.started), _MAX_PENDING - len(sweep.pending))
         return list(islice(sweep.throttled, max(0, int(capacity))))

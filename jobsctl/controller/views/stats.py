@@ -27,7 +27,7 @@ class Stats:
 
     def machines(self) -> Iterator[Offer]:
         """The offer of each machine that is being paid for."""
-        jobs = (j for j in self._registry.active.values() if j.request.placement.owns_machines)
+        jobs = (j for j in self._registry.active.values() if j.request.kind.owns_machines)
         nodes = (node for job in jobs for task in job.tasks for node in task.nodes.values())
         return (node.offer for node in nodes if node.billed_since is not None)
 
@@ -46,7 +46,7 @@ class Stats:
 
     def _count(self) -> Totals:
         jobs = self._registry.active.values()
-        statuses = Counter(job.status for job in jobs if not job.request.placement.is_worker)
+        statuses = Counter(job.status for job in jobs if not job.request.kind.is_worker)
         machines = list(self.machines())
         return Totals(
             statuses={status.value: n for status, n in statuses.items() if not status.is_final},

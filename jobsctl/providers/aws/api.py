@@ -10,8 +10,9 @@ from jobsctl.aio.retry import retry
 from jobsctl.aio.tasks import Supervisor
 from jobsctl.providers.aws.errors import SIGN_IN, from_reply
 from jobsctl.providers.common.rate_limit import RateLimit
+from jobsctl.providers.common.sdk import Json, import_sdk
 from jobsctl.providers.errors import CredentialsError, OutcomeUnknownError, PermanentError
-from jobsctl.providers.vm.api import CloudApi, Json, import_sdk
+from jobsctl.providers.vm.api import CloudApi
 
 Filters = Mapping[str, str | Sequence[str]]
 

@@ -14,8 +14,8 @@ from jobsctl.providers.aws.api import Api, chunks
 from jobsctl.providers.common.catalog_csv import InstanceType, PriceRow, read_csv
 from jobsctl.providers.common.price_table import PriceTable
 from jobsctl.providers.common.prices import CloudCatalog, select_regions
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError, ProviderError
-from jobsctl.providers.vm.api import Json
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from jobsctl.providers.aws.config import AwsConfig
 from jobsctl.providers.aws.errors import DENIED, code_of
 from jobsctl.providers.aws.images import image_parameter
 from jobsctl.providers.aws.network import Network
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import ProviderError
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.instances import INSTALLATION_TAG
 from jobsctl.views import Finding
 

@@ -7,8 +7,6 @@ from jobsctl.spec.base.field_types import Name, Texts
 class AwsConfig(VmCloudConfig):
     """`aws`: the network, reservations and disks of EC2 instances."""
 
-    section = "aws"
-
     vpc_name: Name | None = None
     vpc_names: Texts = ()
     subnet_names: Texts = ()

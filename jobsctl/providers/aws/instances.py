@@ -10,8 +10,8 @@ from jobsctl.aio.retry import retry
 from jobsctl.machines import Launch, Machine, RefusalKind
 from jobsctl.providers.aws.api import Api, Filters, chunks
 from jobsctl.providers.aws.errors import code_of
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError, ProviderError, all_of
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.boot_script import check_user_data_size
 from jobsctl.providers.vm.instances import (
     INSTALLATION_TAG,

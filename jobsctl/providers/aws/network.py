@@ -10,8 +10,8 @@ from jobsctl.providers.aws.config import AwsConfig
 from jobsctl.providers.aws.errors import ignore_code
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.common.catalog_csv import InstanceType
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import CapacityError, PermanentError
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.instances import INSTALLATION_TAG
 from jobsctl.providers.vm.settings import for_task
 

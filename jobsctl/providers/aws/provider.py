@@ -14,7 +14,7 @@ from jobsctl.providers.aws.reservations import Reservations, targeting
 from jobsctl.providers.aws.roles import Roles, has_role
 from jobsctl.providers.base import Context, LaunchRequest
 from jobsctl.providers.common.catalog_csv import InstanceType
-from jobsctl.providers.vm.api import Json
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.providers.vm.settings import supported_keys, user_labels
 from jobsctl.spec import Candidate, Config, TaskSpec

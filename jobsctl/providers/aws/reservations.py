@@ -8,7 +8,7 @@ from jobsctl.machines import Offer
 from jobsctl.providers.aws.api import Api
 from jobsctl.providers.aws.config import AwsConfig
 from jobsctl.providers.common.price_table import discount_reserved
-from jobsctl.providers.vm.api import Json
+from jobsctl.providers.common.sdk import Json
 
 _FRESH_SECONDS = 30
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from jobsctl.providers.aws.api import Api, tags
 from jobsctl.providers.aws.config import AwsConfig
 from jobsctl.providers.aws.errors import ignore_code
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.instances import INSTALLATION_TAG
 from jobsctl.providers.vm.settings import NO_IDENTITY, for_task
 from jobsctl.spec import Storage, TaskSpec

@@ -13,8 +13,9 @@ from urllib.parse import quote, urlencode
 from jobsctl.aio.tasks import Supervisor
 from jobsctl.providers import errors
 from jobsctl.providers.common.rate_limit import RateLimit
+from jobsctl.providers.common.sdk import Json, import_sdk
 from jobsctl.providers.errors import CredentialsError, OutcomeUnknownError, ThrottledError
-from jobsctl.providers.vm.api import CloudApi, Json, by_code, error_class_of, import_sdk
+from jobsctl.providers.vm.api import CloudApi, by_code, error_class_of
 
 AUDIENCE = "https://management.azure.com"
 # A path gets the API version of the last of these that it contains.

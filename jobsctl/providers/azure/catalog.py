@@ -8,8 +8,8 @@ from functools import partial
 from jobsctl.providers.azure.api import Api, subscription_path
 from jobsctl.providers.common.catalog_csv import InstanceType, PriceRow
 from jobsctl.providers.common.prices import CloudCatalog, select_regions
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import ProviderError
-from jobsctl.providers.vm.api import Json
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from jobsctl.providers.azure.api import Api, subscription, subscription_path
 from jobsctl.providers.azure.catalog import PriceCatalog
 from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.providers.azure.network import Network, check_network
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError, ProviderError
-from jobsctl.providers.vm.api import Json
 from jobsctl.views import Finding
 
 _NEEDED = (

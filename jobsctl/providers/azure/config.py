@@ -7,8 +7,6 @@ from jobsctl.spec.base.field_types import Name
 class AzureConfig(VmCloudConfig):
     """`azure`: the network, resource group and storage account to use."""
 
-    section = "azure"
-
     vpc_name: Name | None = None
     resource_group_vm: Name | None = None
     storage_account: Name | None = None

@@ -10,8 +10,9 @@ import uuid
 from jobsctl.aio.retry import retry
 from jobsctl.providers.azure.api import AUDIENCE, Api, subscription_path, url_of
 from jobsctl.providers.azure.config import AzureConfig
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError, RefusedError
-from jobsctl.providers.vm.api import Json, NotFoundError
+from jobsctl.providers.vm.api import NotFoundError
 from jobsctl.providers.vm.boot_script import DIRECTORY
 from jobsctl.providers.vm.settings import NO_IDENTITY, for_task
 from jobsctl.spec import TaskSpec

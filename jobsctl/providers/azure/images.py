@@ -3,8 +3,8 @@
 import re
 
 from jobsctl.providers.common.catalog_csv import InstanceType
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.images import UBUNTU_TAG, disk_size, machine_images, resolve_image
 from jobsctl.spec import Candidate
 

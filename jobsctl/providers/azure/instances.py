@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from jobsctl.machines import Launch, Machine, RefusalKind
 from jobsctl.providers.azure.api import Api, from_reply, subscription_path
 from jobsctl.providers.azure.identity import with_release
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import RefusedError, all_of
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.boot_script import check_user_data_size
 from jobsctl.providers.vm.instances import INSTALLATION_TAG, Instances, InstanceStatus, Phase
 

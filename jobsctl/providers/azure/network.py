@@ -10,8 +10,8 @@ from jobsctl.aio.retry import retry
 from jobsctl.providers.azure.api import Api, subscription_path
 from jobsctl.providers.azure.config import AzureConfig
 from jobsctl.providers.base import LaunchRequest
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import CapacityError, PermanentError
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.instances import INSTALLATION_TAG
 
 _NETWORK = "providers/Microsoft.Network"

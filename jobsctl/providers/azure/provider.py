@@ -15,8 +15,8 @@ from jobsctl.providers.azure.instances import AzureInstances
 from jobsctl.providers.azure.network import Network, check_network
 from jobsctl.providers.base import Context, LaunchRequest
 from jobsctl.providers.common.catalog_csv import InstanceType
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.providers.vm.settings import supported_keys, user_labels
 from jobsctl.spec import Candidate, Config, TaskSpec

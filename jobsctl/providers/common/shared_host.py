@@ -39,7 +39,7 @@ def agent_options(directory: str, token: str, share: Share, private_paths: list[
     )
 
 
-class Reservations(Generic[T]):
+class PendingShares(Generic[T]):
     """Shares of a host that are reserved for machines that have not been launched yet."""
 
     def __init__(self, on_freed: Callable[[], None]) -> None:

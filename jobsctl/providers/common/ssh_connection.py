@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from jobsctl.agent.storage.output import CHUNK
-from jobsctl.providers.vm.api import import_sdk
+from jobsctl.providers.common.sdk import import_sdk
 
 if TYPE_CHECKING:
     from asyncssh import SSHClientConnection, SSHReader, SSHWriter
@@ -37,7 +37,7 @@ class Channel:
 
 
 @dataclass
-class Shell:
+class SshConnection:
     """An open SSH connection."""
 
     connection: "SSHClientConnection"
@@ -71,14 +71,14 @@ class Shell:
 
 
 @asynccontextmanager
-async def open_shell(host: str, **options: Any) -> AsyncIterator[Shell]:
+async def open_connection(host: str, **options: Any) -> AsyncIterator[SshConnection]:
     """Connect to a host, with the options of `asyncssh.connect`."""
     asyncssh = await import_sdk("asyncssh")
     asyncssh.set_log_level("WARNING")  # it logs twenty lines for each connection
     with _as_os_errors():
         connection = await asyncssh.connect(host, connect_timeout=20, **options)
     try:
-        yield Shell(connection)
+        yield SshConnection(connection)
     finally:
         connection.abort()  # a graceful close would wait on a dead network
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.providers.common.rate_limit import RateLimit
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import OutcomeUnknownError, RefusedError, describe
 from jobsctl.providers.gcp.credentials import AccessToken, sign_in
 from jobsctl.providers.gcp.errors import from_operation, from_reply
-from jobsctl.providers.vm.api import CloudApi, Json
+from jobsctl.providers.vm.api import CloudApi
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession

@@ -16,8 +16,6 @@ class ManagedInstanceGroup(Section):
 class GcpConfig(VmCloudConfig):
     """`gcp`: the network, reservations and scheduling of Compute Engine VMs."""
 
-    section = "gcp"
-
     vpc_name: Name | None = None
     subnet_names: Texts = ()
     specific_reservations: Texts = ()

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jobsctl.aio.tasks import monotonic
+from jobsctl.providers.common.sdk import import_sdk
 from jobsctl.providers.errors import CredentialsError, OutcomeUnknownError, describe
 from jobsctl.providers.gcp.errors import SIGN_IN
-from jobsctl.providers.vm.api import import_sdk
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession

@@ -1,7 +1,8 @@
 """Translates Google's errors into provider errors."""
 
 from jobsctl.providers import errors
-from jobsctl.providers.vm.api import AlreadyExistsError, Json, NotFoundError, error_class_of
+from jobsctl.providers.common.sdk import Json
+from jobsctl.providers.vm.api import AlreadyExistsError, NotFoundError, error_class_of
 
 SIGN_IN = "run `gcloud auth application-default login`"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from jobsctl.providers.common.catalog_csv import InstanceType
-from jobsctl.providers.vm.api import Json
+from jobsctl.providers.common.sdk import Json
 from jobsctl.spec.base.units import format_number
 
 

@@ -3,9 +3,9 @@
 import re
 
 from jobsctl.providers.common.catalog_csv import InstanceType
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, path_of
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.images import UBUNTU_TAG, disk_size, machine_images, resolve_image
 from jobsctl.spec import Candidate
 

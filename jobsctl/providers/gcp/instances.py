@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from jobsctl.machines import Launch, Machine
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import ProviderError, all_of
 from jobsctl.providers.gcp.api import Api, name_of, path_of
 from jobsctl.providers.gcp.catalog import PriceCatalog
 from jobsctl.providers.gcp.errors import NotReadyError
-from jobsctl.providers.vm.api import AlreadyExistsError, Json, NotFoundError
+from jobsctl.providers.vm.api import AlreadyExistsError, NotFoundError
 from jobsctl.providers.vm.instances import (
     INSTALLATION_TAG,
     LAUNCH_TAG,

@@ -8,10 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, name_of, path_of
 from jobsctl.providers.gcp.config import GcpConfig
-from jobsctl.providers.vm.api import AlreadyExistsError, Json, NotFoundError
+from jobsctl.providers.vm.api import AlreadyExistsError, NotFoundError
 
 _ANYWHERE = ["0.0.0.0/0"]
 # The last is where Identity-Aware Proxy's tunnels come from.

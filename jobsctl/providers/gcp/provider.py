@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from jobsctl.machines import Offer
 from jobsctl.providers.base import Context, LaunchRequest
 from jobsctl.providers.common.catalog_csv import InstanceType
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp import hardware, scheduling
 from jobsctl.providers.gcp.api import Api
@@ -17,7 +18,6 @@ from jobsctl.providers.gcp.images import boot_disk, check_images, find_image
 from jobsctl.providers.gcp.instances import GcpInstances
 from jobsctl.providers.gcp.network import Network
 from jobsctl.providers.gcp.reservations import Reservations
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.providers.vm.settings import NO_IDENTITY, for_task, supported_keys, user_labels

@@ -7,11 +7,11 @@ from functools import partial
 
 from jobsctl.machines import Offer
 from jobsctl.providers.common.price_table import discount_reserved
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.api import Api, name_of
 from jobsctl.providers.gcp.config import GcpConfig
 from jobsctl.providers.gcp.hardware import can_attach_gpus, split_name
-from jobsctl.providers.vm.api import Json
 
 _FRESH_SECONDS = 30
 _NAME = re.compile(r"(?:projects/([a-z][\w.:-]*)/reservations/)?([a-z][a-z0-9-]*)")

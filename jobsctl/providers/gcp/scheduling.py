@@ -2,9 +2,9 @@
 
 from jobsctl.machines import Offer
 from jobsctl.providers.common.catalog_csv import InstanceType
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.gcp.config import GcpConfig
-from jobsctl.providers.vm.api import Json
 from jobsctl.spec import Candidate
 
 _DEFAULT_QUEUE_SECONDS = 900

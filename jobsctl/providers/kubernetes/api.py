@@ -17,9 +17,9 @@ import aiohttp
 from jobsctl.aio.retry import retry
 from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.aio.tasks import Supervisor
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import CredentialsError, ProviderError, describe
 from jobsctl.providers.kubernetes.credentials import Credentials, load_credentials
-from jobsctl.providers.vm.api import Json
 
 T = TypeVar("T")
 

@@ -81,7 +81,5 @@ class KubernetesContext(PodSettings):
 class KubernetesConfig(KubernetesContext):
     """`kubernetes`: which contexts jobs may use, and the settings for their pods."""
 
-    section = "kubernetes"
-
     allowed_contexts: AllOrNames | None = None
     context_configs: dict[Name, KubernetesContext] = Field(default_factory=dict)

@@ -18,9 +18,9 @@ from urllib.request import getproxies, proxy_bypass
 
 import psutil
 
+from jobsctl.providers.common.sdk import Json, import_sdk
 from jobsctl.providers.errors import CredentialsError, describe
 from jobsctl.providers.kubernetes.kubeconfig import read_kubeconfig, search_path
-from jobsctl.providers.vm.api import Json, import_sdk
 
 _TIMEOUT_SECONDS = 45
 _RENEWAL_MARGIN = 30

@@ -12,11 +12,11 @@ from jobsctl.aio.files import atomic_write
 from jobsctl.aio.retry import Backoff
 from jobsctl.aio.tasks import Supervisor, is_set_within, monotonic
 from jobsctl.providers.base import Context
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import describe
 from jobsctl.providers.kubernetes.api import Api, ApiError
 from jobsctl.providers.kubernetes.pod import INSTALLATION_LABEL, Pod
 from jobsctl.providers.kubernetes.pod_status import PodStatus
-from jobsctl.providers.vm.api import Json
 
 log = logging.getLogger(__name__)
 

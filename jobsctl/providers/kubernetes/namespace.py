@@ -11,13 +11,13 @@ from jobsctl.protocol.messages import Output, StatusReport
 from jobsctl.providers import errors
 from jobsctl.providers.base import Condition, MachineState, Stream
 from jobsctl.providers.common.final_state import decode_report
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.kubernetes.api import Api, ApiError, ForbiddenError
 from jobsctl.providers.kubernetes.informer import PodInformer
-from jobsctl.providers.kubernetes.manifest import BANNER, agent_port
+from jobsctl.providers.kubernetes.node_objects import BANNER, agent_port
 from jobsctl.providers.kubernetes.pod import CONTAINER, Phase
 from jobsctl.providers.kubernetes.pod_status import PodStatus
 from jobsctl.providers.kubernetes.portforward import open_tunnel
-from jobsctl.providers.vm.api import Json
 
 _REFUSAL_CODES = (400, 403, 404, 413, 422)
 _SLOW_START_SECONDS = 5

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from jobsctl.providers.common.gpus import Device
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.vm.api import Json
 from jobsctl.spec import Accelerator, Candidate
 
 GPU_RESOURCE = "nvidia.com/gpu"

@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 from json import dumps, loads
 from typing import Self
 
-from jobsctl.providers.vm.api import Json
+from jobsctl.providers.common.sdk import Json
 
 CONTAINER = "job"
 INSTALLATION_LABEL = "jobsctl/installation"

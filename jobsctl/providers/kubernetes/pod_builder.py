@@ -5,15 +5,23 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from jobsctl.providers.base import LaunchRequest
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.kubernetes import rbac
 from jobsctl.providers.kubernetes.config import KubernetesContext
-from jobsctl.providers.kubernetes.manifest import AGENT_DIRECTORY, REGISTRY_PASSWORD, PodTemplate
+from jobsctl.providers.kubernetes.context_settings import (
+    identity_in,
+    namespace_in,
+    service_account_in,
+)
+from jobsctl.providers.kubernetes.node_objects import (
+    AGENT_DIRECTORY,
+    REGISTRY_PASSWORD,
+    PodTemplate,
+)
 from jobsctl.providers.kubernetes.nodes import GPU_RESOURCE, Fit, intersect_terms
 from jobsctl.providers.kubernetes.pod import CONTAINER, INSTALLATION_LABEL, PodPolicy
-from jobsctl.providers.kubernetes.settings import identity_in, namespace_in, service_account_in
 from jobsctl.providers.kubernetes.volumes import pod_volume
-from jobsctl.providers.vm.api import Json
 from jobsctl.spec import Candidate, TaskSpec
 from jobsctl.spec.config.layering import layer
 from jobsctl.spec.job.variables import REGISTRY_LOGIN

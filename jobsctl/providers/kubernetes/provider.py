@@ -14,10 +14,14 @@ from jobsctl.providers.base import Context, LaunchRequest, MachineState, Provide
 from jobsctl.providers.errors import PermanentError, ProviderError, describe
 from jobsctl.providers.kubernetes import nodes, rbac
 from jobsctl.providers.kubernetes.config import KubernetesConfig
+from jobsctl.providers.kubernetes.context_settings import (
+    namespace_in,
+    service_account_in,
+    settings_for,
+)
 from jobsctl.providers.kubernetes.kubeconfig import read_kubeconfig, search_path
-from jobsctl.providers.kubernetes.manifest import PodTemplate
+from jobsctl.providers.kubernetes.node_objects import PodTemplate
 from jobsctl.providers.kubernetes.pod_builder import PodBuilder
-from jobsctl.providers.kubernetes.settings import namespace_in, service_account_in, settings_for
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
 

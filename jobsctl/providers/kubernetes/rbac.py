@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jobsctl.providers.vm.api import Json
+from jobsctl.providers.common.sdk import Json
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import math
 import posixpath
 
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.vm.api import Json
 from jobsctl.spec import Volume
 from jobsctl.spec.base.units import parse_gib
 

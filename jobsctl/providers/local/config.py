@@ -9,8 +9,6 @@ from jobsctl.spec.job.accelerators import OneAccelerator
 class LocalConfig(ProviderConfig):
     """`local`: the resources that jobs may use, in place of those detected on this machine."""
 
-    section = "local"
-
     cpus: PositiveNumber | None = None
     memory: Gib | None = None
     gpus: OneAccelerator | None = None

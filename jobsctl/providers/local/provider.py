@@ -29,7 +29,7 @@ from jobsctl.providers.base import (
 )
 from jobsctl.providers.common import shared_host
 from jobsctl.providers.common.capacity import MAX_NODES, Capacity, Share
-from jobsctl.providers.common.shared_host import Reservations
+from jobsctl.providers.common.shared_host import PendingShares
 from jobsctl.providers.errors import CapacityError, PermanentError, all_of
 from jobsctl.providers.local.node import LocalNode
 from jobsctl.spec import Candidate, Config, TaskSpec
@@ -65,7 +65,7 @@ class LocalProvider(Provider):
         super().__init__(context)
         self._root = context.home.path / "nodes"
         self._launched: dict[str, _NodeRequest] = {}
-        self._reservations: Reservations[Share] = Reservations(context.capacity_freed)
+        self._pending: PendingShares[Share] = PendingShares(context.capacity_freed)
         # Each start takes a thread.
         self._starting = asyncio.Semaphore(min((os.cpu_count() or 1) + 2, 16))
 
@@ -101,13 +101,13 @@ class LocalProvider(Provider):
 
     async def prepare(self, request: LaunchRequest) -> str:
         launched = {name: node.share for name, node in self._launched.items()}
-        taken = self._reservations.in_use(launched, except_for=request.names)
+        taken = self._pending.in_use(launched, except_for=request.names)
         capacity = Capacity.of_this_machine(request.task.config)
         try:
             shares = capacity.allot(request.candidate, request.count, taken)
         except CapacityError as error:
             raise CapacityError(f"{error}, which other jobs hold") from None
-        self._reservations.add(dict(zip(request.names, shares, strict=True)))
+        self._pending.add(dict(zip(request.names, shares, strict=True)))
         environment = {"PATH": request.search_path or os.defpath, "USER": request.user}
         paths = shared_host.absolute_mounts(request.task)
         nodes = [_NodeRequest(request.offer.region, share, paths, environment) for share in shares]
@@ -117,7 +117,7 @@ class LocalProvider(Provider):
         nodes = dict(zip(launch.names, _REQUESTS.validate_json(launch.request), strict=True))
         self._launched |= nodes
         for name in nodes:
-            self._reservations.take(name)
+            self._pending.take(name)
         machines = [self._machine(name) for name in nodes]
         token = self.context.agent_token(launch.key)
         try:

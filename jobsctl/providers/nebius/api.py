@@ -15,6 +15,7 @@ from jobsctl.aio.retry import retry
 from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.providers import errors
 from jobsctl.providers.common.rate_limit import RateLimit
+from jobsctl.providers.common.sdk import Json, import_sdk
 from jobsctl.providers.errors import (
     CredentialsError,
     OutcomeUnknownError,
@@ -24,7 +25,7 @@ from jobsctl.providers.errors import (
 )
 from jobsctl.providers.nebius.config import NebiusConfig
 from jobsctl.providers.nebius.credentials import SIGN_IN, Credentials
-from jobsctl.providers.vm.api import AlreadyExistsError, CloudApi, Json, NotFoundError, import_sdk
+from jobsctl.providers.vm.api import AlreadyExistsError, CloudApi, NotFoundError
 
 # Each service that we use, and its package.
 SERVICES = {

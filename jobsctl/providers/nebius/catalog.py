@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from jobsctl.providers.common.catalog_csv import InstanceType, PriceRow
 from jobsctl.providers.common.prices import CloudCatalog
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.nebius.api import Api
 from jobsctl.providers.nebius.projects import Projects
-from jobsctl.providers.vm.api import Json
 
 log = logging.getLogger(__name__)
 

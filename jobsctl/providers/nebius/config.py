@@ -20,8 +20,6 @@ class NebiusRegion(Section):
 class NebiusConfig(VmCloudConfig):
     """`nebius`: the tenant, and the project and network in each region."""
 
-    section = "nebius"
-
     tenant_id: Name | None = None
     domain: Name | None = None
     security_group_name: NameByGlob | None = None

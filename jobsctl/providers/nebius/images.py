@@ -4,8 +4,8 @@ import math
 import re
 
 from jobsctl.providers.common.catalog_csv import InstanceType
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.images import disk_size, machine_image, machine_images
 from jobsctl.spec import Candidate
 

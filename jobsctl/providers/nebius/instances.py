@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from jobsctl.machines import Launch, Machine
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import all_of
 from jobsctl.providers.nebius.api import Api, id_of
 from jobsctl.providers.nebius.projects import Projects
-from jobsctl.providers.vm.api import Json, NotFoundError
+from jobsctl.providers.vm.api import NotFoundError
 from jobsctl.providers.vm.boot_script import check_user_data_size
 from jobsctl.providers.vm.instances import (
     INSTALLATION_TAG,

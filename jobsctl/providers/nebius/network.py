@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from jobsctl.providers.base import LaunchRequest
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.nebius.api import Api, id_of
 from jobsctl.providers.nebius.config import NebiusConfig
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.instances import INSTALLATION_TAG
 from jobsctl.providers.vm.settings import for_task
 from jobsctl.spec import Candidate

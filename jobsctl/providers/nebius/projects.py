@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError
 from jobsctl.providers.nebius.api import Api, DeniedError, id_of
 from jobsctl.providers.nebius.config import NebiusConfig
 from jobsctl.providers.nebius.credentials import Credentials, read_saved
-from jobsctl.providers.vm.api import Json
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from jobsctl.machines import Offer
 from jobsctl.providers.base import Context, LaunchRequest
 from jobsctl.providers.common.catalog_csv import InstanceType
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import PermanentError, ProviderError, describe
 from jobsctl.providers.nebius.api import Api
 from jobsctl.providers.nebius.catalog import PriceCatalog, pricing_spec
@@ -14,7 +15,6 @@ from jobsctl.providers.nebius.images import boot_disk, check_images
 from jobsctl.providers.nebius.instances import NebiusInstances
 from jobsctl.providers.nebius.network import Network, ports_of
 from jobsctl.providers.nebius.projects import Projects
-from jobsctl.providers.vm.api import Json
 from jobsctl.providers.vm.provider import VmProvider
 from jobsctl.providers.vm.settings import NO_IDENTITY, for_task, supported_keys
 from jobsctl.spec import Candidate, Config, TaskSpec

@@ -9,7 +9,5 @@ from jobsctl.spec.base.field_types import Name, Texts
 class SshConfig(PodSettings):
     """`ssh`: which node pools jobs may use. SkyPilot's pod settings are accepted here too."""
 
-    section = "ssh"
-
     allowed_node_pools: Texts | None = None
     context_configs: dict[Name, PodSettings] = Field(default_factory=dict)

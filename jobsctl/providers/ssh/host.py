@@ -20,7 +20,11 @@ from jobsctl.providers.base import Stream
 from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.common.capacity import Capacity
 from jobsctl.providers.common.rate_limit import RateLimit
-from jobsctl.providers.common.ssh_connection import NotListeningError, Shell, open_shell
+from jobsctl.providers.common.ssh_connection import (
+    NotListeningError,
+    SshConnection,
+    open_connection,
+)
 from jobsctl.providers.errors import describe
 from jobsctl.providers.ssh.node_pools import Login
 from jobsctl.providers.ssh.remote_call import COMMAND, decode_result, encode_call
@@ -85,7 +89,7 @@ class Host:
         if monotonic() < self._cordoned_until:
             raise OSError(f"{self._start_error}; `jobsctl check ssh` makes jobsctl try it again")
         if self._unreachable_since is not None:
-            connecting = self._tasks.start(self._shell())
+            connecting = self._tasks.start(self._ssh())
             await asyncio.wait([connecting], timeout=0.01)  # it starts an attempt, or joins one
             await asyncio.wait(
                 [connecting], timeout=self._connecting_since + _RECONNECT_WAIT_SECONDS - monotonic()
@@ -97,7 +101,7 @@ class Host:
 
     async def is_reachable(self) -> bool:
         with suppress(UnreachableError):
-            return bool(await self._shell())
+            return bool(await self._ssh())
         return False
 
     async def was_connected_when_failed(self, other: "Host") -> bool:
@@ -110,8 +114,8 @@ class Host:
     async def run(self, function: str, *arguments: object) -> Any:
         """Call a function of on_host.py on the host."""
         async with self._commands:
-            shell = await self._shell()
-            return decode_result(await shell.run(COMMAND, encode_call(function, arguments)))
+            ssh = await self._ssh()
+            return decode_result(await ssh.run(COMMAND, encode_call(function, arguments)))
 
     async def start(self, options: Options, search_path: str) -> None:
         """Start an agent. If that fails, cordon the host, or it would be chosen each time."""
@@ -134,7 +138,7 @@ class Host:
     @asynccontextmanager
     async def agent(self, directory: str) -> AsyncIterator[Stream]:
         """Connect to the agent that runs in the directory."""
-        channel = await (await self._shell()).channel(f"{directory}/{SOCKET}")
+        channel = await (await self._ssh()).channel(f"{directory}/{SOCKET}")
         with closing(channel.writer):
             yield channel
 
@@ -145,26 +149,28 @@ class Host:
             raise OSError(f"{info.directory} is too long for a socket: set a shorter `directory`")
         return info
 
-    async def _shell(self) -> Shell:
-        return await self._cache.get("shell", self._connect, math.inf, _RECONNECT_SECONDS)
+    async def _ssh(self) -> SshConnection:
+        return await self._cache.get("ssh", self._connect, math.inf, _RECONNECT_SECONDS)
 
-    async def _connect(self) -> Shell:
+    async def _connect(self) -> SshConnection:
         self._connecting_since, stack = monotonic(), AsyncExitStack()
         await self._connect_limit.wait()
         try:
-            shell = await stack.enter_async_context(open_shell(self.login.host, **self._options()))
+            ssh = await stack.enter_async_context(
+                open_connection(self.login.host, **self._options())
+            )
         except (OSError, ValueError) as error:  # the second is from a bad key or ~/.ssh/config
             self._unreachable_since = self._unreachable_since or self._connecting_since
             self._failed_connect_began = self._connecting_since
             self._connect_error = f"{describe(error)}; {_advice(self.login, describe(error))}"
             raise UnreachableError(self._connect_error) from None
         self._unreachable_since, self._connected_at = None, monotonic()
-        self._tasks.start(self._close_when_lost(shell, stack))
-        return shell
+        self._tasks.start(self._close_when_lost(ssh, stack))
+        return ssh
 
-    async def _close_when_lost(self, shell: Shell, stack: AsyncExitStack) -> None:
+    async def _close_when_lost(self, ssh: SshConnection, stack: AsyncExitStack) -> None:
         async with stack:
-            await shell.connection.wait_closed()
+            await ssh.connection.wait_closed()
         self._cache.forget()
 
     def _options(self) -> dict[str, Any]:

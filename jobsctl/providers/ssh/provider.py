@@ -16,7 +16,7 @@ from jobsctl.providers.base import Condition, Context, LaunchRequest, MachineSta
 from jobsctl.providers.common.capacity import Share
 from jobsctl.providers.common.final_state import read_final_state
 from jobsctl.providers.common.rate_limit import RateLimit
-from jobsctl.providers.common.shared_host import Reservations, absolute_mounts, agent_options
+from jobsctl.providers.common.shared_host import PendingShares, absolute_mounts, agent_options
 from jobsctl.providers.errors import CapacityError, PermanentError, all_of, describe
 from jobsctl.providers.ssh.allocation import Allocation, allocate
 from jobsctl.providers.ssh.config import SshConfig
@@ -55,7 +55,7 @@ class SshProvider(Provider):
         super().__init__(context)
         self._records = context.home.path / "machines" / "ssh"
         self._nodes: dict[str, _Node] = {}
-        self._reservations: Reservations[Allocation] = Reservations(context.capacity_freed)
+        self._pending: PendingShares[Allocation] = PendingShares(context.capacity_freed)
         self._hosts: dict[Login, Host] = {}
         self._tasks = Supervisor()
         # Hosts may share a jump host, whose sshd drops connections once ten are logging in.
@@ -115,9 +115,9 @@ class SshProvider(Provider):
         node_pool = self._node_pools(task.config, region)[region]
         hosts = await self._probe(node_pool, request.offer.zone)
         launched = {name: node.allocation for name, node in self._nodes.items()}
-        taken = self._reservations.in_use(launched, except_for=names)
+        taken = self._pending.in_use(launched, except_for=names)
         allocations = allocate(task, request.candidate, request.count, hosts, taken)
-        self._reservations.add(dict(zip(names, allocations, strict=True)))
+        self._pending.add(dict(zip(names, allocations, strict=True)))
 
         def plan(name: str, allocation: Allocation) -> _Node:
             login, info = allocation.login, hosts[allocation.login]
@@ -137,7 +137,7 @@ class SshProvider(Provider):
         nodes = _NODES.validate_json(launch.request)
         for node in nodes:
             await self._save(node)
-            self._reservations.take(node.machine.name)
+            self._pending.take(node.machine.name)
         try:
             await all_of(map(self._start, nodes))
         except Exception:

@@ -1,18 +1,15 @@
 """The base of each cloud's API client: credential refresh, a lookup cache and error classes."""
 
-import asyncio
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from jobsctl.aio.single_flight import SingleFlight
 from jobsctl.aio.tasks import Supervisor, monotonic
 from jobsctl.providers import errors
 
-Json = dict[str, Any]
 Client = TypeVar("Client")
 
 _SIGN_IN_RETRY_SECONDS = 5
@@ -110,17 +107,6 @@ class CloudApi(ABC, Generic[Client]):
         while unused := [c for c in self._clients if c is not self._current and not c.calls]:
             self._clients.remove(unused[0])
             await unused[0].resources.aclose()
-
-
-async def import_sdk(module: str, extra: str | None = None) -> Any:
-    """Import a large module in a thread, so that the event loop is not blocked."""
-    try:
-        return await asyncio.to_thread(importlib.import_module, module)
-    except ImportError:
-        if not extra:
-            raise
-        advice = f"run `pip install '.[{extra}]'` in jobsctl's clone"
-        raise errors.CredentialsError(f"its SDK is not installed; {advice}") from None
 
 
 def error_class_of(status: int) -> type[errors.ProviderError]:

@@ -115,7 +115,7 @@ class VmHandle:
         return self.context.clock.now() - self.record.requested_at
 
     @asynccontextmanager
-    async def _ssh(self) -> AsyncIterator[ssh_connection.Shell]:
+    async def _ssh(self) -> AsyncIterator[ssh_connection.SshConnection]:
         try:
             async with self._connect(self.record.host_key or await self._learn_host_key()) as ssh:
                 self.ssh_error = ""
@@ -133,7 +133,7 @@ class VmHandle:
         return self.record.host_key
 
     @asynccontextmanager
-    async def _connect(self, host_key: str) -> AsyncIterator[ssh_connection.Shell]:
+    async def _connect(self, host_key: str) -> AsyncIterator[ssh_connection.SshConnection]:
         access, host = self.record.access, self.address
         if not host:
             raise OSError(f"it has no {'private' if access.internal else 'public'} address")
@@ -144,10 +144,10 @@ class VmHandle:
             host_key=host_key,
             proxy_command=access.proxy_command,
         )
-        async with ssh_connection.open_shell(host, **options) as ssh:
+        async with ssh_connection.open_connection(host, **options) as ssh:
             yield ssh
 
-    async def _advance_boot(self, ssh: ssh_connection.Shell, options: Options) -> None:
+    async def _advance_boot(self, ssh: ssh_connection.SshConnection, options: Options) -> None:
         """Read the boot state, and upload the agent if the VM is waiting for it."""
         state = (await ssh.run(f"cat {DIRECTORY}/state")).decode(errors="replace")
         self.boot_state, _, self.boot_detail = state.strip().partition(" ")

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import ClassVar
 
 from jobsctl.machines import Launch, Machine, RefusalKind
-from jobsctl.providers.vm.api import Json
+from jobsctl.providers.common.sdk import Json
 
 INSTALLATION_TAG = "jobsctl-installation"
 LAUNCH_TAG = "jobsctl-launch"

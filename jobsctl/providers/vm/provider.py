@@ -20,8 +20,9 @@ from jobsctl.providers.common import keys
 from jobsctl.providers.common.catalog_csv import InstanceType
 from jobsctl.providers.common.price_table import PriceTable, no_offers_error
 from jobsctl.providers.common.prices import CloudCatalog, PriceCache
+from jobsctl.providers.common.sdk import Json
 from jobsctl.providers.errors import CapacityError, PermanentError, ProviderError, RefusedError
-from jobsctl.providers.vm.api import CloudApi, Json
+from jobsctl.providers.vm.api import CloudApi
 from jobsctl.providers.vm.boot_script import BootScript, check_bootable
 from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.providers.vm.fleet import Fleet

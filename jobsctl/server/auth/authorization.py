@@ -7,11 +7,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
+from jobsctl.controller.admission.submission_checks import SubmissionChecks
 from jobsctl.controller.reconcile.registry import JobRegistry
+from jobsctl.errors import ForbiddenError
 from jobsctl.server.auth.authentication import Authenticator
-from jobsctl.server.auth.submission_checks import SubmissionChecks
-from jobsctl.server.auth.tenant_policy import ForbiddenError
-from jobsctl.server.http.route_table import Operation, Who, operation_of
+from jobsctl.server.http.route_table import Access, Operation, operation_of
 from jobsctl.server.http.schemas import parse_request
 from jobsctl.state.tokens import Role, Scope, Token
 
@@ -35,14 +35,14 @@ class Authorizer:
     @web.middleware
     async def enforce(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         operation = operation_of(request.match_info.route)
-        if operation.who is Who.ANYONE:
+        if operation.access is Access.ANYONE:
             return await handler(request)
-        for_page = operation.who is Who.BROWSER
+        for_page = operation.access is Access.BROWSER
         caller = await self.authenticator.check_token(request, for_page)
         with self.authenticator.track_request(caller):
             if not for_page:
                 await self._authorize(request, operation, caller)
-            if caller.id and operation.who not in (Who.BROWSER, Who.TEAM, Who.UPLOADER):
+            if caller.id and operation.access not in (Access.BROWSER, Access.TEAM, Access.UPLOADER):
                 fields = {"user": caller.user, "token": caller.origin, "from": request.remote}
                 log.info("%s %s", request.method, request.path, extra={"fields": fields})
             return await handler(request)
@@ -50,19 +50,19 @@ class Authorizer:
     async def _authorize(self, request: web.Request, operation: Operation, caller: Token) -> None:
         if caller.scope is Scope.DASHBOARD and not operation.in_dashboard:
             raise ForbiddenError("The dashboard cannot do that.")
-        if caller.role is Role.ADMIN or operation.who is Who.TEAM:
+        if caller.role is Role.ADMIN or operation.access is Access.TEAM:
             return
         if caller.role is Role.VIEWER:
             raise ForbiddenError(f"The token of {caller.user} is read-only (role: viewer).")
         path = request.match_info
-        match operation.who:
-            case Who.USERS:
+        match operation.access:
+            case Access.USERS:
                 pass
-            case Who.JOB_OWNER:
+            case Access.OWNER:
                 await self._check_owner(caller, [int(path.get("id") or path["job"])])
-            case Who.JOBS_OWNER:
+            case Access.OWNER_OF_IDS:
                 await self._check_owner(caller, (await parse_request(request, _Ids)).ids)
-            case Who.UPLOADER:
+            case Access.UPLOADER:
                 await self.checks.check_upload(caller, path["run"])
             case _:
                 raise ForbiddenError("Only an admin may do that.")

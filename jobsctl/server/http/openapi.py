@@ -7,7 +7,7 @@ from aiohttp import web
 from pydantic import TypeAdapter
 
 from jobsctl import __version__
-from jobsctl.server.http.route_table import Operation, Who, operation_of
+from jobsctl.server.http.route_table import Access, Operation, operation_of
 
 Json = dict[str, Any]
 
@@ -51,11 +51,11 @@ def _describe(
     failure = _content({"$ref": "#/components/schemas/Error"}) | {"description": "Refused"}
     entry = {
         "summary": operation.summary,
-        "description": f"{operation.who.value}.",
+        "description": f"{operation.access.value}.",
         "parameters": parameters,
         "responses": {"200": success, "default": failure},
     }
-    if operation.who is Who.ANYONE:
+    if operation.access is Access.ANYONE:
         entry["security"] = []
     if operation.response:
         kind = "x-ndjson" if operation.streams else "json"

@@ -26,15 +26,15 @@ from jobsctl.views import (
 )
 
 
-class Who(Enum):
+class Access(Enum):
     """Who may use a route. The values appear in the OpenAPI document."""
 
     ANYONE = "Anyone, without a token"
     BROWSER = "Any token, or a browser that came by a one-time link"
     TEAM = "Any token"
     USERS = "Users and admins"
-    JOB_OWNER = "The job's owner, and admins"
-    JOBS_OWNER = "The owner of all the jobs in `ids`, and admins"
+    OWNER = "The job's owner, and admins"
+    OWNER_OF_IDS = "The owner of all the jobs in `ids`, and admins"
     UPLOADER = "The user who began the upload, and admins"
     ADMINS = "Admins"
 
@@ -43,7 +43,7 @@ class Who(Enum):
 class Operation:
     """The description of one route."""
 
-    who: Who
+    access: Access
     summary: str
     request: Any = None  # the type of the body, or for GET of the query
     response: Any = None
@@ -57,66 +57,70 @@ _UPLOAD = "/v1/uploads/{run}"
 _POOL = "/v1/pools/{name}"
 _UI = {"in_dashboard": True}  # marks the routes that the dashboard may use
 _UI_STREAM = {"streams": True, "in_dashboard": True}
-_LOGS = Operation(Who.JOB_OWNER, "A job's output", schemas.Logs, LogChunk, **_UI_STREAM)
+_LOGS = Operation(Access.OWNER, "A job's output", schemas.Logs, LogChunk, **_UI_STREAM)
 
 OPERATIONS = {
-    "GET /healthz": Operation(Who.ANYONE, "Whether the controller answers"),
-    "GET /": Operation(Who.BROWSER, "The dashboard"),
-    "GET /static/{name}": Operation(Who.BROWSER, "A file of the dashboard"),
-    "GET /metrics": Operation(Who.TEAM, "Metrics, in Prometheus's text format"),
-    "GET /v1/openapi.json": Operation(Who.TEAM, "This document"),
+    "GET /healthz": Operation(Access.ANYONE, "Whether the controller answers"),
+    "GET /": Operation(Access.BROWSER, "The dashboard"),
+    "GET /static/{name}": Operation(Access.BROWSER, "A file of the dashboard"),
+    "GET /metrics": Operation(Access.TEAM, "Metrics, in Prometheus's text format"),
+    "GET /v1/openapi.json": Operation(Access.TEAM, "This document"),
     "GET /v1/controller": Operation(
-        Who.TEAM, "The controller, and who is calling", None, schemas.ControllerInfo, **_UI
+        Access.TEAM, "The controller, and who is calling", None, schemas.ControllerInfo, **_UI
     ),
-    "GET /v1/overview": Operation(Who.TEAM, "Current totals", None, Totals, **_UI_STREAM),
+    "GET /v1/overview": Operation(Access.TEAM, "Current totals", None, Totals, **_UI_STREAM),
     "GET /v1/spend": Operation(
-        Who.TEAM, "Cost by hour and user", schemas.Since, list[Spend], **_UI
+        Access.TEAM, "Cost by hour and user", schemas.Since, list[Spend], **_UI
     ),
-    "GET /v1/jobs": Operation(Who.TEAM, "List jobs", JobFilter, list[JobInfo], **_UI),
-    f"GET {_JOB}": Operation(Who.TEAM, "A job, with its attempts", None, JobInfo, **_UI),
-    f"GET {_JOB}/watch": Operation(Who.TEAM, "Follow a job", None, JobInfo, **_UI_STREAM),
-    "POST /v1/endings": Operation(Who.TEAM, "Each job as it ends", schemas.Jobs, JobInfo, True),
-    "GET /v1/events": Operation(Who.TEAM, "Job events", schemas.Events, EventInfo, **_UI_STREAM),
+    "GET /v1/jobs": Operation(Access.TEAM, "List jobs", JobFilter, list[JobInfo], **_UI),
+    f"GET {_JOB}": Operation(Access.TEAM, "A job, with its attempts", None, JobInfo, **_UI),
+    f"GET {_JOB}/watch": Operation(Access.TEAM, "Follow a job", None, JobInfo, **_UI_STREAM),
+    "POST /v1/endings": Operation(Access.TEAM, "Each job as it ends", schemas.Jobs, JobInfo, True),
+    "GET /v1/events": Operation(Access.TEAM, "Job events", schemas.Events, EventInfo, **_UI_STREAM),
     "POST /v1/tickets": Operation(
-        Who.TEAM, "A one-time link to the dashboard", schemas.Port, schemas.Ticket
+        Access.TEAM, "A one-time link to the dashboard", schemas.Port, schemas.Ticket
     ),
-    "POST /v1/previews": Operation(Who.USERS, "What a submission would do", Submission, Preview),
-    "POST /v1/jobs": Operation(Who.USERS, "Submit", Submission, schemas.JobIds),
-    "POST /v1/uploads": Operation(Who.USERS, "Begin an upload, to a store that a preview named"),
-    f"POST {_UPLOAD}/locate": Operation(Who.UPLOADER, "Find contents that need not be sent"),
-    f"PUT {_UPLOAD}/packs/{{name}}": Operation(Who.UPLOADER, "Send a pack of contents"),
-    f"PUT {_UPLOAD}/manifests/{{position}}": Operation(Who.UPLOADER, "Send a tree's manifest"),
+    "POST /v1/previews": Operation(Access.USERS, "What a submission would do", Submission, Preview),
+    "POST /v1/jobs": Operation(Access.USERS, "Submit", Submission, schemas.JobIds),
+    "POST /v1/uploads": Operation(Access.USERS, "Begin an upload, to a store that a preview named"),
+    f"POST {_UPLOAD}/locate": Operation(Access.UPLOADER, "Find contents that need not be sent"),
+    f"PUT {_UPLOAD}/packs/{{name}}": Operation(Access.UPLOADER, "Send a pack of contents"),
+    f"PUT {_UPLOAD}/manifests/{{position}}": Operation(Access.UPLOADER, "Send a tree's manifest"),
     f"GET {_JOB}/logs": _LOGS,
     f"POST {_JOB}/logs": _LOGS,
-    f"POST {_JOB}/preemptions": Operation(Who.JOB_OWNER, "Preempt a node", schemas.Preempt),
+    f"POST {_JOB}/preemptions": Operation(Access.OWNER, "Preempt a node", schemas.Preempt),
     f"GET {_CHECKPOINT}": Operation(
-        Who.JOB_OWNER, "A checkpoint's manifest, by default the latest", schemas.Checkpoint
+        Access.OWNER, "A checkpoint's manifest, by default the latest", schemas.Checkpoint
     ),
     f"GET {_JOB}/checkpoints": Operation(
-        Who.JOB_OWNER, "The stored checkpoints", None, list[CheckpointInfo]
+        Access.OWNER, "The stored checkpoints", None, list[CheckpointInfo]
     ),
-    f"GET {_CHECKPOINT}/content": Operation(Who.JOB_OWNER, "Read a range of a checkpoint"),
+    f"GET {_CHECKPOINT}/content": Operation(Access.OWNER, "Read a range of a checkpoint"),
     "POST /v1/cancellations": Operation(
-        Who.JOBS_OWNER, "Cancel", schemas.Jobs, schemas.JobIds, **_UI
+        Access.OWNER_OF_IDS, "Cancel", schemas.Jobs, schemas.JobIds, **_UI
     ),
-    "POST /v1/retries": Operation(Who.JOBS_OWNER, "Retry", schemas.Retry, schemas.JobIds, **_UI),
-    "POST /v1/deletions": Operation(Who.JOBS_OWNER, "Delete ended jobs", schemas.Jobs),
-    f"GET {_JOB}/exec": Operation(Who.JOB_OWNER, "A WebSocket to a shell on a node", schemas.Exec),
-    "GET /v1/pools": Operation(Who.TEAM, "List pools", None, list[PoolInfo], **_UI),
-    f"GET {_POOL}": Operation(Who.TEAM, "A pool, with its workers", None, PoolInfo),
-    f"PUT {_POOL}": Operation(Who.ADMINS, "Create or replace a pool", Submission),
-    f"PATCH {_POOL}": Operation(Who.ADMINS, "Resize a pool", schemas.Resize),
-    f"DELETE {_POOL}": Operation(Who.ADMINS, "Take a pool down"),
+    "POST /v1/retries": Operation(
+        Access.OWNER_OF_IDS, "Retry", schemas.Retry, schemas.JobIds, **_UI
+    ),
+    "POST /v1/deletions": Operation(Access.OWNER_OF_IDS, "Delete ended jobs", schemas.Jobs),
+    f"GET {_JOB}/exec": Operation(Access.OWNER, "A WebSocket to a shell on a node", schemas.Exec),
+    "GET /v1/pools": Operation(Access.TEAM, "List pools", None, list[PoolInfo], **_UI),
+    f"GET {_POOL}": Operation(Access.TEAM, "A pool, with its workers", None, PoolInfo),
+    f"PUT {_POOL}": Operation(Access.ADMINS, "Create or replace a pool", Submission),
+    f"PATCH {_POOL}": Operation(Access.ADMINS, "Resize a pool", schemas.Resize),
+    f"DELETE {_POOL}": Operation(Access.ADMINS, "Take a pool down"),
     "POST /v1/checks": Operation(
-        Who.ADMINS, "Enable the providers that work", schemas.Check, dict[str, list[Finding]]
+        Access.ADMINS, "Enable the providers that work", schemas.Check, dict[str, list[Finding]]
     ),
-    "GET /v1/tokens": Operation(Who.ADMINS, "List tokens", None, list[Token]),
-    "POST /v1/tokens": Operation(Who.ADMINS, "Create a token", schemas.NewToken, schemas.TokenText),
-    "DELETE /v1/tokens/{token}": Operation(Who.ADMINS, "Revoke a token"),
-    "GET /v1/backup": Operation(Who.ADMINS, "The controller's state, as a tar archive"),
+    "GET /v1/tokens": Operation(Access.ADMINS, "List tokens", None, list[Token]),
+    "POST /v1/tokens": Operation(
+        Access.ADMINS, "Create a token", schemas.NewToken, schemas.TokenText
+    ),
+    "DELETE /v1/tokens/{token}": Operation(Access.ADMINS, "Revoke a token"),
+    "GET /v1/backup": Operation(Access.ADMINS, "The controller's state, as a tar archive"),
 }
-_UNLISTED = Operation(Who.ADMINS, "")
-_NO_ROUTE = Operation(Who.TEAM, "", in_dashboard=True)
+_UNLISTED = Operation(Access.ADMINS, "")
+_NO_ROUTE = Operation(Access.TEAM, "", in_dashboard=True)
 
 
 def operation_of(route: web.AbstractRoute) -> Operation:

@@ -7,11 +7,11 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from jobsctl.controller.admission.submission import Submission
+from jobsctl.controller.admission.submission_checks import SubmissionChecks, scoped_key
 from jobsctl.controller.background.retention import Retention
 from jobsctl.controller.logs.job_logs import Source
 from jobsctl.controller.service import Controller
 from jobsctl.server.auth.authentication import CALLER
-from jobsctl.server.auth.submission_checks import SubmissionChecks, scoped_key
 from jobsctl.server.http import schemas
 from jobsctl.server.http.responses import reply, stream
 from jobsctl.server.http.schemas import parse_request

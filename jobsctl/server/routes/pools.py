@@ -3,9 +3,9 @@
 from aiohttp import web
 
 from jobsctl.controller.admission.submission import Submission
+from jobsctl.controller.admission.submission_checks import SubmissionChecks
 from jobsctl.controller.service import Controller
 from jobsctl.server.auth.authentication import CALLER
-from jobsctl.server.auth.submission_checks import SubmissionChecks
 from jobsctl.server.http.responses import reply
 from jobsctl.server.http.schemas import Resize, parse_request
 

@@ -2,11 +2,11 @@
 
 from aiohttp import web
 
-from jobsctl.controller.data.job_files import JobFiles
+from jobsctl.controller.admission.submission_checks import SubmissionChecks
+from jobsctl.controller.storage.job_files import JobFiles
 from jobsctl.errors import InvalidInputError
 from jobsctl.protocol.manifest import MAX_PIECE
 from jobsctl.server.auth.authentication import CALLER
-from jobsctl.server.auth.submission_checks import SubmissionChecks
 from jobsctl.server.http import schemas
 from jobsctl.storage.layout import TaskFolders
 

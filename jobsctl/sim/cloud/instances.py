@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass, replace
 from random import Random
 
+from jobsctl.agent.notice_poller import POLL_SECONDS
 from jobsctl.agent.options import fingerprint
-from jobsctl.agent.preemption import POLL_SECONDS
 from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.protocol.messages import HEARTBEAT_SECONDS, PreemptionNotice
 from jobsctl.providers.base import Condition, MachineState

@@ -7,7 +7,8 @@ imported only when its section is given or asked for.
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, TypeAdapter
 from pydantic_core import ValidationError, core_schema
@@ -43,13 +44,10 @@ _is_stored = ContextVar("is_stored", default=False)
 class ProviderConfig(Section):
     """The base class of a provider's section of the config. Every field needs a default."""
 
-    section: ClassVar[str]
-    """The section's key, which is also the name of the provider and of its entry points."""
-
     @classmethod
     def of(cls, config: Section) -> Self:
         """This provider's section of a `Config`, or its defaults if none was given."""
-        given = (config.model_extra or {}).get(cls.section, cls.empty())
+        given = (config.model_extra or {}).get(_section_of(cls), cls.empty())
         return given if isinstance(given, cls) else cls.model_validate(given)
 
 
@@ -60,6 +58,16 @@ def section_names() -> list[str]:
 def section_model(name: str) -> type[Section] | None:
     """Import a section's model. A section that has none is kept as plain data."""
     return plugins.load(ENTRY_POINTS, name) or _UNSUPPORTED.get(name)
+
+
+@cache
+def _section_of(model: type[ProviderConfig]) -> str:
+    """The name of the model's entry point. Built-in ones are found without importing the others."""
+    entries = plugins.installed(ENTRY_POINTS)
+    for name in sorted(entries, key=lambda name: entries[name].module != model.__module__):
+        if section_model(name) is model:
+            return name
+    raise LookupError(f"{model.__name__} is not in the entry point group {ENTRY_POINTS}")
 
 
 def _parse_section(extra: InvalidKey | tuple[str, Any]) -> Section | dict[str, Any]:

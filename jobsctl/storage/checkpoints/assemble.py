@@ -11,7 +11,7 @@ from jobsctl.protocol.origins import Origin, decode_origins
 from jobsctl.storage.checkpoints.merge import merge, revert, tree_of
 from jobsctl.storage.layout import TaskFolders, is_in_node_folder
 
-LEFT = "left"  # the `exit` of a part that a lost node had left in the store while it still ran
+PERSISTED = "left"  # the `exit` of a part that a lost node had persisted while it still ran
 
 
 class RefusedPartsError(Exception):

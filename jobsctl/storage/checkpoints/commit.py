@@ -19,7 +19,7 @@ from jobsctl.state import generations as queries
 from jobsctl.state.database import Database
 from jobsctl.state.generations import Generation
 from jobsctl.storage.bucket import OpenBucket
-from jobsctl.storage.checkpoints.assemble import LEFT, Assembled, RefusedPartsError, assemble
+from jobsctl.storage.checkpoints.assemble import PERSISTED, Assembled, RefusedPartsError, assemble
 from jobsctl.storage.layout import TaskFolders
 
 _PIN_SECONDS = 120  # from a download's last read
@@ -76,11 +76,11 @@ class Checkpoints:
         restored = max(part.restored for part in parts)
         base = own or next((g for g in generations if g.number == restored), None)
         if not base and (restored or parts[0].checkpoint_serial is None):
-            base = next(iter(generations), None)  # the first release does not say what it restored
+            base = next(iter(generations), None)  # an agent of 0.1.0 does not say what it restored
         assembled = await asyncio.to_thread(assemble, task, parts, await self.objects(task))
         if _must_leave_out_unfinished(parts):
             previous = await self._manifest_of(task, base)
-            out_of_step = any(part.exit == LEFT for part in parts)
+            out_of_step = any(part.exit == PERSISTED for part in parts)
             await asyncio.to_thread(
                 assembled.leave_out_unfinished, previous, finder, self._now(), out_of_step
             )
@@ -97,15 +97,15 @@ class Checkpoints:
 
     async def generations(self, task: TaskFolders) -> list[Generation]:
         """The task's generations, newest first."""
-        return await self._database.read(queries.generations, task.job, task.task)
+        return await self._database.read_in_order(queries.generations, task.job, task.task)
 
     async def latest_times(self, job_ids: Sequence[int]) -> dict[int, float]:
         """When each job's newest checkpoint was written, if it has one."""
-        return await self._database.read(queries.latest_times, job_ids)
+        return await self._database.read_in_order(queries.latest_times, job_ids)
 
     async def objects(self, task: TaskFolders) -> set[str]:
         """The objects that the task's generations, and downloads of them, need."""
-        kept = await self._database.read(queries.objects_of, task.job, task.task)
+        kept = await self._database.read_in_order(queries.objects_of, task.job, task.task)
         return kept.union(*(pin.objects for pin in self._live_pins() if pin.task == task))
 
     def pinned(self) -> set[str]:
@@ -117,7 +117,9 @@ class Checkpoints:
 
     async def pin(self, task: TaskFolders, number: int | None) -> str | None:
         """Begin a download of that checkpoint, or of the latest. Return its manifest, if any."""
-        found = await self._database.read(queries.with_objects, task.job, task.task, number)
+        found = await self._database.read_in_order(
+            queries.with_objects, task.job, task.task, number
+        )
         if not found:
             return None
         manifest, objects = found
@@ -139,7 +141,9 @@ class Checkpoints:
         await self._database.write(queries.keep_last_part, *row)
 
     async def last_parts(self, task: TaskFolders, attempt: int) -> dict[int, CheckpointPart]:
-        frames = await self._database.read(queries.last_parts, task.job, task.task, attempt)
+        frames = await self._database.read_in_order(
+            queries.last_parts, task.job, task.task, attempt
+        )
         parts = {rank: messages.decode_frame(frame) for rank, frame in frames.items()}
         return {rank: part for rank, part in parts.items() if isinstance(part, CheckpointPart)}
 
@@ -181,7 +185,7 @@ def _reject_stale(
 def _must_leave_out_unfinished(parts: Sequence[CheckpointPart]) -> bool:
     """Whether the controller must leave out unfinished files.
 
-    A single node does that itself. An agent of the first release would never send them again.
+    A single node does that itself. An agent of 0.1.0 would never send them again.
     """
     is_automatic = not any(part.explicit for part in parts) and not _succeeded(parts)
     return len(parts) > 1 and is_automatic and all(p.checkpoint_serial is not None for p in parts)
@@ -202,7 +206,7 @@ def _next_generation(
     """The generation that these parts make: a new one, or `base` amended."""
     attempt, files = parts[0].attempt, assembled.manifest.files
     base = base or Generation(0, 0, "", False, "")
-    # For an agent of the first release, every state is a checkpoint.
+    # For an agent of 0.1.0, every state is a checkpoint.
     marks = [p.serial if p.checkpoint_serial is None else p.checkpoint_serial for p in parts]
     known = base.checkpoint_serials if base.attempt == attempt else _joined([0] * len(parts))
     is_new = _joined(marks) != known and not (assembled.unfinished and not assembled.changed_at)

@@ -85,7 +85,7 @@ class UploadStore:
         trees = await self._update(queries.trees, run_id)
         if not all(tree.stored for tree in trees):
             raise InvalidInputError(f"The upload {run_id} is not finished.")
-        if await self._database.read(queries.store_of, run_id) != store:
+        if await self._database.read_in_order(queries.store_of, run_id) != store:
             raise InvalidInputError(f"The upload {run_id} is not in the store that its job needs.")
         return tuple(StagedTree(tree.destination, tree.manifest) for tree in trees)
 
@@ -96,7 +96,7 @@ class UploadStore:
         return await (await self._bucket_of(run_id)).read(key, start, length)
 
     async def uses(self, run_id: str, key: str) -> bool:
-        return await self._database.read(queries.upload_uses, run_id, key)
+        return await self._database.read_in_order(queries.upload_uses, run_id, key)
 
     async def distrust(self, run_id: str) -> None:
         """Have the next upload send these contents again, as a node found them damaged."""
@@ -111,10 +111,12 @@ class UploadStore:
         try:
             await for_each(self._delete_upload, expired)
         finally:  # one store that is down delays no other
-            await for_each(self._delete_pack, await self._database.read(queries.unpinned_packs))
+            await for_each(
+                self._delete_pack, await self._database.read_in_order(queries.unpinned_packs)
+            )
 
     async def _bucket_of(self, run_id: str) -> Bucket:
-        return await self._open(await self._database.read(queries.store_of, run_id))
+        return await self._open(await self._database.read_in_order(queries.store_of, run_id))
 
     async def _update(self, change: Callable[..., T], run_id: str, *args: object) -> T:
         """Apply a change, and renew the upload's grace period. Raises if it has expired."""
@@ -140,7 +142,7 @@ class UploadStore:
 
     async def _delete_upload(self, run_id: str) -> None:
         bucket = await self._bucket_of(run_id)
-        for tree in await self._database.read(queries.trees, run_id):
+        for tree in await self._database.read_in_order(queries.trees, run_id):
             await bucket.delete(tree.manifest)
         await self._database.write(queries.delete_upload, run_id)
 

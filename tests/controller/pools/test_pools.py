@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from jobsctl import InvalidInputError, JobSpec, Status
-from jobsctl.controller.data.job_files import KEEP_FILES_SECONDS
+from jobsctl.controller.storage.job_files import KEEP_FILES_SECONDS
 from jobsctl.state.database import Database
 from jobsctl.state.jobs import JobRepository
 from tests.controller.pools.pooled import apply, output_of, submit, until_workers
@@ -235,7 +235,7 @@ async def test_what_a_pool_cannot_do_is_refused_or_warned_of(installation):
     for asking, message in [
         (client.submit(installation.path / file), "jobsctl pool apply"),
         (client.apply_pool("a/../b", installation.path / file), "cannot be a pool's name"),
-        (client.apply_pool("warm", JobSpec(setup="x")), "how many"),
+        (client.apply_pool("warm", JobSpec(setup="x")), "Give a size"),
         (apply(installation, job={"max_duration": 5}), "belongs in a job's file"),
         (submit(installation, "x", resources={"cpus": 2}), "needs 2 CPUs"),
         (submit(installation, "x", resources={"accelerators": "H100"}), "needs H100"),

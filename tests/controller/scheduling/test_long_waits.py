@@ -9,8 +9,8 @@ import pytest
 from jobsctl import JobsctlError, JobSpec, Status
 from jobsctl.clock import Clock
 from jobsctl.controller.admission.submission import Submission
-from jobsctl.controller.data.store_access import StoreAccess
 from jobsctl.controller.logs.log_file import LogFile
+from jobsctl.controller.storage.store_access import StoreAccess
 from jobsctl.home import Home
 from jobsctl.providers.errors import CapacityError, PermanentError, ThrottledError
 from jobsctl.sim.cloud.instances import CLOUD, Cloud, CloudConfig

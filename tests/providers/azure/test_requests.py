@@ -40,7 +40,7 @@ async def test_the_job_decides_image_disk_ports_and_tags(azure_api_only, account
         ),
     ],
 )
-async def test_images(azure_api_only, account, image, field, value):
+async def test_an_image_id_becomes_an_image_reference(azure_api_only, account, image, field, value):
     await account.job(ON_DEMAND | {"image_id": image}).launch()
     asked = azure_api_only.instances[0].request["properties"]
     assert asked["storageProfile"]["imageReference"][field] == value
@@ -146,7 +146,9 @@ async def test_a_vm_that_is_not_found_at_first_is_kept_and_gets_its_role(azure_a
         ("failed/OSProvisioningTimedOut", "running", Condition.BOOTING, RefusalKind.CAPACITY),
     ],
 )
-async def test_states(azure_api_only, account, operation, power, condition, refusal):
+async def test_a_vms_state_gives_its_condition(
+    azure_api_only, account, operation, power, condition, refusal
+):
     (machine,) = await account.launch()
     azure_api_only.instances[0].operation, azure_api_only.instances[0].power = operation, power
     state = await account.provider.inspect(machine)

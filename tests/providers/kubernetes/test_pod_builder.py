@@ -9,9 +9,9 @@ from jobsctl import JobSpec
 from jobsctl.machines import Offer
 from jobsctl.providers.base import LaunchRequest
 from jobsctl.providers.errors import PermanentError
+from jobsctl.providers.kubernetes.context_settings import settings_for
 from jobsctl.providers.kubernetes.nodes import KubeNode, fit
 from jobsctl.providers.kubernetes.pod_builder import PodBuilder
-from jobsctl.providers.kubernetes.settings import settings_for
 
 
 def node(labels, gpus=8):

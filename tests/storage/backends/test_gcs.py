@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from werkzeug import Request, Response
 
 from jobsctl.controller.app import open_controller
-from jobsctl.controller.data.job_files import StoreChoice
+from jobsctl.controller.storage.job_files import StoreChoice
 from jobsctl.spec import TaskSpec
 from jobsctl.storage.urls import Address
 from tests.providers.gcp.discovery import specification

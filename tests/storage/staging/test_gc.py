@@ -51,7 +51,7 @@ async def test_a_deleted_bucket_is_not_created_again(staging, work):
 
 async def test_thousands_of_objects_are_all_deleted(staging):
     run_id = await staging.uploads.begin([("tmp-files", f"/{n}") for n in range(2500)])
-    keys = await staging.database.read(
+    keys = await staging.database.read_in_order(
         lambda db: db.execute("SELECT manifest FROM staged_trees").fetchall()
     )
     for (key,) in keys:

@@ -9,7 +9,7 @@ from aiohttp import web
 import jobsctl
 from jobsctl.controller.admission.admin_policy import apply_policy
 from jobsctl.spec import TaskSpec
-from tests.server.team import OPEN_TO_ALL, receiver
+from tests.team import OPEN_TO_ALL, receiver
 
 TASK = TaskSpec.model_validate({"run": "true", "secrets": {"KEY": "hush"}, "job": {"budget": 5}})
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from jobsctl.aio.retry import Backoff
 from jobsctl.aio.tasks import is_set_within
 from jobsctl.clock import Clock
-from jobsctl.controller.data.bucket_mounts import BucketMounts
-from jobsctl.controller.data.checkpoint_coordinator import CheckpointCoordinator
-from jobsctl.controller.data.gc import StorageGC, folders_of
 from jobsctl.controller.logs.job_logs import Logs
 from jobsctl.controller.reconcile.registry import JobRegistry
 from jobsctl.controller.secret_box import SecretBox
+from jobsctl.controller.storage.bucket_mounts import BucketMounts
+from jobsctl.controller.storage.checkpoint_coordinator import CheckpointCoordinator
+from jobsctl.controller.storage.gc import StorageGC, folders_of
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.events import JobSubmitted
 from jobsctl.home import Home

@@ -1,7 +1,7 @@
 """How a job gets its nodes: machines of its own, as a worker of a set, or slots on a pool.
 
 The stored fields `pool` and `worker_of` are interpreted here. The rest of the controller
-asks the `Placement` for the property that it depends on.
+asks the `JobKind` for the property that it depends on.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from functools import lru_cache
 
 
 @dataclass(frozen=True)
-class Placement:
+class JobKind:
     """The way in which a job gets its nodes. The defaults describe an ordinary job."""
 
     worker_set: str = ""  # the set that it is a worker of, or on whose workers it runs
@@ -20,10 +20,10 @@ class Placement:
 
 
 @lru_cache(1024)
-def placement_of(pool: str | None, worker_of: str | None) -> Placement:
-    """The placement of a request or a submission with these two fields."""
+def kind_of(pool: str | None, worker_of: str | None) -> JobKind:
+    """The kind of a request or a submission with these two fields."""
     if worker_of:
-        return Placement(worker_of, is_worker=True, serves_slots=True)
+        return JobKind(worker_of, is_worker=True, serves_slots=True)
     if pool:
-        return Placement(pool, owns_machines=False)
-    return Placement()
+        return JobKind(pool, owns_machines=False)
+    return JobKind()

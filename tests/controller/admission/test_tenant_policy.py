@@ -3,10 +3,11 @@
 import pytest
 
 import jobsctl
+from jobsctl.controller.admission.tenant_policy import TenantPolicy
+from jobsctl.errors import ForbiddenError
 from jobsctl.protocol.manifest import digest_of
-from jobsctl.server.auth.tenant_policy import ForbiddenError, TenantPolicy
 from jobsctl.spec import Config, TaskSpec
-from tests.server.team import OPEN_TO_ALL
+from tests.team import OPEN_TO_ALL
 
 PLAIN = {"spec": {"tasks": [{"run": "true"}]}}
 

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from tests.harness import AWAIT_GO, until
-from tests.server.team import receiver
+from tests.team import receiver
 
 
 async def accept(body):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobsctl.agent.preemption import Watcher
+from jobsctl.agent.notice_poller import MetadataPoller
 from jobsctl.protocol.messages import PreemptionNotice, RebalanceHint
 
 ACTION = "/latest/meta-data/spot/instance-action"
@@ -29,5 +29,5 @@ def test_ec2s_metadata_is_read_with_a_token(http_server, pages, kinds):
 
     http_server.answer = answer
     messages = []
-    Watcher("ec2", http_server.url, messages.append).poll()
+    MetadataPoller("ec2", http_server.url, messages.append).poll()
     assert list(map(type, messages)) == kinds

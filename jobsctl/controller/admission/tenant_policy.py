@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from jobsctl.errors import JobsctlError
+from jobsctl.errors import ForbiddenError
 from jobsctl.lifecycle.model import Request
 from jobsctl.providers.kubernetes.config import KubernetesConfig
 from jobsctl.spec import Config, Storage, TaskSpec, Volume
@@ -25,12 +25,6 @@ _ALLOWED_KEYS = """
     config.provision.install_conda config.nvidia_gpus.disable_ecc
     config.kubernetes.provision_timeout config.jobs.force_disable_cloud_bucket
 """.split()  # noqa: SIM905
-
-
-class ForbiddenError(JobsctlError):
-    """The caller is known, but may not do this."""
-
-    http_status = 403
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from jobsctl.controller.data.gc import folders_of
-from jobsctl.controller.data.job_files import JobFiles
+from jobsctl.controller.storage.gc import folders_of
+from jobsctl.controller.storage.job_files import JobFiles
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.lifecycle.model import Assignment, Job, Node
 from jobsctl.protocol import messages
 from jobsctl.protocol.messages import DesiredState, Message, ProtocolError, Stage
 from jobsctl.state.generations import Generation
-from jobsctl.storage.checkpoints.assemble import LEFT
+from jobsctl.storage.checkpoints.assemble import PERSISTED
 from jobsctl.storage.layout import is_in_node_folder
 
 
@@ -108,7 +108,7 @@ class StoreAccess:
     def _as_last(self, message: Message) -> Message:
         """Mark a rank's part as its last, since its node is gone."""
         if isinstance(message, messages.CheckpointPart) and self._spec.num_nodes > 1:
-            return replace(message, exit=message.exit or LEFT)
+            return replace(message, exit=message.exit or PERSISTED)
         return message
 
     async def _handle(self, request: messages.Request) -> bytes:

@@ -108,7 +108,7 @@ class BucketMounts:
 
     async def collect(self) -> None:
         """Delete the buckets with `persistent: false` that no job uses any more."""
-        if urls := await self._database.read(queries.temporary_buckets):
+        if urls := await self._database.read_in_order(queries.temporary_buckets):
             async with self._lock:
                 recent = self._clock.now() - _IN_FLIGHT_SECONDS
                 self._in_flight = [each for each in self._in_flight if each[1] > recent]

@@ -18,7 +18,7 @@ _SMALL_CHANGE = 2**20
 _SETTINGS = re.compile(r"(args|config|cfg|params|settings|options|env)\w*\.(json|ya?ml|toml|txt)$")
 
 
-class Progress:
+class CheckpointProfile:
     """The paths and sizes that a job's checkpoints usually have, learnt as it runs."""
 
     def __init__(self, restored_patterns: Collection[str] = ()) -> None:

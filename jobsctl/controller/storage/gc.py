@@ -55,7 +55,7 @@ class StorageGC:
 
     async def collect(self) -> None:
         early, self._early = self._early, set()
-        rows = await self._database.read(queries.folders_to_collect)
+        rows = await self._database.read_in_order(queries.folders_to_collect)
         active = self._registry.active
         self._recorded |= {TaskFolders(*row[:4]) for row in rows}
         self._recorded = {task for task in self._recorded if task.job in active}
@@ -85,7 +85,7 @@ class StorageGC:
 
     async def _prune(self, bucket: Bucket, folder: str, before: float = float("inf")) -> set[str]:
         """Delete what no checkpoint needs from attempts below `before`. Return what is needed."""
-        needed = await self._database.read(queries.needed_in, folder)
+        needed = await self._database.read_in_order(queries.needed_in, folder)
         unneeded = set(await bucket.keys(folder)) - needed - self._pinned()
         attempts = {key: attempt_of(key) for key in sorted(unneeded)}
         await for_each(bucket.delete, [key for key, n in attempts.items() if n and n < before])

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 from jobsctl.agent.checkpoint.unfinished import UnfinishedFinder
-from jobsctl.controller.data.gc import StorageGC, folders_of
 from jobsctl.controller.reconcile.registry import JobRegistry
+from jobsctl.controller.storage.gc import StorageGC, folders_of
 from jobsctl.errors import JobsctlError
 from jobsctl.events import CheckpointSaved
 from jobsctl.lifecycle.model import Job, Node

@@ -31,7 +31,7 @@ class NoticePoller:
             time.sleep(self.interval)
 
 
-class Watcher(NoticePoller):
+class MetadataPoller(NoticePoller):
     """A poller of a cloud's metadata service for preemption notices and rebalance hints."""
 
     def __init__(

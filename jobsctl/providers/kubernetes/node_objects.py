@@ -10,7 +10,7 @@ from importlib.resources import files
 
 from jobsctl.agent.options import Options
 from jobsctl.providers.bundle import agent_zip
-from jobsctl.providers.vm.api import Json
+from jobsctl.providers.common.sdk import Json
 
 AGENT_DIRECTORY = "/.jobsctl"
 BANNER = "jobsctl: the job's output follows"  # a log without this line has been rotated

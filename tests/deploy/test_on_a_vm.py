@@ -20,7 +20,7 @@ from tests.providers.azure.fixtures import azure  # noqa: F401
 from tests.providers.vm.fixtures import UNTIL_RELEASED
 from tests.providers.vm.hosts import TOOLS
 from tests.providers.vm.relay import Relay
-from tests.server.team import cli
+from tests.team import cli
 
 WHEELS = TOOLS / "wheels"
 

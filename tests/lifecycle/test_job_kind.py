@@ -17,6 +17,6 @@ from jobsctl.spec import JobSpec
 )
 def test_placement_follows_from_the_stored_fields(fields, owns_machines, is_worker, spread_key):
     request = Request(7, JobSpec(run="work"), (), "user", "", 0, **fields)
-    assert request.placement.owns_machines is owns_machines
-    assert request.placement.is_worker is is_worker
+    assert request.kind.owns_machines is owns_machines
+    assert request.kind.is_worker is is_worker
     assert request.spread_key == spread_key

@@ -7,8 +7,9 @@ from itertools import chain, repeat
 from jobsctl.controller.admission.admin_policy import apply_policy
 from jobsctl.controller.admission.enabled_providers import EnabledProviders
 from jobsctl.controller.admission.submission import Submission
+from jobsctl.controller.admission.tenant_policy import TenantPolicy
 from jobsctl.controller.components import Components
-from jobsctl.server.auth.tenant_policy import ForbiddenError, TenantPolicy
+from jobsctl.errors import ForbiddenError
 from jobsctl.spec import Config, TaskSpec
 from jobsctl.spec.config.installation import for_jobs
 from jobsctl.state import staging
@@ -64,7 +65,7 @@ class SubmissionChecks:
         """Refuse an upload to a store that no preview has named to the caller."""
         if not store or caller.role is Role.ADMIN:
             return
-        if not await self._database.read(staging.was_offered, caller.user, store):
+        if not await self._database.read_in_order(staging.was_offered, caller.user, store):
             raise ForbiddenError(f"No preview of yours has named the store {store}.")
 
     async def set_upload_owner(self, caller: Token, run_id: str) -> None:
@@ -73,7 +74,7 @@ class SubmissionChecks:
 
     async def check_upload(self, caller: Token, run_id: str) -> None:
         """Refuse the use of an upload that another user began."""
-        if not await self._database.read(staging.is_owner, run_id, caller.user):
+        if not await self._database.read_in_order(staging.is_owner, run_id, caller.user):
             raise ForbiddenError(f"The upload {run_id} is not yours, or has expired.")
 
     def _configure(self, caller: Token, task: TaskSpec, pool: str | None) -> TaskSpec:
