@@ -42,7 +42,10 @@ def run_async(work: Callable[..., Coroutine[Any, Any, T]], *arguments: Any, **op
 
     display.print_warnings_as_notes()
     with asyncio.Runner() as runner, interruptible():
-        return runner.run(work(*arguments, **options))
+        try:
+            return runner.run(work(*arguments, **options))
+        finally:  # streams that an error has cut short are closed in any order, and complain
+            runner.get_loop().set_exception_handler(lambda loop, context: None)
 
 
 def with_client(command: Callable[..., Awaitable[Status | None]]) -> Callable[..., None]:

@@ -246,6 +246,7 @@ class CheckpointPart:
     patterns: list[str] = field(default_factory=list)  # of the paths that this one changed
     is_empty: bool = False  # it only asks for a prepare request, or declines one
     failure: str | None = None  # why it declines, unless its job is merely writing
+    by_handler: bool = False  # a signal handler wrote some of it, and was not cut short
 
 
 @dataclass

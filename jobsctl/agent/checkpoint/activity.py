@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from enum import Enum, auto
 
 from jobsctl.agent.checkpoint import formats, names
@@ -44,6 +45,8 @@ class FileHistory:
         self._size_before_rewrite = 0
         self._tail = b""
         self._appends = 0  # of text, since it was last rewritten
+        self._was_reopened = False  # for one of those
+        self._closed_at_ns = 0  # when it was last seen closed, by the clock of its mtime
         self._rewrites = 0  # since it was last quiet
 
     def note_change(
@@ -63,8 +66,10 @@ class FileHistory:
         if self.is_growing:
             if formats.is_text(self._tail) and formats.is_text(tail):
                 self._appends += 1
+                # One long write also grows, and may end between the listing and the look for it.
+                self._was_reopened |= not self.opened_at and state.mtime_ns > self._closed_at_ns
         elif before and (not self.opened_at or not is_same_file or state.size < before.size):
-            self._appends, self._rewrites = 0, self._rewrites + 1
+            self._appends, self._was_reopened, self._rewrites = 0, False, self._rewrites + 1
             self._size_before_rewrite, self.opened_at = before.size, None
             self.kind = Kind.ORDINARY
         self._tail = tail
@@ -72,7 +77,7 @@ class FileHistory:
     def note_open(self, flags: int | None, now: float) -> None:
         """Record the flags that it is open with, or None if it is closed."""
         if flags is None:
-            self.opened_at = None
+            self.opened_at, self._closed_at_ns = None, time.time_ns()
             return
         if not self.opened_at:
             self.opened_at, self._size_when_opened = now, self.state.size
@@ -118,12 +123,12 @@ class FileHistory:
             return self.open_for(now) >= HOLD_SECONDS and not self._is_written_whole(now)
         if names.holds_tensors(self.path):
             return False
+        has_lines = self._tail.endswith(b"}\n") or not self.path.endswith(_DOCUMENTS)
         if not self.opened_at:
-            return self._appends > 0
+            return self._was_reopened and has_lines
         # Text that is merely written slowly also grows, for a while.
         timeout = 2 * SLOW_WRITE_SECONDS if self._is_shorter_than_before else HOLD_SECONDS
-        only_grows = self._appends > 1 and self.open_for(now) >= timeout
-        return only_grows and (self._tail.endswith(b"}\n") or not self.path.endswith(_DOCUMENTS))
+        return self._appends > 1 and self.open_for(now) >= timeout and has_lines
 
     def _is_like_database(self, now: float) -> bool:
         is_read_write = self._flags & os.O_ACCMODE == os.O_RDWR

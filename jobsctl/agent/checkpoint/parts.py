@@ -121,10 +121,10 @@ class Parts:
                     selection = reselect() or selection
         return selection
 
-    def contents(self) -> Contents:
+    def contents(self, by_handler: bool) -> Contents:
         origins = b"" if self._spec.alone else self._origins()
-        manifest = self._manifest
-        return Contents(manifest.encode(), origins, list(manifest.packs), self.profile.patterns)
+        manifest, patterns = self._manifest, self.profile.patterns
+        return Contents(manifest.encode(), origins, list(manifest.packs), patterns, by_handler)
 
     def write(self, part: CheckpointPart, give_up: GiveUp | None) -> None:
         key = self._spec.checkpoint_folder + LAST_PART

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from typing import Callable, Collection
+from typing import Callable, Iterable
 
 from jobsctl.agent.checkpoint import names
 from jobsctl.agent.checkpoint.activity import Kind
@@ -39,6 +39,7 @@ class Selector:
         self._tracker = FileTracker(root, aliases)
         self._finder = UnfinishedFinder()
         self._logged: set[str] = set()
+        self._has_ended = False
         self.lock = threading.RLock()
 
     @property
@@ -73,6 +74,7 @@ class Selector:
             interrupted = self.signalled_at is not None
             selection = self._tracker.select_last(self._parts.stored, was_interrupted=interrupted)
             self._logged.clear()  # the last checkpoint logs all that it leaves out
+            self._has_ended = True
             return self._with_log(self._without_unfinished(selection, is_last=True))
 
     def is_saving(self) -> bool:
@@ -104,8 +106,9 @@ class Selector:
         self.log_left_out({p: f"it cannot be read: {why}" for p, why in self.unreadable.items()})
 
     def log_left_out(self, left_out: dict[str, str]) -> None:
+        until = "" if self._has_ended else ". It is added if that changes"
         for path, reason in sorted(left_out.items()):
-            self._log_once(path, f"is left out of the checkpoint: {reason}")
+            self._log_once(path, f"is left out of the checkpoint: {reason}{until}")
 
     def _new_data(self, selection: Selection) -> list[str]:
         """The selected paths that differ from what is stored, other than logs."""
@@ -131,7 +134,7 @@ class Selector:
         current = _tree_of(selection.listing, selection.kinds)
         unfinished = self._finder.find(previous, current, time.monotonic())
         if is_last:
-            unfinished = [u for u in unfinished if u.is_certain or not self._by_handler(u.paths)]
+            unfinished = [u for u in unfinished if u.is_certain or not self.by_handler(u.paths)]
         self.has_unfinished = bool(unfinished)
         paths = {path for each in unfinished for path in each.paths}
         reasons = {path: reason for path, reason, *_ in unfinished}
@@ -140,7 +143,7 @@ class Selector:
             left_out={**selection.left_out, **reasons},
         )
 
-    def _by_handler(self, paths: Collection[str]) -> bool:
+    def by_handler(self, paths: Iterable[str]) -> bool:
         """Whether a signal handler wrote there and then ended. It may save less than is usual."""
         has_returned = self.signalled_at is not None and not self.was_killed
         return has_returned and self._tracker.changed_after(self.signalled_at or 0, paths)

@@ -100,12 +100,12 @@ class FileTracker:
             if not was_open and now - file.changed_at > QUIET_SECONDS:
                 continue
             if usual := self._usual_size(path, stored):
-                is_suspect = was_killed or was_open or usual >= _SMALL_FILE
+                was_replaced = path in stored and file.state.inode != stored[path].inode
+                is_suspect = was_killed or was_open or (usual >= _SMALL_FILE and not was_replaced)
                 is_cut = is_suspect and file.state.size < 0.9 * usual
             else:
-                is_suspect = was_killed and (was_open or not file.state.size)
-                is_cut = is_suspect and not formats.is_whole(f"{self._root}/{path}")
-            if is_cut:
+                is_cut = was_killed and (was_open or not file.state.size)
+            if is_cut and not formats.is_whole(f"{self._root}/{path}"):
                 self._cut_by_crash[path] = file.state
 
     def note_stored(self) -> None:

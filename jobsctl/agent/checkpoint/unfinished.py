@@ -19,7 +19,7 @@ _Series = Tuple[str, str]  # a directory, and the pattern of names in it
 # How long a job may pause before what it has written is taken for all that it means to write.
 CERTAIN_TIMEOUT = 900  # where a framework's own last file is missing
 HEURISTIC_TIMEOUT = 60  # where it only has less than the checkpoint before
-SHARD_TIMEOUT = 20
+SHARD_TIMEOUT = 20.0  # for ranks' files other than tensors, which may be each rank's own progress
 _SLOWDOWN = 4  # a job that was slow to write its last checkpoint gets this many times as long
 
 _FOLLOW_SECONDS = 120  # files that are overwritten this close together belong together
@@ -32,6 +32,9 @@ _TRAINING_STATE = re.compile(
     r"model|weights|optim|sched|rng|scaler|^opt[-_.]|\.(index|data-\d+-of-\d+)$"
     r"|^(step|epoch|meta(data)?|(train(er|ing)?_)?state)(\.\w+)?$"
 )
+# Beside a file that holds the whole state, the weights alone are a copy of the best so far.
+_WHOLE_STATE = re.compile(r"(checkpoint|ckpt|last|latest|snapshot|resume)[-_.]")
+_WEIGHTS = re.compile(r"model|weights")
 _OCCASIONAL = re.compile(
     r"best|final|ema|base|ref|config|args|eval|export|sample|tmp|metric|result"
 )
@@ -261,7 +264,8 @@ def _half_rewritten(
     for pattern, group in shards.items():
         if behind := _shard_behind(previous, group, changed, out_of_step):
             reason = f"{behind} is not rewritten yet"
-            yield Unfinished(pattern, reason, frozenset(group), SHARD_TIMEOUT, False, True)
+            timeout = CERTAIN_TIMEOUT if names.holds_tensors(pattern) else SHARD_TIMEOUT
+            yield Unfinished(pattern, reason, frozenset(group), timeout, False, True)
     for group in states.values():
         if behind := _state_behind(previous, group, changed):
             reason = f"{behind} is not rewritten yet"
@@ -280,7 +284,8 @@ def _shard_behind(
     oldest = min(group, key=group.__getitem__)
     if out_of_step and max(group.values()) - group[oldest] > usual_spread + _SECOND // 2:
         return oldest
-    were_together = usual_spread < SHARD_TIMEOUT * _SECOND
+    seconds = _FOLLOW_SECONDS if names.holds_tensors(oldest) else SHARD_TIMEOUT
+    were_together = usual_spread < seconds * _SECOND
     return min(group.keys() - changed, default=None) if were_together else None
 
 
@@ -290,6 +295,8 @@ def _state_behind(previous: Tree, group: dict[str, int], changed: set[str]) -> s
     if latest not in changed or not (then := previous.get(latest)):
         return None
     for path, mtime in group.items():
+        if _WHOLE_STATE.match(names.name_of(latest)) and _WEIGHTS.search(names.name_of(path)):
+            continue
         followed = 0 <= (previous.get(path) or 0) - then < _FOLLOW_SECONDS * _SECOND
         # Files that are written side by side end in any order, but close together.
         tolerance = (group[latest] - then) // 5 if path in changed else 0

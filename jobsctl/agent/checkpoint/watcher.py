@@ -6,7 +6,7 @@ import threading
 import time
 from typing import Callable
 
-from jobsctl.agent.checkpoint import saves
+from jobsctl.agent.checkpoint import names, saves
 from jobsctl.agent.checkpoint.packer import ChangedError
 from jobsctl.agent.checkpoint.parts import Parts
 from jobsctl.agent.checkpoint.scan import markers
@@ -157,7 +157,8 @@ class CheckpointWatcher:
         return bool(self._parts.stored)
 
     def stored_contents(self) -> Contents:
-        return self._parts.contents()
+        saved = filter(names.is_checkpoint, self._parts.stored)
+        return self._parts.contents(self.selector.by_handler(saved))
 
     def read_error(self) -> str | None:
         errors = sorted(self.selector.unreadable.items())

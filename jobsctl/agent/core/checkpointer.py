@@ -172,8 +172,8 @@ class Checkpointer(Generic[S]):
         select = directory.select_all if succeeded or explicit else directory.select_last
         if succeeded or explicit or not (self.is_explicit and self._alone):
             selection = select()
-            if was_cancelled and directory.has_changed_since_signal():
-                return  # nobody waits for what a job writes in answer to a cancel
+            if was_cancelled and not self._alone and directory.has_changed_since_signal():
+                return  # its peers may be gone, and the next attempt would wait for the upload
             self._store(selection, select, explicit=explicit, give_up=give_up)
         # A job that succeeds from an older checkpoint must not leave a newer one as its result.
         if succeeded and parts.is_behind and not parts.checkpoint_serial:

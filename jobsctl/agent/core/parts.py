@@ -16,6 +16,7 @@ class Contents(NamedTuple):
     origins: bytes  # only for a node with peers
     packs: list[str]
     patterns: list[str]  # of the paths that the last checkpoint changed
+    by_handler: bool = False  # a signal handler wrote some, and was not cut short
 
 
 class PartState:
@@ -86,6 +87,7 @@ class PartState:
             restored=self.restored_number,
             checkpoint_serial=self.checkpoint_serial,
             patterns=contents.patterns,
+            by_handler=contents.by_handler,
         )
         if len(part.payload) > messages.MAX_PAYLOAD:
             raise OSError("the list of its files is too long")

@@ -30,6 +30,7 @@ _REPORT = re.compile(
 _MISSING_FILE = re.compile(r"No such file|NotFound|not found|does ?n.t exist|(Can|Could) ?n.t find")
 _RELATIVE_FILE = re.compile(r"\S+: [^/]\S*: No such file.*|.*No such file or directory: '[^/].*")
 _TRUNCATED = re.compile(r"^[\w.]*(EOFError|JSONDecodeError)|data was truncated|nexpected (EOF|end)")
+_EMPTY_LISTING = re.compile(r"(glob|listdir|iterdir)\(.*\n(.*\n)?(IndexError|StopIter|.* empty)")
 _CGROUP_V1 = "/sys/fs/cgroup/memory"
 # A container's own under cgroup v2 and v1, and then the host's.
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", f"{_CGROUP_V1}/memory.oom_control", "/proc/vmstat")
@@ -59,6 +60,8 @@ class Crashes:
             return True
         # An error that names no directory counts only if it is what ended the script.
         last = lines[-_LAST_LINES:]
+        if _EMPTY_LISTING.search("\n".join(last)):
+            return True
         return any(_RELATIVE_FILE.fullmatch(line) or _TRUNCATED.search(line) for line in last)
 
     def describe(self, exit_code: int | None) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jobsctl.agent.checkpoint import names
-from jobsctl.agent.checkpoint.unfinished import UnfinishedFinder
+from jobsctl.agent.checkpoint.unfinished import Unfinished, UnfinishedFinder
 from jobsctl.protocol.manifest import Manifest, UnpackError, decode_manifest
 from jobsctl.protocol.messages import CheckpointPart
 from jobsctl.protocol.origins import Origin, decode_origins
@@ -32,10 +32,17 @@ class Assembled:
     changed_at: float | None = None  # of what is new in it, if something was left out
 
     def leave_out_unfinished(
-        self, previous: Manifest, finder: UnfinishedFinder, now: float, out_of_step: bool
+        self,
+        previous: Manifest,
+        finder: UnfinishedFinder,
+        now: float,
+        parts: Sequence[CheckpointPart],
     ) -> None:
         """Put the paths that are still being written back to their previous state."""
+        out_of_step = any(part.exit == PERSISTED for part in parts)
         found = finder.find(tree_of(previous), tree_of(self.manifest), now, out_of_step=out_of_step)
+        if not out_of_step and all(part.exit for part in parts):
+            found = [each for each in found if not _is_saved_by_handlers(each, parts)]
         if not found:
             return
         self.unfinished = {each.name: each.reason for each in found}
@@ -48,6 +55,12 @@ class Assembled:
             if before.get(path) != [c[0] for c in chunks] and not names.is_log(path)
         )
         self.changed_at = max(times, default=None)
+
+
+def _is_saved_by_handlers(found: Unfinished, parts: Sequence[CheckpointPart]) -> bool:
+    """Whether handlers merely saved less than is usual. Shards need the handler of every rank."""
+    ranks = all if any(map(names.is_shard, found.paths)) else any
+    return not found.is_certain and ranks(part.by_handler for part in parts)
 
 
 def assemble(

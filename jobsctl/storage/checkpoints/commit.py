@@ -19,7 +19,7 @@ from jobsctl.state import generations as queries
 from jobsctl.state.database import Database
 from jobsctl.state.generations import Generation
 from jobsctl.storage.bucket import OpenBucket
-from jobsctl.storage.checkpoints.assemble import PERSISTED, Assembled, RefusedPartsError, assemble
+from jobsctl.storage.checkpoints.assemble import Assembled, RefusedPartsError, assemble
 from jobsctl.storage.layout import TaskFolders
 
 _PIN_SECONDS = 120  # from a download's last read
@@ -80,9 +80,8 @@ class Checkpoints:
         assembled = await asyncio.to_thread(assemble, task, parts, await self.objects(task))
         if _must_leave_out_unfinished(parts):
             previous = await self._manifest_of(task, base)
-            out_of_step = any(part.exit == PERSISTED for part in parts)
             await asyncio.to_thread(
-                assembled.leave_out_unfinished, previous, finder, self._now(), out_of_step
+                assembled.leave_out_unfinished, previous, finder, self._now(), parts
             )
             if assembled.unfinished and _contents(assembled.manifest) == _contents(previous):
                 return Committed(unfinished=assembled.unfinished)

@@ -165,3 +165,15 @@ async def test_results_that_one_rank_writes_back_to_back_hold_up_no_other(instal
     job = await installation.submit(script, num_nodes=2)
     await asyncio.wait_for(until_holds(installation, job, "model.pt"), 25)
     await asyncio.wait_for(until_holds(installation, job, "shard_2.tar"), 15)
+
+
+@pytest.mark.parametrize(("ranks", "steps"), [("[01]", "step-1 step-2"), ("0", "step-1")])
+async def test_handlers_may_save_less_than_usual_but_not_fewer_shards(installation, ranks, steps):
+    script = f"""R=$SKYPILOT_NODE_RANK; mkdir step-1; echo 1 | tee step-1/{{model,optim}}-rank$R.pt
+        save() {{ [[ $R = {ranks} ]] && mkdir step-2 && echo 2 >step-2/model-rank$R.pt; exit 0; }}
+        trap save TERM; while :; do sleep 0.05; done"""
+    job = await installation.submit(resumed(script, "echo *"), num_nodes=2)
+    for rank in (0, 1):
+        await until_holds(installation, job, f"step-1/optim-rank{rank}.pt")
+    await preempt(installation, job, "--notice", 60)
+    assert [line.endswith(steps) for line in await own_lines(installation, job)] == [True, True]

@@ -121,3 +121,68 @@ async def test_a_copy_that_the_script_left_running_may_finish(installation):
     job = await installation.submit(f"{ENTER}(echo a; sleep 2; echo b) >model.pt &")
     assert (await outcome(installation, job))[0] == "SUCCEEDED"
     assert (await downloaded(installation, job) / "model.pt").read_text() == "a\nb\n"
+
+
+STREAMS = """
+def write(name, step, dies=False):
+    with open(name, "w") as file:
+        file.write('{"step": %%d, "seen": [' %% step if name.endswith("json") else "step,seen\\n")
+        for _ in range(4 if dies else 4 + step):
+            file.write("1,\\n" * 5000); file.flush(); time.sleep(0.15)
+        if dies: os.kill(os.getpid(), 9)
+        file.write("1]}" if name.endswith("json") else "%%d,end\\n" %% step)
+def wait(name):
+    while not os.path.exists(os.environ["SCRATCH"] + name): time.sleep(0.05)
+%s
+"""
+
+
+@pytest.mark.parametrize(("name", "end"), [("state.json", "1]}"), ("results.csv", "2,end")])
+async def test_text_that_is_written_in_a_stream_is_not_taken_for_a_log(installation, name, end):
+    code = STREAMS % f"write({name!r}, 2); wait('/go'); write({name!r}, 3, dies=True)"
+    restarts = {"job_recovery": {"max_restarts_on_errors": 1}}
+    script = resumed(python(installation, code), f"tail -n 1 {name}")
+    job = await installation.submit(script, resources=restarts)
+    await stored(job)
+    (installation.path / "go").touch()
+    assert await own_lines(installation, job) == [end]
+
+
+async def test_streamed_state_waits_for_the_weights_that_follow_it(installation):
+    code = """write("state.json", 1); open("model.pt", "w").write("1"); wait("/go")
+write("state.json", 2); file = open("model.pt", "w"); time.sleep(5); print("writing", flush=True)
+time.sleep(600)"""
+    script = resumed(python(installation, STREAMS % code), "head -c 10 state.json; cat model.pt")
+    job = await installation.submit(script)
+    await until_holds(installation, job, "model.pt")
+    (installation.path / "go").touch()
+    await installation.until_logged(job, "writing")
+    await preempt(installation, job)
+    assert await own_lines(installation, job) == ['{"step": 11']
+
+
+async def test_a_smaller_file_that_is_renamed_into_place_before_a_failure_is_kept(installation):
+    script = f"seq 10000 >todo; {AWAIT_GO}; seq 5000 >new; mv new todo; exit 1"
+    restarts = {"job_recovery": {"max_restarts_on_errors": 1}}
+    job = await installation.submit(resumed(script, "wc -l <todo"), resources=restarts)
+    await stored(job)
+    (installation.path / "go").touch()
+    assert await own_lines(installation, job) == ["5000"]
+
+
+async def test_what_a_handler_saves_on_a_cancel_is_stored(installation):
+    script = "echo 1 >model.pt; trap 'echo 2 >model.pt; exit' TERM; while :; do sleep 0.1; done"
+    job = await installation.submit(ENTER + script)
+    await stored(job)
+    await job.cancel()
+    await installation.finalized(job)
+    assert (await downloaded(installation, job) / "model.pt").read_text() == "2\n"
+
+
+async def test_a_first_checkpoint_in_which_a_glob_finds_nothing_is_dropped(installation):
+    load = "import glob\nif os.path.exists('step-1'):\n    print(glob.glob('step-1/optim*')[0])"
+    script = resumed("mkdir step-1; echo 1 >step-1/model.pt; sleep 600", python(installation, load))
+    job = await installation.submit(script)
+    await stored(job)
+    await preempt(installation, job)
+    assert await own_lines(installation, job, attempt=3) == []
