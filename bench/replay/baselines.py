@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from random import Random
 
 from bench.replay.runner import ReplayConfig, Result
-from jobsctl.sim.cloud.market import HOUR, Market, Zone
+from jobsctl.sim.cloud.market import HOUR, Market, Uptime, Zone
 
 # SkyPilot 0.14's managed jobs, as its source has them.
 _POLL = 25  # from a machine's death until recovery begins
@@ -41,7 +41,11 @@ def optimum(market: Market, config: ReplayConfig) -> list[Result]:
 def _least_delay(market: Market, config: ReplayConfig, start: float, work: float) -> float:
     handover, extra = config.save + config.restore, max(0, config.cloud.notice - config.save)
     for horizon in (work * 2**doublings for doublings in range(1, 8)):
-        uptimes = (s for zone in market.zones for s in market.uptimes(zone, start, start + horizon))
+        uptimes = (
+            s
+            for zone in market.zones
+            for s in uptimes_between(market, zone, start, start + horizon)
+        )
         runs: list[tuple[float, float]] = []  # when each must stop, and the least delay by then
         best = math.inf
         for stop, ready in sorted(
@@ -57,6 +61,18 @@ def _least_delay(market: Market, config: ReplayConfig, start: float, work: float
         if best + work <= horizon:
             return best
     return math.inf
+
+
+def uptimes_between(market: Market, zone: Zone, since: float, until: float) -> list[Uptime]:
+    """The zone's uptimes that overlap a period."""
+    found: list[Uptime] = []
+    for repeat in range(int(since // market.length), int(until // market.length) + 1):
+        for begin, _ in zone.uptimes:
+            begin += repeat * market.length
+            end = market.up_until(zone, begin) or begin
+            if end > since and begin < until and not (found and begin < found[-1][1]):
+                found.append((max(begin, since), end))
+    return found
 
 
 @dataclass

@@ -15,6 +15,7 @@ from jobsctl.agent.core.node import NodeState
 from jobsctl.agent.notice_poller import MetadataPoller
 from jobsctl.agent.options import Options
 from jobsctl.agent.pool import slots
+from jobsctl.agent.process.processes import wait_until
 from jobsctl.agent.workspace.paths import Workspace
 from jobsctl.agent.workspace.reuse import SetupState
 from jobsctl.protocol.messages import PreemptionNotice, RebalanceHint, Stage
@@ -41,7 +42,9 @@ class Node:
                 else slots.WorkerPoller(self.handle_notice)
             )
             self._poll_notice = poller.poll
-            threading.Thread(target=poller.poll_forever, daemon=True).start()
+            # It returns nothing, so this polls for ever.
+            polling = poller.poll, float("inf"), poller.interval
+            threading.Thread(target=wait_until, args=polling, daemon=True).start()
 
     def attach(self, connection: socket.socket, capabilities: list[str]) -> None:
         with self.changed:

@@ -13,26 +13,13 @@ from typing import Callable
 
 from jobsctl.protocol.messages import PreemptionNotice, RebalanceHint
 
-POLL_SECONDS = 1
 _GCP_NOTICE_SECONDS = 120  # as our provider asks for
 
 
-class NoticePoller:
-    """A source of preemption notices that must be polled."""
-
-    interval: float = POLL_SECONDS
-
-    def poll(self) -> None:
-        raise NotImplementedError
-
-    def poll_forever(self) -> None:
-        while True:
-            self.poll()
-            time.sleep(self.interval)
-
-
-class MetadataPoller(NoticePoller):
+class MetadataPoller:
     """A poller of a cloud's metadata service for preemption notices and rebalance hints."""
+
+    interval = 1.0
 
     def __init__(
         self, source: str, url: str, handle: Callable[[PreemptionNotice | RebalanceHint], None]

@@ -9,12 +9,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Callable, Collection
 
+from jobsctl.agent.checkpoint.activity import MAX_WRITE_SECONDS
+from jobsctl.agent.checkpoint.selector import Selector
 from jobsctl.agent.checkpoint.watcher import CheckpointWatcher
 from jobsctl.agent.core.attempt import AttemptState
 from jobsctl.agent.core.outcome import Outcome
-from jobsctl.agent.process import processes
+from jobsctl.agent.process import processes, signal_targets
 from jobsctl.agent.process.crashes import Crashes
-from jobsctl.agent.process.leftovers import SETTLE_SECONDS, end_leftovers
 from jobsctl.agent.process.termination import Stopper
 from jobsctl.agent.storage.attempt_data import AttemptData
 from jobsctl.agent.storage.output import Spool
@@ -26,6 +27,8 @@ POLL_SECONDS = 0.25
 _KILLED_BY_SHUTDOWN = [processes.SIGNALLED + each for each in (signal.SIGTERM, signal.SIGKILL)]
 _SHUTDOWN_SECONDS = 0.2
 _FLUSH_SECONDS = 5  # for mounts, beyond the time that a job was given to stop
+_SETTLE_SECONDS = 0.5  # for those that end by themselves, as `tee` does
+_GRACE_SECONDS = 5
 
 
 class Teardown:
@@ -109,7 +112,7 @@ class Teardown:
             time.sleep(_SHUTDOWN_SECONDS)
         self._poll_notice()
         outcome = Outcome(state, exit_code, time.monotonic())
-        if outcome.keeps_daemons_for_peers and not processes.wait_until_gone(SETTLE_SECONDS):
+        if outcome.keeps_daemons_for_peers and not processes.wait_until_gone(_SETTLE_SECONDS):
             self.wait_for_peers(lambda: bool(state.end_reason) or processes.wait_until_gone(0))
         with self._changed:
             was_stopped = outcome.fix_end_reason()
@@ -118,10 +121,34 @@ class Teardown:
         else:
             spare = () if outcome.run_succeeded else self.spared()
             self._is_reusable &= bool(spare) or not self._setup_state.has_daemons
-            end_leftovers(spare, selector, self._spool.log)
+            _end_leftovers(spare, selector, self._spool.log)
         return outcome
 
     def _can_be_reused(self) -> bool:
         with suppress(OSError):
             return self._is_reusable and self._setup_state.can_reset()
         return False
+
+
+def _end_leftovers(
+    keep: Collection[int], selector: Selector | None, log: Callable[[str], None]
+) -> None:
+    """End every process outside `keep`. One that is writing a checkpoint may first finish it."""
+    deadline = time.monotonic() + MAX_WRITE_SECONDS
+    while not processes.wait_until_gone(_SETTLE_SECONDS, keep):
+        if not (selector and selector.is_saving()) or time.monotonic() > deadline:
+            break
+    else:
+        return
+    programs = sorted({process.program for process in processes.descendants(keep=keep)})
+    log(f"ending what the script left running: {', '.join(programs)}")
+    signal_targets.kill_services(signal_targets.job_processes(keep).values())
+    if selector:
+        selector.note_signal()
+    processes.signal_all(signal.SIGTERM, keep)
+    if processes.wait_until_gone(_GRACE_SECONDS, keep):
+        return
+    if selector:
+        selector.note_signal()
+    if not processes.kill_all(keep):
+        log("some of it cannot be killed")

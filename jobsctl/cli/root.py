@@ -37,7 +37,7 @@ _MODULES = {
     "logout": "login",
     "token": "token",
     "controller": "controller",
-    "completion": "completion",
+    "completion": "validate",
 }
 
 

@@ -16,8 +16,7 @@ from jobsctl.accounts import local_user
 from jobsctl.clock import Clock
 from jobsctl.controller.scheduling.ranking import Ranking, rank
 from jobsctl.controller.secret_box import SecretBox
-from jobsctl.deploy.bundle import read_script
-from jobsctl.deploy.installer import Installer
+from jobsctl.deploy.installer import Installer, read_script
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.home import Home, private_file, try_lock
 from jobsctl.machines import Launch, Machine, Offer
@@ -126,12 +125,13 @@ class ControllerVm:
 
 
 @asynccontextmanager
-async def open_hosting(home: Home, config: Config) -> AsyncIterator[ControllerVm]:
+async def open_controller_vm(home: Home, config: Config) -> AsyncIterator[ControllerVm]:
     """Open the deployment that this home manages. Only one command may do so at a time."""
     home.create()
     vm_home = Home(home.path / "vm")
     vm_home.create()
-    context = _provider_context(vm_home, config)
+    derive = SecretBox(vm_home.key).derive
+    context = Context(derive("installation").hex()[:10], vm_home, Clock(), lambda: config, derive)
     with try_lock(vm_home.lock) as is_ours:
         if not is_ours:
             raise JobsctlError("Another `controller up` or `down` is running.")
@@ -145,22 +145,3 @@ async def open_hosting(home: Home, config: Config) -> AsyncIterator[ControllerVm
             ) from error
         finally:
             await providers.close()
-
-
-def _provider_context(home: Home, config: Config) -> Context:
-    """Build a context for providers that run no jobs, and so need no callbacks."""
-
-    async def no_secrets(job_id: int, task: int) -> dict[str, str]:
-        return {}
-
-    secret_box = SecretBox(home.key)
-    return Context(
-        installation=secret_box.derive("installation").hex()[:10],
-        home=home,
-        clock=Clock(),
-        config=lambda: config,
-        secret=secret_box.derive,
-        job_secrets=no_secrets,
-        machine_changed=lambda name: None,
-        capacity_freed=lambda: None,
-    )

@@ -2,7 +2,7 @@
 
 from pydantic import ValidationError
 
-from jobsctl.deploy.bundle import build_bundle
+from jobsctl.deploy.installer import build_bundle
 from jobsctl.providers.vm.config import VmCloudConfig
 from jobsctl.spec import Config, Overrides, SpecError, TaskSpec
 from jobsctl.spec.base.errors import problems_of

@@ -27,9 +27,10 @@ class Context:
     clock: Clock
     config: Callable[[], Config]  # the installation's; a task's own is in its spec
     secret: Callable[[str], bytes]  # 32 bytes that are always the same for the same label
-    job_secrets: Callable[[int, int], Awaitable[dict[str, str]]]  # by job id and task index
-    machine_changed: Callable[[str], None]  # takes its name, and causes an `inspect`
-    capacity_freed: Callable[[], None]  # lets waiting jobs try again at once
+    # Without a controller, these do nothing. The first takes a job's id and a task's index.
+    job_secrets: Callable[[int, int], Awaitable[dict[str, str]]] = lambda *_: asyncio.sleep(0, {})
+    machine_changed: Callable[[str], None] = lambda name: None  # causes an `inspect`
+    capacity_freed: Callable[[], None] = lambda: None  # lets waiting jobs try again at once
 
     def agent_token(self, launch_key: str) -> str:
         """Return the token that the agents of a launch require of a connection."""

@@ -13,7 +13,7 @@ from jobsctl.protocol import messages
 from jobsctl.protocol.messages import Ack, AttemptSpec, DesiredState, Hello, Stage, StatusReport
 from jobsctl.protocol.node_layout import PID, REPORT, SOCKET, UNREPORTED
 from jobsctl.providers.bundle import agent_zip
-from jobsctl.providers.local.node import LocalNode
+from jobsctl.providers.local.provider import LocalNode
 from tests.harness import until
 from tests.storage.servers import tool
 

@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 import jobsctl
-from jobsctl.cli.hosting import PORT
+from jobsctl.cli.controller_vm import PORT
 from tests.harness import Installation, open_installation, until
 from tests.providers.aws.fixtures import SPOT, aws, aws_api_only, client, ec2_installation  # noqa: F401
 from tests.providers.aws.instance import METADATA_URL

@@ -39,7 +39,7 @@ def test_a_trace_is_up_while_it_has_enough_nodes_and_repeats(tmp_path):
     loaded = load_market(tmp_path)
     (zone,) = loaded.zones
     assert [loaded.up_until(zone, at) for at in (0, 10, 35, 55, 60)] == [10, None, 60, 60, None]
-    assert loaded.uptimes(zone, 5, 90) == [(5, 10), (30, 60), (80, 110)]
+    assert baselines.uptimes_between(loaded, zone, 5, 90) == [(5, 10), (30, 60), (80, 110)]
 
 
 def test_a_zone_may_be_up_for_ever(tmp_path):

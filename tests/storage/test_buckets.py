@@ -10,7 +10,7 @@ import pytest
 from jobsctl.controller.app import open_controller
 from jobsctl.controller.storage.job_files import StoreChoice
 from jobsctl.errors import InvalidInputError, JobsctlError
-from jobsctl.providers.local.node import LocalNode
+from jobsctl.providers.local.provider import LocalNode
 from jobsctl.spec import TaskSpec
 from tests.harness import open_installation, until
 from tests.storage.helpers import ENTER, SAVE, UP_AND_WAIT, forget, outcome, preempt, resumed

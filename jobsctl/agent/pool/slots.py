@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Callable, Iterator
 
 from jobsctl.agent.files import list_directory
-from jobsctl.agent.notice_poller import NoticePoller
 from jobsctl.agent.process.shell import STOP_MARKER
 from jobsctl.agent.storage.output import CHUNK
 from jobsctl.protocol import messages
@@ -21,7 +20,7 @@ _LOGGED_OUTPUT = 1 << 20
 _WORKER = "../.."  # its directory, from a slot's
 
 
-class WorkerPoller(NoticePoller):
+class WorkerPoller:
     """A slot's poller of its worker. Any stop of the worker is a preemption notice to it."""
 
     interval = 0.1

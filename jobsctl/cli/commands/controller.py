@@ -132,9 +132,9 @@ def up(**options: Any) -> None:
     If the VM exists, this wakes it, and installs this version of jobsctl and the config there.
     --infra overrides `jobs.controller.resources`.
     """
-    from jobsctl.cli import hosting
+    from jobsctl.cli import controller_vm
 
-    run_async(hosting.up, **options)
+    run_async(controller_vm.up, **options)
 
 
 @controller.command(short_help="Delete the controller's VM, with its job history.")
@@ -142,9 +142,9 @@ def up(**options: Any) -> None:
 @yes_option
 def down(force: bool, yes: bool) -> None:
     """Delete the VM that `up` created, with its tokens and its job history."""
-    from jobsctl.cli import hosting
+    from jobsctl.cli import controller_vm
 
-    run_async(hosting.down, force, yes)
+    run_async(controller_vm.down, force, yes)
 
 
 @controller.command()

@@ -126,7 +126,7 @@ async def retry(
 
     Given a sweep, as in 10-19, it retries the jobs that failed. Secrets must be given again.
     """
-    from jobsctl.spec.load.variable_flags import read_env_file, variables_of_flags
+    from jobsctl.spec.load.overrides import read_env_file, variables_of_flags
 
     secrets = read_env_file(secret_file) | variables_of_flags("--secret", secret)
     retried = await client.several(job_ids).retry(secrets, checkpoint=checkpoint)

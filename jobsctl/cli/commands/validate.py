@@ -1,4 +1,4 @@
-"""`jobsctl validate` and `jobsctl schema`: check job files without a controller."""
+"""`jobsctl validate`, `schema` and `completion`: the commands that need no controller."""
 
 import sys
 from pathlib import Path
@@ -7,6 +7,7 @@ import click
 
 from jobsctl.cli import display
 from jobsctl.cli.options import output_option
+from jobsctl.cli.root import root
 from jobsctl.errors import InvalidInputError
 
 
@@ -49,3 +50,15 @@ def schema() -> None:
     from jobsctl.spec import json_schema
 
     display.print_json(json_schema())
+
+
+@click.command(short_help="Print a shell's completion script.")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a shell's completion script.
+
+    For bash, add this line to ~/.bashrc: eval "$(jobsctl completion bash)"
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(root, {}, "jobsctl", "_JOBSCTL_COMPLETE", f"{shell}_source")

@@ -13,7 +13,6 @@ from jobsctl.errors import ForbiddenError
 from jobsctl.spec import Config, TaskSpec
 from jobsctl.spec.config.installation import for_jobs
 from jobsctl.state import staging
-from jobsctl.state.database import Database
 from jobsctl.state.tokens import Role, Token
 
 
@@ -42,7 +41,7 @@ class SubmissionChecks:
             submission = _with_tasks(submission, tasks, key=key, **identity)
         elif not submission.user:
             submission = submission.model_copy(update={"user": caller.user})
-        if policy := self._config.admin_policy:
+        if policy := self.components.config().admin_policy:
             submission = await _apply_admin_policy(policy, submission, dryrun)
         return submission
 
@@ -51,7 +50,7 @@ class SubmissionChecks:
         for job in await self.components.registry.get_all(job_ids[:1]):
             if caller.role is not Role.ADMIN:
                 self._tenant_policy.check_places(job.request)
-            if policy := self._config.admin_policy:
+            if policy := self.components.config().admin_policy:
                 for task in job.request.spec.tasks:
                     await apply_policy(policy, task, job.request.user, dryrun=False)
 
@@ -59,27 +58,29 @@ class SubmissionChecks:
         """Let the caller upload to the stores that a preview has named."""
         if caller.role is not Role.ADMIN:
             for store in filter(None, stores):
-                await self._database.write(staging.offer_store, caller.user, store)
+                await self.components.database.write(staging.offer_store, caller.user, store)
 
     async def check_store(self, caller: Token, store: str | None) -> None:
         """Refuse an upload to a store that no preview has named to the caller."""
         if not store or caller.role is Role.ADMIN:
             return
-        if not await self._database.read_in_order(staging.was_offered, caller.user, store):
+        if not await self.components.database.read_in_order(
+            staging.was_offered, caller.user, store
+        ):
             raise ForbiddenError(f"No preview of yours has named the store {store}.")
 
     async def set_upload_owner(self, caller: Token, run_id: str) -> None:
         if caller.id:
-            await self._database.write(staging.set_owner, run_id, caller.user)
+            await self.components.database.write(staging.set_owner, run_id, caller.user)
 
     async def check_upload(self, caller: Token, run_id: str) -> None:
         """Refuse the use of an upload that another user began."""
-        if not await self._database.read_in_order(staging.is_owner, run_id, caller.user):
+        if not await self.components.database.read_in_order(staging.is_owner, run_id, caller.user):
             raise ForbiddenError(f"The upload {run_id} is not yours, or has expired.")
 
     def _configure(self, caller: Token, task: TaskSpec, pool: str | None) -> TaskSpec:
         """Check a remote user's task, and merge the controller's config into it."""
-        config = for_jobs(self._config, is_home=True).merged(task.config)
+        config = for_jobs(self.components.config(), is_home=True).merged(task.config)
         if caller.role is not Role.ADMIN:
             self._tenant_policy.check(task)
             if pool is None:
@@ -90,15 +91,7 @@ class SubmissionChecks:
 
     @property
     def _tenant_policy(self) -> TenantPolicy:
-        return TenantPolicy(self._config, self.clouds.enabled)
-
-    @property
-    def _config(self) -> Config:
-        return self.components.config()
-
-    @property
-    def _database(self) -> Database:
-        return self.components.database
+        return TenantPolicy(self.components.config(), self.clouds.enabled)
 
 
 def scoped_key(caller: Token, key: str | None) -> str | None:

@@ -13,7 +13,7 @@ import aiohttp
 
 from jobsctl.aio.pubsub import Broadcaster
 from jobsctl.aio.retry import Backoff
-from jobsctl.aio.tasks import Supervisor, every
+from jobsctl.aio.tasks import Supervisor
 from jobsctl.controller.components import Components
 from jobsctl.errors import JobsctlError, NoSuchJobError
 from jobsctl.events import DeadlineMissed, StatusChanged
@@ -64,27 +64,23 @@ class Notifier:
             for webhook in self._senders.keys() - wanted:
                 self._senders.pop(webhook).cancel()
             for webhook in wanted - self._senders.keys():
-                self._senders[webhook] = tasks.start(self._run_sender(webhook))
+                self._senders[webhook] = tasks.supervise("A webhook", partial(self._send, webhook))
 
-    async def _run_sender(self, webhook: Webhook) -> None:
-        async def notify() -> None:
-            with self._broadcaster.subscribe(None) as changes:
-                while True:
-                    if not await self._send_page(webhook):
-                        await changes.wait()
-
-        await every(_MAX_BACKOFF_SECONDS, notify)
+    async def _send(self, webhook: Webhook) -> None:
+        with self._broadcaster.subscribe(None) as changes:
+            while True:
+                if not await self._send_page(webhook):
+                    await changes.wait()
 
     async def _send_page(self, webhook: Webhook) -> bool:
         """Send the next page of events. Return False if there were none."""
         digest = _digest(webhook)
-        page = await self._database.read_in_order(partial(queries.undelivered, webhook=digest))
+        page = await self._database.read_in_order(queries.undelivered, digest)
         for item in page:
             if is_wanted := _wants(webhook, item):
                 await self._deliver(webhook, item)
             if is_wanted or item is page[-1]:
-                mark_sent = partial(queries.mark_delivered, webhook=digest, event=item.id)
-                await self._database.write(mark_sent)
+                await self._database.write(queries.mark_delivered, digest, item.id)
         return bool(page)
 
     async def _deliver(self, webhook: Webhook, item: queries.Notification) -> None:

@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 from jobsctl.aio.tasks import every
 from jobsctl.controller.components import Components
@@ -35,9 +34,7 @@ class Retention:
     async def check_logs_kept(self, job_id: int) -> None:
         """Raise an error for the user if the job's output has expired."""
         if ended_at := (await self.components.registry.get(job_id)).ended_at:
-            until = await self.components.database.read_in_order(
-                partial(queries.expired_until, what="logs")
-            )
+            until = await self.components.database.read_in_order(queries.expired_until, "logs")
             if ended_at <= until:
                 raise InvalidInputError(
                     f"The output of job {job_id} was removed, as it is older than"
@@ -52,17 +49,18 @@ class Retention:
         active = self.components.registry.active.values()
         unfinalized = [job.ended_at - 1 for job in active if job.ended_at]
         ended_by = min([self.components.clock.now() - hours * _HOUR, *unfinalized])
-        next_batch = partial(queries.next_to_expire, what=what, ended_by=ended_by)
-        while hours >= 0 and (ends := await database.read_in_order(next_batch)):
+        while hours >= 0 and (
+            ends := await database.read_in_order(queries.next_to_expire, what, ended_by)
+        ):
             await drop(list(ends))
-            await database.write(partial(queries.mark_expired, what=what, until=max(ends.values())))
+            await database.write(queries.mark_expired, what, max(ends.values()))
 
     async def _drop_logs(self, job_ids: list[int]) -> None:
         for job_id in job_ids:
             await self.components.logs.forget(job_id)
 
     async def _drop_events(self, job_ids: list[int]) -> None:
-        await self.components.database.write(lambda db: queries.drop_events(db, job_ids))
+        await self.components.database.write(queries.drop_events, job_ids)
 
     def _rotate_own_log(self) -> None:
         """Copy and truncate the log. It is this process's standard error, so it cannot move."""

@@ -24,7 +24,6 @@ from jobsctl.providers.base import Provider
 from jobsctl.spec import TaskSpec
 from jobsctl.spec.job.mounts import is_url
 from jobsctl.state.database import Database
-from jobsctl.state.jobs import JobRepository
 from jobsctl.storage.checkpoints.commit import Checkpoints
 from jobsctl.storage.layout import TaskFolders, TreeKind, pack_key
 from jobsctl.storage.mounts import bucket_mounts
@@ -82,7 +81,6 @@ class JobFiles:
         self._prepared: dict[str, int] = {}  # by store, the sequence number of its last good check
         self._clock = clock
         self._registry = registry
-        self._jobs = JobRepository(database)
 
     async def choose_store(self, task: TaskSpec, providers: Mapping[str, Provider]) -> StoreChoice:
         """Choose a store for a task that may run on any of these. It creates nothing."""
@@ -181,7 +179,7 @@ class JobFiles:
 
     async def collect_uploads(self) -> None:
         ended_after = self._clock.now() - KEEP_FILES_SECONDS
-        await self.uploads.collect(lambda: self._jobs.run_ids(ended_after))
+        await self.uploads.collect(lambda: self._registry.repository.run_ids(ended_after))
 
     async def _choose_private(self, task: TaskSpec, clouds: list[str]) -> StoreChoice:
         """Choose one bucket for all the clouds: that of the first which can have one."""

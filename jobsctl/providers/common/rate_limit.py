@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from jobsctl.aio.retry import Backoff
@@ -42,6 +43,7 @@ class RateLimit:
         return await send()
 
 
+@dataclass
 class Batcher(Generic[T]):
     """Merges concurrent requests about single ids into one call.
 
@@ -50,17 +52,11 @@ class Batcher(Generic[T]):
 
     WINDOW_SECONDS = 0.05
 
-    def __init__(
-        self,
-        call: Callable[[Sequence[str]], Awaitable[Mapping[str, T]]],
-        limit: RateLimit,
-        tasks: Supervisor,
-    ) -> None:
-        self._call = call
-        self._limit = limit
-        self._tasks = tasks
-        self._ids: dict[str, None] = {}
-        self._next: asyncio.Task[Mapping[str, T]] | None = None
+    _call: Callable[[Sequence[str]], Awaitable[Mapping[str, T]]]
+    _limit: RateLimit
+    _tasks: Supervisor
+    _ids: dict[str, None] = field(default_factory=dict)
+    _next: asyncio.Task[Mapping[str, T]] | None = None
 
     async def submit(self, id: str) -> T | None:
         self._ids[id] = None

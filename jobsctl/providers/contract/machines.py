@@ -65,7 +65,6 @@ class ProviderHarness:
             secret=lambda label: hashlib.sha256(f"{name} {label}".encode()).digest(),
             job_secrets=job_secrets,
             machine_changed=self.changes.append,
-            capacity_freed=lambda: None,
         )
         cls = provider_class(self.cloud)
         assert cls, f"no entry point names the provider {self.cloud}"

@@ -1,6 +1,7 @@
 """Builds the template of a task's pods from its spec and its config."""
 
 import math
+import posixpath
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -21,8 +22,8 @@ from jobsctl.providers.kubernetes.node_objects import (
 )
 from jobsctl.providers.kubernetes.nodes import GPU_RESOURCE, Fit, intersect_terms
 from jobsctl.providers.kubernetes.pod import CONTAINER, INSTALLATION_LABEL, PodPolicy
-from jobsctl.providers.kubernetes.volumes import pod_volume
-from jobsctl.spec import Candidate, TaskSpec
+from jobsctl.spec import Candidate, TaskSpec, Volume
+from jobsctl.spec.base.units import parse_gib
 from jobsctl.spec.config.layering import layer
 from jobsctl.spec.job.variables import REGISTRY_LOGIN
 
@@ -40,6 +41,8 @@ _DOWNWARD_API_VARIABLES = {
     "SKYPILOT_POD_CPU_CORE_LIMIT": {"resourceFieldRef": {"resource": "requests.cpu"}},
     "SKYPILOT_POD_MEMORY_BYTES_LIMIT": {"resourceFieldRef": {"resource": "requests.memory"}},
 }
+_COMMON_KEYS = {"sub_path", "mode"}
+_CLAIM_CONFIG = {"storage_class_name", "access_mode"}
 
 
 @dataclass
@@ -229,3 +232,35 @@ def _port_range(ports: str) -> range:
 
 def _or(seconds: int | None, default: int) -> int:
     return default if seconds is None else seconds
+
+
+def pod_volume(name: str, path: str, volume: str | Volume) -> tuple[Json, Json]:
+    """Return the entries for the pod's `volumes` and for its container's `volumeMounts`."""
+    volume = Volume(name=volume) if isinstance(volume, str) else volume
+    if not posixpath.isabs(path):
+        raise PermanentError(f"the volume at {path} needs an absolute path")
+    if "$" in path + volume.model_dump_json():
+        raise PermanentError(f"the volume at {path} uses a variable that is unset, or a secret")
+    source, keys = _source(volume)
+    unused = volume.model_fields_set - keys - _COMMON_KEYS
+    unused |= {f"config.{key}" for key in volume.config.keys() - _CLAIM_CONFIG}
+    if unused:
+        raise PermanentError(f"the volume at {path} cannot have {', '.join(sorted(unused))}")
+    mount = {"name": name, "mountPath": path, "readOnly": volume.mode == "ro"}
+    return {"name": name} | source, mount | {"subPath": volume.sub_path or ""}
+
+
+def _source(volume: Volume) -> tuple[Json, set[str]]:
+    """Return the volume's source, and the keys that this kind of volume takes."""
+    if volume.name:
+        return {"persistentVolumeClaim": {"claimName": volume.name}}, {"name", "use_existing"}
+    if not volume.size:
+        return {"hostPath": {"path": volume.host_path}}, {"host_path"}
+    claim = {
+        "accessModes": [volume.config.get("access_mode", "ReadWriteOnce")],
+        "storageClassName": volume.config.get("storage_class_name"),
+        "resources": {"requests": {"storage": f"{math.ceil(parse_gib(volume.size) * 1024)}Mi"}},
+    }
+    template = {"metadata": {"labels": volume.labels}, "spec": claim}
+    keys = {"size", "labels", "config"} | ({"type"} if volume.type == "k8s-pvc" else set())
+    return {"ephemeral": {"volumeClaimTemplate": template}}, keys

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import psutil
 from pydantic import TypeAdapter, ValidationError
 
+from jobsctl.agent.options import Options
 from jobsctl.agent.pool.slots import read_final_state
 from jobsctl.agent.storage.output import CHUNK
+from jobsctl.agent.workspace.cleanup import remove_node
 from jobsctl.home import socket_address
 from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.protocol.messages import Output, StatusReport
-from jobsctl.protocol.node_layout import SOCKET
+from jobsctl.protocol.node_layout import SOCKET, is_alive
 from jobsctl.providers.base import (
     Condition,
     Context,
@@ -27,11 +30,12 @@ from jobsctl.providers.base import (
     SocketStream,
     Stream,
 )
+from jobsctl.providers.bundle import agent_zip
 from jobsctl.providers.common import shared_host
 from jobsctl.providers.common.capacity import MAX_NODES, Capacity, Share
+from jobsctl.providers.common.host_processes import LOG, MARKER, kill_steps, start_agent
 from jobsctl.providers.common.shared_host import PendingShares
 from jobsctl.providers.errors import CapacityError, PermanentError, all_of
-from jobsctl.providers.local.node import LocalNode
 from jobsctl.spec import Candidate, Config, TaskSpec
 from jobsctl.views import Finding
 
@@ -52,6 +56,34 @@ class _NodeRequest:
 _REQUEST = TypeAdapter(_NodeRequest)
 _REQUESTS = TypeAdapter(list[_NodeRequest])
 _REQUEST_FILE = "boot.json"
+
+
+@dataclass(frozen=True)
+class LocalNode:
+    """A directory on this machine, and the agent that runs in it."""
+
+    directory: Path
+
+    async def start(self, options: Options, environment: dict[str, str]) -> None:
+        agent = agent_zip(compiled=True)
+        exit_code = await asyncio.to_thread(
+            start_agent, self.directory, agent, options.to_argument(), environment
+        )
+        if exit_code < 0:
+            raise OSError(f"the agent was ended by signal {-exit_code} as it started")
+        if exit_code:
+            raise PermanentError((self.directory / LOG).read_text(errors="replace").strip())
+
+    def is_alive(self) -> bool:
+        return is_alive(self.directory)
+
+    async def kill(self) -> None:
+        delays = kill_steps(self.directory, _pids_of)
+        while delay := await asyncio.to_thread(next, delays, 0.0):
+            await asyncio.sleep(delay)
+
+    async def remove(self) -> None:
+        await asyncio.to_thread(remove_node, str(self.directory))
 
 
 class LocalProvider(Provider):
@@ -187,3 +219,12 @@ class LocalProvider(Provider):
 def _has_mount_namespaces() -> bool:
     code = "from jobsctl.agent.workspace.namespace import unshare; unshare()"
     return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True).returncode == 0
+
+
+def _pids_of(name: str) -> list[int]:
+    pids = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            if psutil.Process(pid).environ().get(MARKER) == name:
+                pids.append(pid)
+    return pids

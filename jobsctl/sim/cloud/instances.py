@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, replace
 from random import Random
 
-from jobsctl.agent.notice_poller import POLL_SECONDS
+from jobsctl.agent.notice_poller import MetadataPoller
 from jobsctl.agent.options import fingerprint
 from jobsctl.machines import Launch, Machine, Offer
 from jobsctl.protocol.messages import HEARTBEAT_SECONDS, PreemptionNotice
@@ -124,7 +124,7 @@ class Cloud:
             if with_notice:
                 instance.was_taken = True
                 instance.dies_at = self.loop.time() + self.config.notice
-                self.loop.call_later(POLL_SECONDS / 2, self._give_notice, instance)
+                self.loop.call_later(MetadataPoller.interval / 2, self._give_notice, instance)
             self.loop.call_later(self.config.notice, self.reclaim, instance)
 
     def reclaim(self, instance: Instance) -> None:

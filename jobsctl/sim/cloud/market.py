@@ -44,17 +44,6 @@ class Market:
             end = end + zone.uptimes[0][1] if index else math.inf
         return repeats * self.length + end
 
-    def uptimes(self, zone: Zone, since: float, until: float) -> list[Uptime]:
-        """The zone's uptimes that overlap a period."""
-        found: list[Uptime] = []
-        for repeat in range(int(since // self.length), int(until // self.length) + 1):
-            for begin, _ in zone.uptimes:
-                begin += repeat * self.length
-                end = self.up_until(zone, begin) or begin
-                if end > since and begin < until and not (found and begin < found[-1][1]):
-                    found.append((max(begin, since), end))
-        return found
-
 
 def generate_market(
     seed: int = 0, length: float = 8 * DAY, median_uptime: float = HOUR, zones: int = 4

@@ -1,5 +1,7 @@
 """The flags that override a job file, and how they are applied."""
 
+import io
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,12 +11,12 @@ from pydantic import ValidationError
 
 from jobsctl.errors import InvalidInputError
 from jobsctl.spec.base.errors import Problem, SpecError, problems_of
-from jobsctl.spec.base.field_types import as_list
+from jobsctl.spec.base.field_types import as_list, as_text
 from jobsctl.spec.job.infra import PLACE_KEYS, split_infra
 from jobsctl.spec.job.resources import Alternative
 from jobsctl.spec.job.task import TaskSpec
-from jobsctl.spec.job.variables import REGISTRY_LOGIN
-from jobsctl.spec.load.variable_flags import read_env_file, variables_of_flags
+from jobsctl.spec.job.variables import NAME_RULE, REGISTRY_LOGIN, is_variable_name
+from jobsctl.spec.yaml.reader import read_small_file
 
 Data = dict[str, Any]
 
@@ -126,3 +128,54 @@ def _override_variables(tasks: list[Data], overrides: Overrides) -> None:
         all_envs = task.pop("envs", {}) | envs
         task["secrets"] = all_secrets or None
         task["envs"] = {k: v for k, v in all_envs.items() if k not in all_secrets} or None
+
+
+def variables_of_flags(flag: str, items: Sequence[str]) -> dict[str, str]:
+    """Parse flags' values, each of which is NAME=VALUE, or a NAME to copy from the shell."""
+    values, problems = {}, []
+    for item in items:
+        name, equals, given = item.partition("=")
+        value = given if equals else os.environ.get(name)
+        if problem := _problem(name, value, if_missing="is not set in this shell"):
+            problems.append(Problem((), problem, flag))
+        values[name] = value or ""
+    if problems:
+        raise SpecError(problems)
+    return values
+
+
+def read_env_file(path: Path | str | None) -> dict[str, str]:
+    if path is None:
+        return {}
+    from dotenv.parser import parse_stream  # Most submissions need not pay for this import.
+
+    content = io.BytesIO(read_small_file(Path(os.path.expanduser(path))))
+    try:
+        bindings = list(parse_stream(io.TextIOWrapper(content, encoding="utf-8-sig")))
+    except UnicodeDecodeError:
+        raise SpecError([Problem((), "is not UTF-8 text; save it as UTF-8", str(path))]) from None
+    values, problems = {}, []
+    for name, value, (source, first_line), unreadable in bindings:
+        problem = "expected NAME=VALUE, with any quotes closed" if unreadable else None
+        if name is not None and source.strip() != "---":
+            problem = _problem(name, value, if_missing=None)
+            values[name] = value or ""
+        if problem:
+            blank_lines = source[: len(source) - len(source.lstrip())].count("\n")
+            problems.append(Problem((), problem, str(path), first_line + blank_lines))
+    if problems:
+        raise SpecError(problems)
+    return values
+
+
+def _problem(name: str, value: str | None, if_missing: str | None) -> str | None:
+    # What is not a name may be a secret that lost its name, so it is not quoted.
+    if not is_variable_name(name):
+        return f"expected NAME=VALUE; {NAME_RULE}"
+    if value is None:
+        return f"{name} {if_missing}" if if_missing else "expected NAME=VALUE"
+    try:
+        as_text(value)
+    except ValueError as error:
+        return f"{name} {error}"
+    return None

@@ -46,16 +46,14 @@ class _Pin:
     until: float
 
 
+@dataclass
 class Checkpoints:
     """Commits each task's checkpoints as generations, and serves them for download."""
 
-    def __init__(
-        self, open_bucket: OpenBucket, database: Database, now: Callable[[], float]
-    ) -> None:
-        self._open = open_bucket
-        self._database = database
-        self._now = now
-        self._pins: dict[tuple[TaskFolders, str], _Pin] = {}
+    _open: OpenBucket
+    _database: Database
+    _now: Callable[[], float]
+    _pins: dict[tuple[TaskFolders, str], _Pin] = field(default_factory=dict)
 
     async def commit(
         self, task: TaskFolders, parts: Sequence[CheckpointPart], finder: UnfinishedFinder

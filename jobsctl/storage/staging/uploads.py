@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -20,24 +21,18 @@ Locations = dict[str, Sequence[tuple[str, int, int]]]  # by pack key: digest, of
 GRACE_PERIOD = 24 * 3600  # how long an upload that no job uses is kept after its last change
 
 
+@dataclass
 class UploadStore:
     """The uploads of jobs' files.
 
     An upload pins each pack in the commit that offers the pack to it, so gc never races an upload.
     """
 
-    def __init__(
-        self,
-        open_bucket: OpenBucket,
-        database: Database,
-        installation: str,
-        now: Callable[[], float],
-    ) -> None:
-        self._open = open_bucket
-        self._database = database
-        self._installation = installation
-        self._now = now
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+    _open: OpenBucket
+    _database: Database
+    _installation: str
+    _now: Callable[[], float]
+    _locks: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     async def begin(self, trees: Sequence[tuple[TreeKind, str]], store: str | None = None) -> str:
         """Start an upload with a manifest for each (kind, destination). Returns its `run_id`."""

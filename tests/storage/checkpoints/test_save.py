@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from jobsctl.providers.local.node import LocalNode
+from jobsctl.providers.local.provider import LocalNode
 from tests.harness import AWAIT_GO, is_alive, until
 from tests.storage.helpers import (
     ENTER,

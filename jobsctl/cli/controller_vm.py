@@ -8,7 +8,7 @@ from jobsctl.cli import display
 from jobsctl.cli.command import confirm
 from jobsctl.client.api import controller_info, open_api
 from jobsctl.client.login import Login, configured_endpoint, store_login, stored_login
-from jobsctl.deploy.machine import ControllerVm, open_hosting
+from jobsctl.deploy.machine import ControllerVm, open_controller_vm
 from jobsctl.deploy.machine_spec import controller_bundle, controller_task
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.home import Home
@@ -28,24 +28,22 @@ async def up(infra: str | None, identity: str | None, config_file: Path | None, 
     config = read_config(config_file or home.config)
     for warning in config_warnings(config):
         display.warn(warning)
-    async with open_hosting(home, config) as hosting:
-        found = await hosting.machines()
+    async with open_controller_vm(home, config) as vm:
+        found = await vm.machines()
         if found and (infra or identity):
             display.warn("the VM already exists, so --infra and --identity have no effect")
-        machine = (
-            found[0].machine if found else await _launch(hosting, config, infra, identity, yes)
-        )
-        vm = await hosting.enter(machine)
-        display.echo(f"Installing jobsctl on {machine.id} ({vm.handle.address}).")
-        await vm.install(controller_bundle(config, PORT))
-        deploy_home = hosting.providers.context.home
-        fingerprint = (await vm.status())["fingerprint"]
+        machine = found[0].machine if found else await _launch(vm, config, infra, identity, yes)
+        installer = await vm.enter(machine)
+        display.echo(f"Installing jobsctl on {machine.id} ({installer.handle.address}).")
+        await installer.install(controller_bundle(config, PORT))
+        deploy_home = vm.providers.context.home
+        fingerprint = (await installer.status())["fingerprint"]
         token = previous.token if (previous := stored_login(deploy_home)) else ""
-        login = Login(f"https://{vm.handle.address}:{PORT}", token, fingerprint)
+        login = Login(f"https://{installer.handle.address}:{PORT}", token, fingerprint)
         try:
             await controller_info(home, login)
         except JobsctlError:  # there is no token yet, or it was revoked
-            login = replace(login, token=await vm.admin_token(local_user()))
+            login = replace(login, token=await installer.admin_token(local_user()))
     store_login(home, login)
     store_login(deploy_home, login)  # `down` needs it, even after a login elsewhere
     cloud = machine.cloud
@@ -59,32 +57,32 @@ async def up(infra: str | None, identity: str | None, config_file: Path | None, 
 
 
 async def _launch(
-    hosting: ControllerVm, config: Config, infra: str | None, identity: str | None, yes: bool
+    vm: ControllerVm, config: Config, infra: str | None, identity: str | None, yes: bool
 ) -> Machine:
     task = controller_task(config, infra, identity, PORT)
-    ranking = await hosting.offers(task)
+    ranking = await vm.offers(task)
     best = ranking.offers[0]
     display.echo(f"Controller: {best.instance_type} on {best.place} · {display.price(best.price)}")
     if not identity:
         display.warn("without --identity it has no credentials, so it cannot launch machines")
     if not yes:
         confirm("Launch it?", "The VM costs money.", default=True)
-    return await hosting.launch(task, ranking, display.warn)
+    return await vm.launch(task, ranking, display.warn)
 
 
 async def down(force: bool, yes: bool) -> None:
     """Delete the VM and forget the login. Without `force`, refuse while it has active jobs."""
     home = Home()
-    async with open_hosting(home, read_config(home.config)) as hosting:
-        deploy_home = hosting.providers.context.home
-        machines, login = await hosting.machines(), stored_login(deploy_home)
+    async with open_controller_vm(home, read_config(home.config)) as vm:
+        deploy_home = vm.providers.context.home
+        machines, login = await vm.machines(), stored_login(deploy_home)
         were_idle = all(each.phase is Phase.STOPPED and each.ended_itself for each in machines)
         if login and not were_idle and not force:
             await _check_idle(home, login)
         vm_ids = ", ".join(each.machine.id for each in machines)
         if machines and not yes:
             confirm(f"Delete {vm_ids}, with its history?", f"This would delete {vm_ids}.", False)
-        await hosting.remove()
+        await vm.remove()
     if login and (current := stored_login(home)) and current.fingerprint == login.fingerprint:
         home.login.unlink()
     deploy_home.login.unlink(missing_ok=True)
