@@ -44,7 +44,7 @@ def run_async(work: Callable[..., Coroutine[Any, Any, T]], *arguments: Any, **op
     with asyncio.Runner() as runner, interruptible():
         try:
             return runner.run(work(*arguments, **options))
-        finally:  # streams that an error has cut short are closed in any order, and complain
+        finally:  # what is logged from here on is only about streams that were left open
             runner.get_loop().set_exception_handler(lambda loop, context: None)
 
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from jobsctl.aio import backoff
+from jobsctl.aio import retry
 from jobsctl.sim.kernel import Kernel, Process
 
 
@@ -52,6 +52,6 @@ def test_a_deadlock_is_an_error():
 
 def test_the_seed_decides_the_jitter_of_retries():
     async def delay():
-        return backoff.delay(1, 10, 10)
+        return retry.delay(1, 10, 10)
 
     assert Kernel(1).run(delay()) == Kernel(1).run(delay()) != Kernel(2).run(delay())

@@ -15,10 +15,13 @@ import pytest
 from aiohttp import web
 
 from jobsctl.client.staging import upload
+from jobsctl.controller.admission.submission_checks import SubmissionChecks
 from jobsctl.errors import InvalidInputError, JobsctlError
 from jobsctl.protocol.manifest import unpack
+from jobsctl.server.auth.authentication import CALLER
 from jobsctl.server.routes.staging import routes
 from jobsctl.state.database import Database
+from jobsctl.state.tokens import Role, Token
 from jobsctl.storage.bucket import Bucket, directory_store
 from jobsctl.storage.staging.selection import select_files
 from jobsctl.storage.staging.uploads import UploadStore
@@ -55,7 +58,9 @@ class Staging:
 
     async def __aenter__(self):
         app = web.Application(middlewares=[reply_with_errors], client_max_size=64 * 2**20)
-        app.add_routes(routes(SimpleNamespace(uploads=self.uploads, begin=self.uploads.begin)))
+        files = SimpleNamespace(uploads=self.uploads, begin=self.uploads.begin)
+        CALLER.set(Token(None, "owner", Role.ADMIN))
+        app.add_routes(routes(files, SubmissionChecks(None, None)))
         self._runner = web.AppRunner(app)
         await self._runner.setup()
         self._sockets = tempfile.TemporaryDirectory()  # a socket's path must be short

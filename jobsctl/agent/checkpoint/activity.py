@@ -123,9 +123,9 @@ class FileHistory:
             return self.open_for(now) >= HOLD_SECONDS and not self._is_written_whole(now)
         if names.holds_tensors(self.path):
             return False
-        has_lines = self._tail.endswith(b"}\n") or not self.path.endswith(_DOCUMENTS)
         if not self.opened_at:
-            return self._was_reopened and has_lines
+            return self._was_reopened
+        has_lines = self._tail.endswith(b"}\n") or not self.path.endswith(_DOCUMENTS)
         # Text that is merely written slowly also grows, for a while.
         timeout = 2 * SLOW_WRITE_SECONDS if self._is_shorter_than_before else HOLD_SECONDS
         return self._appends > 1 and self.open_for(now) >= timeout and has_lines

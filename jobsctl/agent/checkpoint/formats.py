@@ -20,10 +20,8 @@ _MAX_HEADER = 100 << 20  # of a safetensors file, by its specification
 def is_whole(path: str) -> bool | None:
     """Whether a zip file (as `torch.save` writes), pickle or safetensors file is complete.
 
-    None if that is unknown. Of JSON it can tell only that it is not.
+    None if that is unknown.
     """
-    if path.endswith(".json"):
-        return False if _is_cut_json(path) else None
     if not names.holds_tensors(path):
         return None
     with suppress(OSError, ValueError, TypeError, LookupError), open(path, "rb") as file:
@@ -56,13 +54,6 @@ def end_of_last_line(path: str, size: int) -> int:
 def is_text(tail: bytes) -> bool:
     """Whether these last bytes are those of text. A terminal's control characters count as text."""
     return bool(tail) and not any(byte < 7 or 13 < byte < 27 or byte > 0xF4 for byte in tail)
-
-
-def _is_cut_json(path: str) -> bool:
-    with suppress(OSError), open(path, "rb") as file:
-        end = read_tail(path, os.fstat(file.fileno()).st_size).rstrip()
-        return file.read(1) in (b"{", b"[") and not end.endswith((b"}", b"]"))
-    return False
 
 
 def _has_all_tensors(file: BinaryIO, header_size: int, size: int) -> bool | None:

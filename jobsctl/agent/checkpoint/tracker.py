@@ -95,17 +95,19 @@ class FileTracker:
         now = time.monotonic()
         were_open = {path for path, file in self._files.items() if file.is_unusable_if_cut(now)}
         self.scan()
+        inodes = {state.inode for state in self.listing.values()}
         for path in self._unstored(stored):
             file, was_open = self._files[path], path in were_open
             if not was_open and now - file.changed_at > QUIET_SECONDS:
                 continue
             if usual := self._usual_size(path, stored):
-                was_replaced = path in stored and file.state.inode != stored[path].inode
+                # A file that was renamed over the last version is taken to be finished.
+                was_replaced = path in stored and stored[path].inode not in inodes
                 is_suspect = was_killed or was_open or (usual >= _SMALL_FILE and not was_replaced)
                 is_cut = is_suspect and file.state.size < 0.9 * usual
             else:
                 is_cut = was_killed and (was_open or not file.state.size)
-            if is_cut and not formats.is_whole(f"{self._root}/{path}"):
+            if is_cut and ((usual and was_open) or not formats.is_whole(f"{self._root}/{path}")):
                 self._cut_by_crash[path] = file.state
 
     def note_stored(self) -> None:

@@ -294,8 +294,10 @@ def _state_behind(previous: Tree, group: dict[str, int], changed: set[str]) -> s
     latest = max(group, key=group.__getitem__)
     if latest not in changed or not (then := previous.get(latest)):
         return None
+    name = names.name_of(latest)
+    is_whole_state = _WHOLE_STATE.match(name) and not _TRAINING_STATE.search(name)
     for path, mtime in group.items():
-        if _WHOLE_STATE.match(names.name_of(latest)) and _WEIGHTS.search(names.name_of(path)):
+        if is_whole_state and _WEIGHTS.search(names.name_of(path)):
             continue
         followed = 0 <= (previous.get(path) or 0) - then < _FOLLOW_SECONDS * _SECOND
         # Files that are written side by side end in any order, but close together.

@@ -44,6 +44,7 @@ def left_out(before, after):
         (["model-10.pt optimizer-10.pt"], "model-20.pt", "model-20.pt"),
         (["model.pt optimizer.pt"], "model.pt", "model.pt"),
         (["checkpoint.pt optimizer.pt"], "checkpoint.pt", "checkpoint.pt"),
+        (["latest_optimizer.pt latest_model.pt"], "latest_optimizer.pt", "latest_optimizer.pt"),
         (["actor.pt critic.pt"], "actor.pt", "actor.pt"),
         (["shard0 shard1"], "shard0", "shard#"),
     ],

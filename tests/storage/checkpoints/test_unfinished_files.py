@@ -161,13 +161,25 @@ time.sleep(600)"""
     assert await own_lines(installation, job) == ['{"step": 11']
 
 
-async def test_a_smaller_file_that_is_renamed_into_place_before_a_failure_is_kept(installation):
-    script = f"seq 10000 >todo; {AWAIT_GO}; seq 5000 >new; mv new todo; exit 1"
+@pytest.mark.parametrize(
+    ("save", "lines"),
+    [("seq 5000 >new; mv new todo", "5000"), ("mv todo todo.bak; seq 100 >todo", "10000")],
+    ids=["renamed into place", "cut short beside its backup"],
+)
+async def test_a_smaller_file_before_a_failure_is_kept_if_it_was_renamed(installation, save, lines):
+    script = f"seq 10000 >todo; {AWAIT_GO}; {save}; exit 1"
     restarts = {"job_recovery": {"max_restarts_on_errors": 1}}
     job = await installation.submit(resumed(script, "wc -l <todo"), resources=restarts)
     await stored(job)
     (installation.path / "go").touch()
-    assert await own_lines(installation, job) == ["5000"]
+    assert await own_lines(installation, job) == [lines]
+
+
+@pytest.mark.parametrize(("name", "line"), [("done.yaml", "- 1"), ("history.json", "{},")])
+async def test_a_document_that_is_appended_to_is_stored(installation, name, line):
+    job = await installation.submit(f"{ENTER}while :; do echo '{line}' >>{name}; sleep 0.3; done")
+    await stored(job)
+    assert (await downloaded(installation, job) / name).read_text().startswith(f"{line}\n" * 2)
 
 
 async def test_what_a_handler_saves_on_a_cancel_is_stored(installation):
