@@ -30,7 +30,7 @@ _TRAINER_FILE = re.compile(r"training_args\.bin|rng_state(_#)?\.pth")
 # The files that a training loop writes together, and those like them that it writes only at times.
 _TRAINING_STATE = re.compile(
     r"model|weights|optim|sched|rng|scaler|^opt[-_.]|\.(index|data-\d+-of-\d+)$"
-    r"|^(step|epoch|meta(data)?|(train(er|ing)?_)?state)(\.\w+)?$"
+    r"|^(step|epoch|meta(data)?|(train(er|ing)?_)?state)(\.\w+)?$|^(checkpoint|ckpt)\.json$"
 )
 # Beside a file that holds the whole state, the weights alone are a copy of the best so far.
 _WHOLE_STATE = re.compile(r"(checkpoint|ckpt|last|latest|snapshot|resume)[-_.]")

@@ -45,6 +45,7 @@ def left_out(before, after):
         (["model.pt optimizer.pt"], "model.pt", "model.pt"),
         (["checkpoint.pt optimizer.pt"], "checkpoint.pt", "checkpoint.pt"),
         (["latest_optimizer.pt latest_model.pt"], "latest_optimizer.pt", "latest_optimizer.pt"),
+        (["checkpoint.json model.pt"], "checkpoint.json", "checkpoint.json"),
         (["actor.pt critic.pt"], "actor.pt", "actor.pt"),
         (["shard0 shard1"], "shard0", "shard#"),
     ],
