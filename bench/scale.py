@@ -65,9 +65,8 @@ class Scale:
 
     async def _submit(self, run: str) -> int:
         body = {"spec": {"tasks": [{"run": run, "resources": {"infra": "fleet"}}]}}
-        return (await self._installation.client.api.call("POST", "/v1/jobs", json=body))["job_ids"][
-            0
-        ]
+        response = await self._installation.client.api.call("POST", "/v1/jobs", json=body)
+        return response["job_ids"][0]
 
     async def _grow_to(self, size: int) -> dict:
         to_submit, added = iter(range(self._jobs, size)), size - self._jobs
