@@ -44,6 +44,7 @@ class Authenticator:
     """Checks tokens, and cancels the open requests of a token that is revoked."""
 
     tokens: Tokens
+    _local_user: str = field(default_factory=local_user)  # looking it up reads a file
     _open_requests: dict[asyncio.Task[object], Token] = field(default_factory=dict)
 
     async def check_token(self, request: web.Request, for_page: bool) -> Token:
@@ -52,7 +53,7 @@ class Authenticator:
         A cookie counts only for the dashboard's files, so that no other site can use a login.
         """
         if is_local(request):
-            return Token(None, local_user(), Role.ADMIN)
+            return Token(None, self._local_user, Role.ADMIN)
         scheme, _, text = request.headers.get("Authorization", "").partition(" ")
         offered = [(text, {Scope.API, Scope.DASHBOARD})] if scheme.lower() == "bearer" else []
         if for_page:

@@ -125,4 +125,6 @@ def _encode_event(event: EventInfo) -> bytes:
 
 def _encode_chunk(chunk: LogChunk) -> bytes:
     """Encode output. Bytes that are not UTF-8 become lone surrogates, which the client restores."""
+    if chunk.data.isascii():  # twice as fast
+        return to_json(chunk)
     return json.dumps({**vars(chunk), "data": chunk.data.decode(errors="surrogateescape")}).encode()
