@@ -211,7 +211,10 @@ class Totals:
     async def add(self, training: Training, dealt: list[Preemption]) -> None:
         info = await training.installation.finalized(training.job)
         self._jobs += 1
-        self._failed += info.status is not Status.SUCCEEDED
+        if info.status is not Status.SUCCEEDED:
+            self._failed += 1
+            lines = await training.installation.lines(training.job)
+            _say("\n".join([f"{info.name} is {info.status}: {info.reason}", *lines[-60:]]))
         self._rollbacks += sum("rolling back" in (each.reason or "") for each in info.attempts)
         for outcome in filter(None, (_judge(training, preemption) for preemption in dealt)):
             self._outcomes.append(outcome)

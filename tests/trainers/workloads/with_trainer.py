@@ -52,3 +52,6 @@ if not last:
     record.resumed(0)
 trainer.train(resume_from_checkpoint=last)
 print(f"stopped after step {trainer.state.global_step}")
+if torch.distributed.is_initialized():
+    # On a busy machine, gloo's threads abort one in some tens of processes as Python shuts down.
+    os._exit(0)
