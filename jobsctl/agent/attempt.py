@@ -15,6 +15,7 @@ from jobsctl.agent.pool import slots
 from jobsctl.agent.process import processes, shell, spawn
 from jobsctl.agent.process.crashes import Crashes
 from jobsctl.agent.process.hooks import run_hooks
+from jobsctl.agent.process.variables import completed
 from jobsctl.agent.storage.attempt_data import AttemptData
 from jobsctl.agent.storage.output import Spool
 from jobsctl.agent.teardown import POLL_SECONDS, Teardown
@@ -185,16 +186,17 @@ class Attempt:
                 str(self.state.idle_seconds),
                 stdin=listener.fileno(),
                 stdout=self._spool.write_fd,
-                variables=self._spec.run_variables,
+                variables=completed(self._spec.run_variables),
             )
         return processes.wait_for(pid)
 
     def _run_script(self, stage: Stage, script: str, variables: dict[str, str]) -> int:
-        variables = {**variables, **self._spec.secrets}
         with self._changed:
             self.state.enter(stage)
             self._changed.notify_all()
-            pid = shell.start(stage.value, script, variables, self._spool.write_fd)
+            pid = shell.start(
+                stage.value, script, variables, self._spec.secrets, self._spool.write_fd
+            )
             self._teardown.script_pid = pid
         return processes.wait_for(pid)
 

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from contextlib import suppress
 from typing import NoReturn
 
@@ -64,10 +65,15 @@ def lock_directory(options: Options) -> socket.socket:
 def _serve(listener: socket.socket, node: Node) -> NoReturn:
     def accept() -> None:
         while True:
-            connection, _ = listener.accept()
-            if connection.family != socket.AF_UNIX:
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=Session(connection, node).serve, daemon=True).start()
+            try:
+                connection, _ = listener.accept()
+                if connection.family != socket.AF_UNIX:
+                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                threading.Thread(target=Session(connection, node).serve, daemon=True).start()
+            except (OSError, RuntimeError) as error:  # as when it is out of files or threads
+                with suppress(OSError):
+                    print(f"jobsctl: cannot accept a connection: {error}", file=sys.stderr)
+                time.sleep(1)
 
     def exit_with(exit_code: int) -> NoReturn:
         # With the lock held, the deaths that follow are never taken for the job's own exit.

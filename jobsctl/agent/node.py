@@ -80,8 +80,8 @@ class Node:
             spec = state.attempt.spec
             state.open_shells += spec.shells_are_activity
         try:
-            variables = {**spec.run_variables, **spec.secrets}
-            yield {"environment": dict(os.environ), "variables": variables}
+            given = {"variables": spec.run_variables, "secrets": spec.secrets}
+            yield {"environment": dict(os.environ), **given}
         finally:
             with self.changed:
                 state.open_shells -= spec.shells_are_activity

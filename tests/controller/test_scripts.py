@@ -10,6 +10,7 @@ from hypothesis import find, settings
 from hypothesis import strategies as st
 
 from jobsctl import Status
+from tests.harness import open_installation
 
 DUMP = "python3 -c 'import json, os; print(json.dumps(dict(os.environ)))'"
 
@@ -189,3 +190,28 @@ async def test_gpus_and_cpus_are_handed_out_in_order_of_priority(installation):
     await installation.client.several(job.id for job in waiting).wait()
     assert installation.pids() == [1, 2, 5, 3, 4]
     assert await installation.lines(waiting[0]) == ["0,1"]
+
+
+async def test_a_variable_that_names_itself_extends_the_nodes_value(shared):
+    envs = {"PATH": "/opt/tool/bin:~/bin:$PATH", "NEW": "${NEW}:$TOOL", "TOOL": "a $(b) $HOME"}
+    envs |= {"A": "a${A:+:$A}", "B": "b:${B:-}"}
+    run = f"ls > /dev/null && [ \"$PW\" = '$PW:x' ] && {DUMP}"
+    _, (dump,) = await shared.run(run, envs=envs, secrets={"PW": "$PW:x"})
+    seen = json.loads(dump)
+    assert f"/opt/tool/bin:{seen['HOME']}/bin:" in seen["PATH"] and "/usr/bin" in seen["PATH"]
+    assert (seen["NEW"], seen["TOOL"]) == (":a $(b) $HOME", "a $(b) $HOME")
+    assert (seen["A"], seen["B"]) == ("a:", "b:")
+    assert not [name for name in seen if "CARRIED" in name]
+
+
+async def test_a_tree_of_any_depth_is_removed_with_its_node(installation):
+    nest = "import os\nfor _ in range(2100): os.mkdir('d'); os.chdir('d')\nopen('f', 'w')"
+    job = await installation.submit(f'python3 -c "{nest}"')
+    assert (await installation.finalized(job)).status is Status.SUCCEEDED
+    assert not list((installation.home.path / "nodes").glob("*/home"))
+
+
+async def test_the_checkpoint_library_is_found_in_a_home_with_a_colon(tmp_path):
+    async with open_installation(tmp_path, tmp_path / "a:b") as installation:
+        _, lines = await installation.run("python3 -Sc 'import jobsctl.checkpoint as c; print(c)'")
+    assert "library/jobsctl/checkpoint.py" in lines[0]

@@ -42,7 +42,8 @@ def main() -> None:
 
     pid, input_fd, outputs = _fork_on_terminal(size) if size else _fork_on_pipes()
     if not pid:
-        processes.exec_command(*shell.invocation("exec", "", script, request["variables"]))
+        given = request["variables"], request["secrets"]
+        processes.exec_command(*shell.invocation("exec", "", script, *given))
     reader = threading.Thread(target=_forward_input, args=(incoming, input_fd, size), daemon=True)
     reader.start()
     try:

@@ -17,12 +17,13 @@ def run_hooks(spec: AttemptSpec, event: str, output: int, seconds: float = float
         os.write(output, f"jobsctl: a `{event}` hook {text}\n".encode(errors="replace"))
 
     deadline = time.monotonic() + seconds
-    variables = {**spec.run_variables, **spec.secrets}
     for script, events, timeout in spec.hooks:
         if event not in events:
             continue
         try:
-            pid = shell.start("hook", script, variables, output, stoppable=False)
+            pid = shell.start(
+                "hook", script, spec.run_variables, spec.secrets, output, stoppable=False
+            )
         except (OSError, ValueError) as error:
             log(f"could not be started: {error}")
             continue

@@ -11,13 +11,13 @@ from functools import lru_cache
 from jobsctl.agent.checkpoint import api
 from jobsctl.agent.files import atomic_write
 from jobsctl.agent.process import processes
+from jobsctl.agent.process.variables import exports
 from jobsctl.agent.workspace import namespace
 
 STOP_MARKER = "stopping"  # it holds the time at which what is left will be killed
 LIBRARY = "library"
 _OUTPUT_DESCRIPTOR = 217  # a script's output, whatever it has redirected
 WORKDIR_VARIABLE = "JOBSCTL_WORKDIR"  # set where the workdir is not at ~/sky_workdir itself
-_CARRIED = "JOBSCTL_CARRIED_"
 
 # An interactive shell would go on after `set -u` or `${X:?}` had failed. But many a ~/.bashrc
 # returns early unless `$-` has an `i`, also when the script sources it. So this shell only says
@@ -95,12 +95,17 @@ trap '{{ _jobsctl_check "${{PIPESTATUS[*]-}}" $LINENO "$_"; }} 2>/dev/null' EXIT
 
 
 def start(
-    name: str, script: str, variables: dict[str, str], output: int, stoppable: bool = True
+    name: str,
+    script: str,
+    variables: dict[str, str],
+    secrets: dict[str, str],
+    output: int,
+    stoppable: bool = True,
 ) -> int:
     """Start a script in its own process group, and return its process id."""
     marker = os.path.abspath(STOP_MARKER) if stoppable else ""
     prologue = _PROLOGUE.format(stop_marker=shlex.quote(marker))
-    command, environment = invocation(name, prologue, script, variables)
+    command, environment = invocation(name, prologue, script, variables, secrets)
     return os.posix_spawn(
         command[0],
         command,
@@ -116,7 +121,7 @@ def start(
 
 
 def invocation(
-    name: str, prologue: str, script: str | None, variables: dict[str, str]
+    name: str, prologue: str, script: str | None, variables: dict[str, str], secrets: dict[str, str]
 ) -> tuple[list[str], dict[bytes, bytes]]:
     """The command and environment of a shell. Without a script, it prompts for commands.
 
@@ -128,11 +133,14 @@ def invocation(
         return atomic_write(name + suffix, [f"{text}\n".encode()])
 
     preamble = prologue + _PREAMBLE
-    for variable in variables.keys() - {WORKDIR_VARIABLE}:
-        preamble += f'export {variable}="${_CARRIED}{variable}"; unset {_CARRIED}{variable}\n'
+    commands, carried = exports(
+        {k: v for k, v in variables.items() if k != WORKDIR_VARIABLE}, secrets
+    )
+    carried[f"JOBSCTL_CARRIED_{WORKDIR_VARIABLE}"] = variables.get(WORKDIR_VARIABLE, "")
+    preamble += commands
     preamble += f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{_library()}\n'
     environment = dict(os.environb)
-    environment.update({f"{_CARRIED}{k}".encode(): v.encode() for k, v in variables.items()})
+    environment.update({k.encode(): v.encode() for k, v in carried.items()})
 
     bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
     if not bash:  # an image built on BusyBox
@@ -164,4 +172,7 @@ def _library() -> str:
     os.makedirs(f"{LIBRARY}/jobsctl", exist_ok=True)
     source = vars(api)["__loader__"].get_source(api.__name__)
     atomic_write(f"{LIBRARY}/jobsctl/checkpoint.py", [source.encode()])
-    return shlex.quote(os.path.abspath(LIBRARY))
+    path = os.path.abspath(LIBRARY)
+    if os.pathsep in path:  # which $PYTHONPATH cannot hold
+        path = f"/proc/{os.getpid()}/cwd/{LIBRARY}"
+    return shlex.quote(path)

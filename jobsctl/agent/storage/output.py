@@ -32,30 +32,47 @@ class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
         values = {form.encode() for secret in secrets for form in _as_printed(secret)}
         self._secrets = sorted((v for v in values if len(v) >= SHORTEST_MASKED), key=len)[::-1]
-        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
         self._pending = b""
+        self._by_start: dict[bytes, list[bytes]] = {}
+        for secret in self._secrets:
+            for length in range(1, SHORTEST_MASKED + 1):
+                self._by_start.setdefault(secret[:length], []).append(secret)
+        # A key file has hundreds of lines. Output with no long run of their bytes holds none.
+        lines = [secret for secret in self._secrets if b"\n" not in secret]
+        alphabet = set(b"".join(lines))
+        self._whole = [secret for secret in self._secrets if b"\n" in secret]
+        self._in_alphabet = bytes(byte in alphabet for byte in range(256))
+        self._shortest_run = b"\1" * min(map(len, lines), default=0)
 
     def feed(self, chunk: bytes) -> bytes:
         if not self._secrets:
             return chunk
         data = self._pending + chunk
-        cut = self._start_of_unfinished(data)
-        for match in self._pattern.finditer(data):
+        cut, pattern = self._start_of_unfinished(data), self._pattern_for(data)
+        for match in pattern.finditer(data) if pattern else ():
             if match.start() < cut < match.end():
                 cut = match.start()
         self._pending = data[cut:]
-        return self._pattern.sub(MASK, data[:cut])
+        return pattern.sub(MASK, data[:cut]) if pattern else data[:cut]
 
     def flush(self) -> bytes:
         pending, self._pending = self._pending, b""
         return self.mask(pending)
 
     def mask(self, whole: bytes) -> bytes:
-        return self._pattern.sub(MASK, whole) if self._secrets else whole
+        pattern = self._pattern_for(whole)
+        return pattern.sub(MASK, whole) if pattern else whole
+
+    def _pattern_for(self, data: bytes) -> re.Pattern[bytes] | None:
+        """A pattern of the secrets that are in the data. One of all secrets would be far slower."""
+        may_have_line = self._shortest_run in data.translate(self._in_alphabet)
+        present = [s for s in (self._secrets if may_have_line else self._whole) if s in data]
+        return re.compile(b"|".join(map(re.escape, present))) if present else None
 
     def _start_of_unfinished(self, data: bytes) -> int:
         for start in range(max(0, len(data) - len(self._secrets[0]) + 1), len(data)):
-            if any(secret.startswith(data[start:]) for secret in self._secrets):
+            candidates = self._by_start.get(data[start : start + SHORTEST_MASKED], ())
+            if candidates and any(secret.startswith(data[start:]) for secret in candidates):
                 return start
         return len(data)
 

@@ -11,6 +11,7 @@ from jobsctl.agent.storage.mount_table import detach_under, mount_table
 from jobsctl.protocol.node_layout import PRIVATE_HOME, PRIVATE_MOUNTS
 
 WORKDIR = "~/sky_workdir"
+_MAX_PATH_BYTES = 700  # with one more name, that is within the limit of every system
 
 
 class Workspace:
@@ -84,14 +85,26 @@ def empty(directory: str) -> None:
         _empty(directory, mounts)
 
 
-def _empty(directory: str, mounts: Container[str]) -> None:
+def _empty(top: str, mounts: Container[str]) -> None:
+    """Neither Python's limit on recursion nor the kernel's on paths bounds the tree's depth."""
+    directories = [top]
+    for directory in directories:
+        _make_writable(directory)
+        for entry in list(os.scandir(directory)):
+            if entry.path in mounts:
+                continue
+            if not entry.is_dir(follow_symlinks=False):
+                os.remove(entry.path)
+            elif not os.path.ismount(entry.path):
+                path = entry.path
+                if len(os.fsencode(path)) > _MAX_PATH_BYTES:
+                    _make_writable(path)
+                    os.rename(path, path := f"{top}/.removing-{os.urandom(8).hex()}")
+                directories.append(path)
+    for directory in reversed(directories[1:]):
+        if not os.listdir(directory):
+            os.rmdir(directory)
+
+
+def _make_writable(directory: str) -> None:
     os.chmod(directory, stat.S_IMODE(os.stat(directory).st_mode) | stat.S_IRWXU)
-    for entry in list(os.scandir(directory)):
-        if entry.path in mounts:
-            continue
-        if not entry.is_dir(follow_symlinks=False):
-            os.remove(entry.path)
-        elif not os.path.ismount(entry.path):
-            _empty(entry.path, mounts)
-            if not os.listdir(entry.path):
-                os.rmdir(entry.path)

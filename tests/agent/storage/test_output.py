@@ -56,3 +56,12 @@ async def test_a_running_job_keeps_little_of_its_output_on_its_node(installation
     (spool,) = installation.home.path.glob("nodes/*/output-1.log")
     await until(lambda: spool.stat().st_blocks * 512 < 20_000_000)
     await until(lambda: installation.log_bytes(job) == 50_000_000)
+
+
+def test_a_long_secret_is_masked_whole_and_by_line_among_other_output():
+    lines = [os.urandom(32).hex() for _ in range(300)]
+    masker, numbers = Masker(["\n".join(lines)]), "".join(f"{n}\n" for n in range(30_000))
+    text = f"{numbers}{lines[7]}\n{numbers}" + "\n".join(lines)
+    chunks = (text[at : at + 4096].encode() for at in range(0, len(text), 4096))
+    masked = b"".join(map(masker.feed, chunks)) + masker.flush()
+    assert masked == b"%s%s\n%s%s" % (numbers.encode(), output.MASK, numbers.encode(), output.MASK)
