@@ -93,13 +93,13 @@ spec:
           env: [{name: JOBSCTL_HOME, value: /data/home}]
           ports: [{containerPort: 8443}]
           resources: {requests: {cpu: 250m, memory: 512Mi}}
-          readinessProbe:
-            httpGet: {path: /healthz, port: 8443, scheme: HTTPS}
+          readinessProbe:  # an unhealthy controller must still take `cancel`
+            tcpSocket: {port: 8443}
             periodSeconds: 2
             timeoutSeconds: 10
           livenessProbe:
             httpGet: {path: /healthz, port: 8443, scheme: HTTPS}
-            initialDelaySeconds: 120
+            initialDelaySeconds: 600  # after so long a run, the kubelet restarts it at once
             timeoutSeconds: 30
           securityContext:
             allowPrivilegeEscalation: false

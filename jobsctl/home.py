@@ -27,6 +27,8 @@ class Home:
         self.socket = self.path / "controller.sock"
         self.lock = self.path / "controller.lock"
         self.controller_log = self.path / "controller.log"
+        self.owner = self.path / "controller.owner"
+        self.reserve = self.path / "controller.reserve"
         self.logs = self.path / "logs"
         self.bucket = self.path / "bucket"
         self.cache = self.path / "cache"

@@ -20,7 +20,7 @@ class JobFilter:
     """The conditions for listing jobs. A job must meet all of them."""
 
     statuses: tuple[Status, ...] = ()
-    name: str | None = None
+    name: str | None = None  # or a pattern, such as `exp-*`
     search: str | None = None  # part of the name
     user: str | None = None
     unfinished: bool = False
@@ -40,6 +40,11 @@ class JobFilter:
         for name, number in (("limit", self.limit), ("sweep", self.sweep)):
             if number is not None and not 0 < number < 2**63:
                 raise InvalidInputError(f"`{name}` cannot be {number}.")
+
+
+def is_pattern(name: str) -> bool:
+    """Whether a job's name has wildcards."""
+    return "*" in name or "?" in name
 
 
 @dataclass(frozen=True)

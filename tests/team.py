@@ -56,10 +56,10 @@ class Team:
         body = {"user": user, "role": role, **more}
         return await self.owner.client.api.call("POST", "/v1/tokens", json=body)
 
-    async def member(self, user, role="user"):
+    async def member(self, user, role="user", **more):
         """Return an installation with a home of its own, logged in as that user."""
         home = Home(self.owner.path / f"{user}-home")
-        token = (await self.token(user, role))["token"]
+        token = (await self.token(user, role, **more))["token"]
         store_login(home, Login(self.endpoint, token, self.fingerprint))
         client = await self._stack.enter_async_context(jobsctl.connect(home.path))
         return Installation(self.owner.path, client)

@@ -7,10 +7,14 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from jobsctl.aio.retry import Backoff
+from jobsctl.errors import InvalidInputError
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_MAX_RESTART_SECONDS = 10
+_CRASH_MEMORY_SECONDS = 90
 
 
 class Supervisor:
@@ -18,6 +22,7 @@ class Supervisor:
 
     def __init__(self) -> None:
         self._tasks: dict[asyncio.Task[Any], None] = {}  # ordered, so that simulations repeat
+        self._crashed_at: dict[object, float] = {}  # by name
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run it once. Its error is for whoever awaits the task."""
@@ -28,7 +33,23 @@ class Supervisor:
 
     def supervise(self, name: object, work: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
         """Run it until it returns. After an error, log that and run it again."""
-        return self.start(_until_it_returns(name, work))
+        return self.start(self._until_it_returns(name, work))
+
+    def repeat(self, name: str, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
+        """Run it for ever, with that many seconds in between, whatever went wrong the last time."""
+
+        async def loop() -> None:
+            while True:
+                succeeded = await self._try(name, work)
+                await asyncio.sleep(seconds if succeeded else max(seconds, _MAX_RESTART_SECONDS))
+
+        self.start(loop())
+
+    def crashing(self) -> list[str]:
+        """The names of the tasks that have lately raised, other than over a bad config."""
+        since = monotonic() - _CRASH_MEMORY_SECONDS
+        self._crashed_at = {name: at for name, at in self._crashed_at.items() if at > since}
+        return list(map(str, self._crashed_at))
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -38,20 +59,25 @@ class Supervisor:
     async def join(self) -> None:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    async def _until_it_returns(self, name: object, work: Callable[[], Awaitable[object]]) -> None:
+        backoff = Backoff(initial=1, maximum=_MAX_RESTART_SECONDS)
+        while not await self._try(name, work):
+            await backoff.sleep()
+
+    async def _try(self, name: object, work: Callable[[], Awaitable[object]]) -> bool:
+        try:
+            await work()
+        except Exception as error:
+            log.exception("%s failed, and will be tried again", name)
+            if isinstance(name, str) and not isinstance(error, InvalidInputError):
+                self._crashed_at[name] = monotonic()
+            return False
+        return True
+
     def _forget(self, task: asyncio.Task[Any]) -> None:
         del self._tasks[task]
         if not task.cancelled():
             task.exception()  # there may be nobody who awaits it
-
-
-async def every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
-    """Run it for ever with pauses in between, whatever went wrong the last time."""
-    while True:
-        try:
-            await work()
-        except Exception:
-            log.exception("%s failed", work.__name__)
-        await asyncio.sleep(seconds)
 
 
 async def is_set_within(event: asyncio.Event, seconds: float | None) -> bool:
@@ -64,14 +90,3 @@ async def is_set_within(event: asyncio.Event, seconds: float | None) -> bool:
 def monotonic() -> float:
     """The event loop's clock, which is virtual in a simulation."""
     return asyncio.get_running_loop().time()
-
-
-async def _until_it_returns(name: object, work: Callable[[], Awaitable[object]]) -> None:
-    backoff = Backoff(initial=1, maximum=10)
-    while True:
-        try:
-            await work()
-            return
-        except Exception:
-            log.exception("%s failed, and will be tried again", name)
-        await backoff.sleep()

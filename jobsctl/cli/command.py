@@ -4,7 +4,7 @@ import functools
 import gc
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -64,6 +64,11 @@ def with_client(command: Callable[..., Awaitable[Status | None]]) -> Callable[..
             sys.exit(status.exit_code)
 
     return run
+
+
+def worst_status(statuses: Iterable[Status]) -> Status | None:
+    """The status that sets the exit code for several jobs."""
+    return max(statuses, key=lambda status: (status.is_failure, status.exit_code), default=None)
 
 
 def confirm(question: str, why: str, default: bool) -> None:

@@ -13,9 +13,13 @@ _FILE = click.Path(dir_okay=False)
 job_flags = option_group(
     click.option("-n", "--name", help="The job's name."),
     click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set or copy a variable."),
-    click.option("--env-file", type=_FILE, help="Read variables from a dotenv file."),
+    click.option(
+        "--env-file", multiple=True, type=_FILE, help="Read variables from a dotenv file."
+    ),
     click.option("--secret", multiple=True, metavar="NAME[=VALUE]", help="Set or copy a secret."),
-    click.option("--secret-file", type=_FILE, help="Read secrets from a dotenv file."),
+    click.option(
+        "--secret-file", multiple=True, type=_FILE, help="Read secrets from a dotenv file."
+    ),
     click.option("--workdir", type=click.Path(), help="The directory that the job starts in."),
     click.option("--git-url", help="A repository to use as the workdir."),
     click.option("--git-ref", help="The repository's branch, tag or commit."),

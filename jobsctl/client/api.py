@@ -5,7 +5,7 @@ import json as jsonlib
 import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import IO, Any, TypeVar
 
 import aiohttp
@@ -29,6 +29,7 @@ _ERRORS = {
     413: InvalidInputError,
 }
 _TRIES = 4
+_SLOW_SECONDS = 2
 _SLICE_BYTES = 192 << 10  # about what a socket takes at once
 _MAX_LINE = 16 << 20
 _CALL_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
@@ -81,6 +82,7 @@ class Api:
         self.endpoint = login.endpoint if login else None
         self._session = session
         self._timeout = timeout
+        self._has_warned = False
 
     async def user(self) -> str:
         """Return the name of the user whom this client acts as."""
@@ -176,10 +178,28 @@ class Api:
     async def _request(
         self, method: str, path: str, **extra: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        async with self._session.request(method, path, allow_redirects=False, **extra) as response:
+        watchdog = asyncio.create_task(self._warn_if_unresponsive())
+        try:
+            response = await self._session.request(method, path, allow_redirects=False, **extra)
+        finally:
+            watchdog.cancel()
+        async with response:
             if response.status >= 300:
                 await self._raise_error(response)
             yield response
+
+    async def _warn_if_unresponsive(self) -> None:
+        """Tell a request that is slow from a controller that answers nothing at all."""
+        with suppress(aiohttp.ClientError):
+            try:
+                while True:
+                    await asyncio.sleep(_SLOW_SECONDS)
+                    async with asyncio.timeout(_SLOW_SECONDS), self._session.get("/healthz"):
+                        pass
+            except TimeoutError:
+                if not self._has_warned:
+                    self._has_warned = True
+                    log.warning("The controller does not answer. Is it suspended? Still waiting.")
 
     async def _raise_error(self, response: aiohttp.ClientResponse) -> None:
         body = _parse(await response.read()) if response.content_type == "application/json" else {}

@@ -15,10 +15,12 @@ from jobsctl.client.api import Api
 from jobsctl.client.batch import Batch
 from jobsctl.client.git import check_out
 from jobsctl.client.handles import Jobs, Pool
+from jobsctl.client.secret_files import leave_out_secret_files
 from jobsctl.client.staging import Progress, ignore_progress, select_task_files, upload
 from jobsctl.errors import InvalidInputError
 from jobsctl.spec import GitWorkdir, JobSpec, Overrides, TaskSpec, load_job
 from jobsctl.spec.job.pool_rules import as_run
+from jobsctl.storage.staging.ignore import commit_of
 from jobsctl.storage.staging.selection import Selection
 from jobsctl.views import Preview
 
@@ -76,10 +78,22 @@ async def open_draft(
     tasks = as_run(spec, batch.pool, batch.worker_of)[0].tasks
     with ExitStack() as clones:
         files = [await asyncio.to_thread(_select_files, task, home, clones) for task in tasks]
+        leave_out_secret_files(files, spec, source, overrides)
+        spec = await asyncio.to_thread(_with_commits, spec, files)
         body = _request_body(spec, batch) | {"accounts": account_digests()}
         preview = Preview.from_json(await api.call("POST", "/v1/previews", json=body))
         warnings += [*preview.remarks, *(warning for each in files for warning in each.warnings)]
         yield Draft(spec, batch, files, preview, list(dict.fromkeys(warnings)), api)
+
+
+def _with_commits(spec: JobSpec, files: list[Selection]) -> JobSpec:
+    """Give each task whose workdir is in a git repository the commit, since `.git` stays here."""
+    tasks = []
+    for task, selection in zip(spec.tasks, files, strict=True):
+        commit = task.workdir and commit_of(selection.trees[0].source)
+        envs = {"JOBSCTL_GIT_COMMIT": commit, **task.envs}
+        tasks.append(task.model_copy(update={"envs": envs}) if commit else task)
+    return spec.model_copy(update={"tasks": tuple(tasks)})
 
 
 def _request_body(spec: JobSpec, batch: Batch) -> dict[str, Any]:

@@ -84,9 +84,9 @@ class Job:
         """Start a new job with this ended one's files, checkpoint and SKYPILOT_TASK_ID."""
         return (await Jobs([self.id], self._api).retry(secrets, checkpoint=checkpoint))[0]
 
-    async def delete(self) -> None:
+    async def delete(self, *, force: bool = False) -> None:
         """Delete the ended job, with its history, logs and checkpoints."""
-        await Jobs([self.id], self._api).delete()
+        await Jobs([self.id], self._api).delete(force=force)
 
     async def download(
         self, directory: str | os.PathLike[str], *, checkpoint: int | None = None
@@ -174,9 +174,12 @@ class Jobs(Sequence[Job]):
         response = await self._post("retries", secrets=dict(secrets or {}), key=key, **start)
         return Jobs(response["job_ids"], self._api)
 
-    async def delete(self) -> None:
-        """Delete the ended jobs, with their history, logs and checkpoints."""
-        await self._post("deletions")
+    async def delete(self, *, force: bool = False) -> None:
+        """Delete the ended jobs, with their history, logs and checkpoints.
+
+        With `force`, an admin can delete those whose machines cannot be removed.
+        """
+        await self._post("deletions", **{"force": True} if force else {})
 
     async def _post(self, resource: str, **fields: object) -> Any:
         return await self._api.call("POST", f"/v1/{resource}", json={"ids": self.ids, **fields})

@@ -4,10 +4,10 @@ import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
-from jobsctl.aio.tasks import Supervisor, every
+from jobsctl.aio.tasks import Supervisor
 from jobsctl.clock import Clock
 from jobsctl.controller.admission.enabled_providers import EnabledProviders
 from jobsctl.controller.components import Components
@@ -62,7 +62,8 @@ async def open_controller(
         config = _config_reader(home.config)
         secret_box = SecretBox(home.key)
         monitors = NodeMonitors()
-        capacity_queue = CapacityQueue(clock)
+        usage = UsageTracker(config, lambda: capacity_queue.capacity_freed())
+        capacity_queue: CapacityQueue = CapacityQueue(clock, usage.machines_of)
         logs = Logs(home.logs, config)
 
         registry = JobRegistry(JobRepository(database), clock)
@@ -71,9 +72,16 @@ async def open_controller(
 
         async def job_secrets(job_id: int, task: int) -> dict[str, str]:
             request = (await registry.get(job_id)).request
-            has_any = request.spec.tasks[task].secrets
-            sealed = await registry.repository.sealed_secrets(request.id) if has_any else None
-            return secret_box.unseal(sealed)[task] if sealed else {}
+            spec, of_pool = request.spec.tasks[task], dict[str, str]()
+            # A job gets its pool's `envs`, of which the credentials have to travel as secrets.
+            if request.pool and (pool := pool_index.pools.get(request.pool)):
+                (credentials,) = secret_box.credentials_of(pool.request)
+                of_pool = {k: v for k, v in credentials.items() if k not in spec.envs}
+            if not spec.secrets:
+                return of_pool
+            sealed = await registry.repository.sealed_secrets(request.id)
+            given = secret_box.unseal(sealed)[task] if sealed else {}
+            return of_pool | secret_box.credentials_of(request)[task] | given
 
         context = Context(
             installation=installation,
@@ -101,12 +109,13 @@ async def open_controller(
             registry=registry,
             providers=providers,
             unavailable_zones=UnavailableZones(clock),
-            usage=UsageTracker(config, capacity_queue.capacity_freed),
+            usage=usage,
             capacity_queue=capacity_queue,
             files=files,
             logs=logs,
             secret_box=secret_box,
             job_secrets=job_secrets,
+            background=Supervisor(),
         )
 
         exec_sessions = ExecSessions(providers)
@@ -116,24 +125,25 @@ async def open_controller(
         stack.push_async_callback(reconciler.close)
 
         sweeps = SweepThrottle(registry)
+        machine_gc = MachineGC(components, monitors)
 
-        def on_step(step: Step) -> None:
-            update_zones_and_usage(components, step)
-            pools.observe(step)
-            sweeps.observe(step.job)
-            reconciler.reconcile(step.job)
-            if step.job.status.is_final:
-                logs.job_ended(step.job.id)
-
-        registry.observers += [on_step, files.observe]
+        registry.observers += [
+            partial(update_zones_and_usage, components),
+            pools.observe,
+            lambda step: sweeps.observe(step.job),
+            lambda step: reconciler.reconcile(step.job),
+            logs.observe,
+            machine_gc.observe,
+        ]
         for job in registry.active.values():
-            on_step(Step(job, clock.now(), []))
+            registry.notify_observers(Step(job, clock.now(), []))
+        registry.observers.append(files.observe)
 
-        background = Supervisor()
+        background = components.background
         stack.push_async_callback(background.close)
-        background.start(every(gc_seconds, MachineGC(components, monitors).collect_machines))
-        background.start(every(UPLOAD_GC_SECONDS, files.collect_uploads))
-        background.supervise("The storage GC", files.run_gc)
+        background.repeat("The machine gc", gc_seconds, machine_gc.collect_machines)
+        background.repeat("The upload gc", UPLOAD_GC_SECONDS, files.collect_uploads)
+        background.supervise("The storage gc", files.run_gc)
         background.supervise("The sweep throttle", sweeps.run)
         background.supervise("The pool controller", pools.run)
 

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from jobsctl.aio.tasks import Supervisor
 from jobsctl.clock import Clock
 from jobsctl.controller.logs.job_logs import Logs
 from jobsctl.controller.reconcile.registry import JobRegistry
@@ -35,3 +36,4 @@ class Components:
     logs: Logs
     secret_box: SecretBox
     job_secrets: Callable[[int, int], Awaitable[dict[str, str]]]  # by job id and task index
+    background: Supervisor  # of the loops that run for as long as the controller

@@ -1,28 +1,36 @@
 """The controller's API, which the server and the simulator call."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from jobsctl.controller.admission.enabled_providers import EnabledProviders
 from jobsctl.controller.admission.submit import Submitter
 from jobsctl.controller.components import Components
+from jobsctl.controller.disk_reserve import DiskReserve
 from jobsctl.controller.logs.job_logs import Source
 from jobsctl.controller.nodes.channels import ExecSessions
 from jobsctl.controller.nodes.monitor import NodeMonitors
 from jobsctl.controller.pools.controller import PoolController
+from jobsctl.controller.views.attempts import AttemptHistory
 from jobsctl.controller.views.job import job_info
 from jobsctl.errors import InvalidInputError, JobsctlError
-from jobsctl.events import CancelRequested
+from jobsctl.events import CancelRequested, Event, LaunchRefused, NodeLost, NodeRemoved
 from jobsctl.lifecycle.model import Job, Node, Task
 from jobsctl.lifecycle.reasons import job_reason
+from jobsctl.machines import Refusal, RefusalKind
 from jobsctl.protocol.messages import PreemptionNotice
 from jobsctl.providers.errors import describe
 from jobsctl.views import CheckpointInfo, EventInfo, JobFilter, JobInfo, LogChunk
 
 _CLEANUP_SECONDS = 10
 _DRILL_SECONDS = 10
+_STALLED_COMMIT_SECONDS = 15
+_JOBS_PER_PAGE = 64
+_FEW_PARTS = 20
+_PAUSE_PER_PART = 0.001
+_MAX_PAUSE_SECONDS = 1
 
 
 @dataclass
@@ -39,32 +47,50 @@ class Controller:
     def submitter(self) -> Submitter:
         return Submitter(self.components, self.enabled_providers, self.pools)
 
+    def problems(self) -> list[str]:
+        """What is wrong with the controller itself. Anyone may read these."""
+        found = [f"{name} keeps failing." for name in self.components.background.crashing()]
+        if (seconds := self.components.database.commit_seconds) > _STALLED_COMMIT_SECONDS:
+            found.append(f"A write to the database has not returned for {seconds:.0f} s.")
+        return found
+
     async def jobs(self, wanted: JobFilter) -> list[JobInfo]:
-        repository, now = self.components.registry.repository, self.components.clock.now()
-        jobs = await repository.find(wanted)
-        saved_at = await self.components.files.checkpoints.latest_times([job.id for job in jobs])
-        infos = []
-        for job in jobs:
-            is_folded = wanted.fold and job.request.size > 1
-            statuses = await repository.statuses_in(job.request.id) if is_folded else None
-            infos.append(job_info(job, now, (), statuses, saved_at.get(job.id)))
-        return infos
+        return [info async for page in self.job_pages(wanted) for info in page]
+
+    async def job_pages(self, wanted: JobFilter) -> AsyncGenerator[list[JobInfo], None]:
+        """Yield the jobs that match, newest first, in pages so that other requests get a turn."""
+        repository = self.components.registry.repository
+        job_ids = await repository.find(wanted)
+        for start in range(0, len(job_ids), _JOBS_PER_PAGE):
+            page = job_ids[start : start + _JOBS_PER_PAGE]
+            saved_at = await self.components.files.checkpoints.latest_times(page)
+            infos, now = [], self.components.clock.now()
+            for job in reversed(await repository.some(page)):
+                is_folded = wanted.fold and job.request.size > 1
+                statuses = await repository.statuses_in(job.request.id) if is_folded else None
+                infos.append(job_info(job, now, (), statuses, saved_at.get(job.id)))
+            yield infos
 
     async def as_completed(self, job_ids: Sequence[int]) -> AsyncGenerator[JobInfo, None]:
         """Yield each of the jobs as soon as it has ended."""
         async for job in self.components.registry.as_completed(job_ids):
-            yield await self._info(job, with_attempts=False)
+            yield await self._info(job, None)
 
     async def checkpoints(self, job_id: int) -> list[CheckpointInfo]:
         job = await self.components.registry.get(job_id)
         return await self.components.files.list_checkpoints(job)
 
     async def show(self, job_id: int) -> JobInfo:
-        return await self._info(await self.components.registry.get(job_id))
+        return await self._info(await self.components.registry.get(job_id), AttemptHistory())
 
     async def watch(self, job_id: int) -> AsyncGenerator[JobInfo, None]:
+        """Yield the job as it changes. One with hundreds of parts is yielded less often."""
+        history = AttemptHistory()
         async for job in self.components.registry.watch(job_id):
-            yield await self._info(job)
+            yield (info := await self._info(job, history))
+            parts = len(info.attempts) + sum(1 + len(task.nodes) for task in info.tasks)
+            if parts > _FEW_PARTS and not job.status.is_final:
+                await asyncio.sleep(min(parts * _PAUSE_PER_PART, _MAX_PAUSE_SECONDS))
 
     async def events(
         self, job_id: int | None, after: int = 0, follow: bool = False
@@ -92,7 +118,7 @@ class Controller:
             return follow and job is not None and not job.status.is_final
 
         if tail is not None:
-            offsets = logs.tail_offsets(job_id, index, tail)
+            offsets = await asyncio.to_thread(logs.tail_offsets, job_id, index, tail)
             for source, offset in offsets.items():  # so that the client can resume
                 yield LogChunk(*source, offset, b"")
         async for chunk in logs.read(job_id, index, offsets or {}, more_to_come):
@@ -102,11 +128,15 @@ class Controller:
         """Cancel jobs, and return those that were in use. If one is unknown, cancel none."""
         jobs = await self.components.registry.get_all(job_ids)
         affected = [job.id for job in jobs if _is_in_use(job)]
-        await self.components.registry.record(affected, CancelRequested())
+        await self._record(affected, CancelRequested())
         return affected
 
-    async def delete(self, job_ids: Sequence[int]) -> None:
+    async def delete(self, job_ids: Sequence[int], force: bool = False) -> None:
+        """Delete ended jobs. With `force`, leave the machines that they still hold to the gc."""
         registry = self.components.registry
+        for job in await registry.get_all(job_ids) if force else ():
+            for event in _abandon_machines(job) if job.outcome else ():
+                await self._record([job.id], event)
         for job in await registry.get_all(job_ids):
             if _is_in_use(job):
                 state = "keeps its machines" if job.status.is_final else f"is {job.status}"
@@ -116,9 +146,10 @@ class Controller:
             if job.awaits_jobs and (needed := set(job.request.depends_on).intersection(job_ids)):
                 raise InvalidInputError(f"Job {job.id} depends on job {min(needed)}.")
         jobs = await registry.get_all(job_ids)
-        await asyncio.gather(*map(self.components.files.forget, jobs))
         await asyncio.gather(*(self.components.logs.forget(job.id) for job in jobs))
-        await registry.repository.delete(job_ids)
+        forget = self.components.files.forget
+        await self._reserve.spend_on(lambda: asyncio.gather(*map(forget, jobs)))
+        await self._reserve.spend_on(lambda: registry.repository.delete(job_ids))
 
     async def find_node(self, job_id: int, task: str | None, rank: int) -> tuple[Job, Task, Node]:
         """Find a node to exec into. Without `task`, take the first task that has one."""
@@ -157,13 +188,37 @@ class Controller:
                     if all(n.machine != machine for task in job.tasks for n in task.active_nodes):
                         return
 
-    async def _info(self, job: Job, *, with_attempts: bool = True) -> JobInfo:
+    @property
+    def _reserve(self) -> DiskReserve:
+        return DiskReserve(self.components.home.reserve)
+
+    async def _record(self, job_ids: list[int], event: Event) -> None:
+        await self._reserve.spend_on(lambda: self.components.registry.record(job_ids, event))
+
+    async def _info(self, job: Job, history: AttemptHistory | None) -> JobInfo:
+        """Describe the job, after bringing its history up to date. Without one, omit attempts."""
         components = self.components
-        events = (
-            await components.registry.repository.attempt_events(job.id) if with_attempts else ()
-        )
+        if history:
+            repository = components.registry.repository
+            for event in await repository.attempt_events(job.id, history.last_event):
+                history.add(event)
         saved_at = await components.files.checkpoints.latest_times([job.id])
-        return job_info(job, components.clock.now(), events, None, saved_at.get(job.id))
+        now = components.clock.now()
+        return job_info(
+            job, now, history.attempts(now) if history else (), None, saved_at.get(job.id)
+        )
+
+
+def _abandon_machines(job: Job) -> Iterator[Event]:
+    """The events after which the job holds no machine, whatever has become of them."""
+    reason = "an admin deleted its job"
+    for task in job.tasks:
+        if launch := task.launch:
+            refusal = Refusal(launch.offer, RefusalKind.UNAVAILABLE, reason)
+            yield LaunchRefused(task.index, launch.key, refusal)
+        for name in task.nodes:
+            yield NodeLost(task.index, name, reason)
+            yield NodeRemoved(task.index, name)
 
 
 def _is_in_use(job: Job) -> bool:

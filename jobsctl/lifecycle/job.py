@@ -81,7 +81,7 @@ def _evaluate(step: Step) -> None:
 def _may_begin(job: Job, task: Task) -> bool:
     if job.is_throttled or job.awaits_jobs:
         return False
-    return job.is_group or all(t.status is Status.SUCCEEDED for t in job.tasks[: task.index])
+    return job.is_group or not task.index or job.tasks[task.index - 1].status is Status.SUCCEEDED
 
 
 def _outcome(step: Step) -> Outcome | None:

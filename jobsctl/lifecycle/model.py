@@ -27,6 +27,14 @@ class TaskPlan:
 
 
 @dataclass(frozen=True, slots=True)
+class Privileges:
+    """What a remote user's job takes from `team.allow` and `team.buckets`."""
+
+    keys: tuple[str, ...] = ()
+    buckets: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """An accepted submission. It never changes, and the jobs of a sweep share it."""
 
@@ -41,6 +49,9 @@ class Request:
     depends_on: tuple[int, ...] = ()
     worker_of: str | None = None  # read these two through `kind`
     pool: str | None = None
+    privileges: Privileges | None = None  # checked again for a retry
+    # The credentials that were under `envs`, encrypted. Unlike secrets, they stay for a retry.
+    sealed_credentials: str | None = field(default=None, repr=False)
 
     @property
     def kind(self) -> JobKind:

@@ -1,20 +1,19 @@
 """The web application: its middleware, routes and background loops, and its error responses."""
 
 import logging
-from collections.abc import AsyncIterator
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
-from jobsctl.aio.tasks import Supervisor
 from jobsctl.controller.admission.submission_checks import SubmissionChecks
 from jobsctl.controller.background.notifications import Notifier
-from jobsctl.controller.background.retention import Retention
+from jobsctl.controller.background.retention import RETENTION_SECONDS, Retention
 from jobsctl.controller.background.spend import SpendRecorder
 from jobsctl.controller.log_setup import log_status
 from jobsctl.controller.service import Controller
 from jobsctl.controller.views.stats import Stats
+from jobsctl.deploy.bucket_backup import BucketBackup
 from jobsctl.errors import JobsctlError
 from jobsctl.server.auth.authentication import Authenticator
 from jobsctl.server.auth.authorization import Authorizer
@@ -41,7 +40,7 @@ _SECURITY_HEADERS = {
 
 
 def make_app(controller: Controller, listeners: Listeners, idle: IdleTimer) -> web.Application:
-    """Build the application. Its background loops run for as long as it is served."""
+    """Build the application, and start the background loops that the simulator does without."""
     components = controller.components
     registry = components.registry
     authenticator = Authenticator(Tokens(components.database, components.clock))
@@ -55,21 +54,20 @@ def make_app(controller: Controller, listeners: Listeners, idle: IdleTimer) -> w
     observers = (stats, spend, notifier, metrics, idle)
     registry.observers += [log_status, *(each.observe for each in observers)]
 
-    async def background_loops(app: web.Application) -> AsyncIterator[None]:
-        supervisor = Supervisor()
-        for loop in (spend, notifier, retention):
-            supervisor.supervise(type(loop).__name__, loop.run)
-        yield
-        await supervisor.close()
+    bucket_backup = BucketBackup(components)
+    bucket_backup.start()
+    spend.start(components.background)
+    components.background.supervise("The notifier", notifier.run)
+    components.background.repeat("Retention", RETENTION_SECONDS, retention.expire)
 
     check_version = version_check(is_replaceable=listeners.listen is None)
     middlewares = [_errors_as_json, authorizer.enforce, check_version, idle.record_request]
     app = web.Application(middlewares=middlewares, client_max_size=_MAX_BODY)
-    app.cleanup_ctx.append(background_loops)
+    app.on_cleanup.append(bucket_backup.finish)
     app.on_response_prepare.append(_add_headers)
     app.add_routes(jobs.write_routes(controller, checks))
     app.add_routes(jobs.read_routes(controller, retention))
-    app.add_routes(system.routes(controller, listeners, metrics))
+    app.add_routes(system.routes(controller, listeners, metrics, bucket_backup))
     app.add_routes(staging.routes(components.files, checks))
     app.add_routes(pools.routes(controller, checks))
     app.add_routes(exec.routes(controller))

@@ -11,7 +11,9 @@ from functools import partial
 
 from jobsctl.aio.parallel import race
 from jobsctl.controller.app import open_controller
+from jobsctl.controller.disk_reserve import DiskReserve
 from jobsctl.controller.log_setup import start_logging
+from jobsctl.controller.ownership import claim_home
 from jobsctl.home import Home
 from jobsctl.server.app import make_app
 from jobsctl.server.idle_shutdown import IdleTimer
@@ -26,6 +28,8 @@ def run(home: Home, listen: ListenConfig | None = None, idle_seconds: float | No
 
     The caller holds the home's lock.
     """
+    DiskReserve(home.reserve).make_room_to_start()
+    claim_home(home)
     start_logging()
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS reports a limit that it does not grant

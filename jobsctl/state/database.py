@@ -27,6 +27,10 @@ A database that is opened there has no read connections, and does not sync to di
 """
 
 
+class DiskError(JobsctlError):
+    """A commit failed because of the disk, which is usually full. The same one may work later."""
+
+
 class Database:
     """The controller's database. Every query runs off the event loop.
 
@@ -38,6 +42,7 @@ class Database:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
         self._queued: list[tuple[_Change, asyncio.Future[Any]]] = []
         self._commit_task: asyncio.Task[None] | None = None
+        self._commit_began = 0.0
         self._has_readers = not in_simulation.get()
         self._idle_readers: list[aiosqlite.Connection] = []
         self._reader_limit = asyncio.Semaphore(MAX_READERS)
@@ -45,6 +50,11 @@ class Database:
             self._db = _open(path)  # the writer's connection
         except sqlite3.Error as error:
             raise JobsctlError(f"Cannot open the database {path}: {error}.") from error
+
+    @property
+    def commit_seconds(self) -> float:
+        """For how long the current commit has been running, if one is."""
+        return asyncio.get_running_loop().time() - self._commit_began if self._commit_task else 0
 
     async def select(self, sql: str, values: Any = ()) -> list[Any]:
         """Fetch all rows on a read connection, which neither waits for commits nor delays them.
@@ -80,6 +90,7 @@ class Database:
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._queued.append((lambda db: change(db, *args, **kwargs), done))
         if self._commit_task is None:
+            self._commit_began = asyncio.get_running_loop().time()
             self._commit_task = asyncio.create_task(self._commit_queued())
         return await asyncio.shield(done)
 
@@ -106,11 +117,11 @@ class Database:
         loop = asyncio.get_running_loop()
         while self._queued:
             batch, self._queued = self._queued, []
-            changes = [change for change, _ in batch]
+            changes, self._commit_began = [change for change, _ in batch], loop.time()
             try:
                 results = await loop.run_in_executor(self._thread, commit_batch, self._db, changes)
             except Exception as error:
-                results = [JobsctlError(f"Cannot write the database: {error}.")] * len(batch)
+                results = [DiskError(f"Cannot write the database: {error}.")] * len(batch)
             for (_, done), result in zip(batch, results, strict=True):
                 if isinstance(result, Exception):
                     done.set_exception(result)

@@ -15,7 +15,7 @@ from jobsctl.events import Event, LaunchPlanned
 from jobsctl.lifecycle.model import Job, Request, Step
 from jobsctl.spec.config.providers import parsing_stored_config
 from jobsctl.state.database import Database
-from jobsctl.views import EventInfo, JobFilter
+from jobsctl.views import EventInfo, JobFilter, is_pattern
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ _OF_REQUEST = "EXISTS (SELECT 1 FROM requests AS own WHERE own.id = request AND 
 _CONDITIONS = {
     "pool": _OF_REQUEST.format("pool = :pool"),
     "statuses": "status IN (SELECT value FROM json_each(:statuses))",
-    "name": "name = :name",
+    "name": "(name = :name OR name GLOB :name)",
     "search": "instr(lower(name), lower(:search))",
     "sweep": "request = :sweep",
     "unsettled": "NOT settled",
@@ -40,7 +40,7 @@ _CONDITIONS = {
     "before": "submitted_at < :before",
 }
 _EVENTS_PER_PAGE = 1000
-_MAX_ROWS_ON_EVENT_LOOP = 16  # so few are parsed faster than a thread is woken
+_MAX_ROWS_ON_EVENT_LOOP = 128  # a thread would hold the interpreter for longer than these take
 
 
 @dataclass
@@ -77,13 +77,21 @@ class JobRepository:
 
         return await self.database.write(insert)
 
+    async def submitted_with(self, key: str | None) -> range:
+        """The ids of the jobs that were submitted with this idempotency key, if any were."""
+        query = "SELECT id, id + size FROM requests WHERE key = ?"
+        rows = await self.database.select(query, (key,)) if key else []
+        return range(*rows[0]) if rows else range(0)
+
     async def save(self, steps: list[Step]) -> None:
         """Store the jobs' new states and their events, in one commit."""
+
+        latest = {step.job.id: step.job for step in steps}
 
         def update(db: Connection) -> None:
             db.executemany(
                 "UPDATE jobs SET status = ?, ended_at = ?, settled = ?, state = ? WHERE id = ?",
-                ((*_state(step.job), step.job.id) for step in steps),
+                ((*_state(job), job.id) for job in latest.values()),
             )
             _add_events(db, steps)
 
@@ -101,10 +109,12 @@ class JobRepository:
         """The jobs that are unfinished or still have machines, in order of id."""
         return await self._jobs("WHERE NOT settled")
 
-    async def find(self, wanted: JobFilter) -> list[Job]:
-        """The jobs that match, newest first. With `fold`, only the first match of each sweep."""
+    async def find(self, wanted: JobFilter) -> list[int]:
+        """The ids of the jobs that match, newest first. With `fold`, each sweep's first alone."""
         given = vars(wanted)
         conditions = [sql for name, sql in _CONDITIONS.items() if given[name]]
+        if wanted.name and not is_pattern(wanted.name):
+            conditions.append("name = :name")  # which can use the index
         where = " AND ".join([*conditions, _OF_REQUEST.format("worker_of IS :workers_of")])
         values = {**given, "statuses": json.dumps(wanted.statuses), "limit": wanted.limit or -1}
         values["infra"] = re.sub("^k8s", "kubernetes", (wanted.infra or "").lower())
@@ -115,7 +125,8 @@ class JobRepository:
             first = f"SELECT min(id) FROM jobs WHERE request = requests.id AND {where}"
             firsts = f"SELECT ({first}) AS first FROM requests WHERE first"
             where = f"id IN ({firsts} ORDER BY id DESC LIMIT :limit)"
-        return (await self._jobs(f"WHERE {where} ORDER BY id DESC LIMIT :limit", values))[::-1]
+        query = f"SELECT id FROM jobs WHERE {where} ORDER BY id DESC LIMIT :limit"
+        return [job_id for (job_id,) in await self.database.select(query, values)]
 
     async def statuses_in(self, request_id: int) -> dict[str, int]:
         """How many of a request's jobs have each status."""
@@ -147,10 +158,9 @@ class JobRepository:
             {"after": after, "job": job_id},
         )
 
-    async def attempt_events(self, job_id: int) -> list[EventInfo]:
-        return await self._events(
-            "job = ? AND (kind LIKE 'Attempt%' OR kind = 'CheckpointSaved') ORDER BY id", (job_id,)
-        )
+    async def attempt_events(self, job_id: int, after: int) -> list[EventInfo]:
+        kinds = "kind LIKE 'Attempt%' OR kind = 'CheckpointSaved'"
+        return await self._events(f"job = ? AND id > ? AND ({kinds}) ORDER BY id", (job_id, after))
 
     async def regions(self) -> list[tuple[str, str]]:
         """Every (cloud, region) where a launch was ever planned."""

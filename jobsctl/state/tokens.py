@@ -89,10 +89,9 @@ class Tokens:
     async def _valid(self, condition: str, **values: object) -> list[Token]:
         """The unexpired tokens that match. A derived token expires with its parent."""
         query = f"""
-            SELECT id, user, role, scope, parent, created_at, expires_at FROM tokens AS own
-            WHERE {condition} AND NOT EXISTS (
-                SELECT 1 FROM tokens WHERE id IN (own.id, own.parent) AND expires_at <= :now
-            ) ORDER BY id
+            SELECT id, user, role, scope, parent, created_at,
+                (SELECT min(expires_at) FROM tokens WHERE id IN (own.id, own.parent)) AS until
+            FROM tokens AS own WHERE {condition} AND (until IS NULL OR until > :now) ORDER BY id
         """
         values["now"] = self.clock.now()
         rows = await self.database.select(query, values)

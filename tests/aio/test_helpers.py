@@ -60,3 +60,21 @@ def test_an_atomic_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_pat
         file.write(b"new")
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"old", 0o600)
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_repeated_task_that_raised_is_reported_until_it_has_worked_for_a_while():
+    results = iter([0, 0, *[1] * 100])
+
+    async def work():
+        return 1 / next(results)
+
+    async def main():
+        supervisor, seen = Supervisor(), []
+        supervisor.repeat("The gc", 30, work)
+        for _ in range(2):
+            await asyncio.sleep(100)
+            seen.append(supervisor.crashing())
+        await supervisor.close()
+        return seen
+
+    assert Kernel().run(main()) == [["The gc"], []]

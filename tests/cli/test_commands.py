@@ -261,3 +261,31 @@ async def test_a_home_too_deep_for_a_socket_path_works(tmp_path):
     async with open_installation(tmp_path, tmp_path / ("deep " * 30)) as installation:
         assert installation.cli("submit", "-y", "--", "echo hi").stdout.endswith("hi\n")
         assert installation.home.path.stat().st_mode & 0o777 == 0o700
+
+
+async def test_every_env_file_applies_and_the_later_wins(shared):
+    (shared.path / "a.env").write_text("A=1\nB=1\n")
+    (shared.path / "b.env").write_text("B=2\nC=2\n")
+    done = shared.cli("submit", "-y", "--env-file=a.env", "--env-file=b.env", "echo $A$B$C")
+    assert "\n122\n" in done.stdout
+
+
+async def test_cancel_takes_a_pattern_and_logs_and_show_take_a_range(installation):
+    names = ("exp-1", "exp-2", "other")
+    jobs = [await installation.submit(f"echo of {n}; sleep 600", name=n) for n in names]
+    for job in jobs:
+        await installation.until_logged(job, "of ")
+    installation.cli("cancel", "-yn", "exp-*")
+    output = installation.cli("logs", "1-2", check=103).stdout
+    assert output.index("of exp-1") < output.index("=== job 2 ===") < output.index("of exp-2")
+    shown = json.loads(installation.cli("show", "1-3", "-o", "json").stdout)
+    assert [job["status"] for job in shown] == ["CANCELLED", "CANCELLED", "RUNNING"]
+    assert json.loads(installation.cli("show", 3, "-o", "json").stdout)["name"] == "other"
+
+
+async def test_an_offer_is_listed_once_when_candidates_overlap(shared):
+    resources = {"any_of": [{"cpus": 1, "labels": {"a": "b"}}, {"cpus": 1}]}
+    shared.write("job.yaml", {"run": "true", "resources": resources})
+    rows = shared.cli("submit", "--dry-run", "job.yaml").stdout.splitlines()
+    rows = [row for row in rows if "local/" in row]
+    assert rows and len(rows) == len(set(rows))

@@ -78,3 +78,20 @@ async def test_the_sweep_example(shared):
 async def test_a_value_that_would_be_mangled_is_refused(shared, options):
     with pytest.raises(jobsctl.InvalidInputError):
         await shared.client.submit_many({"run": "true"}, **options)
+
+
+async def test_a_repeat_gets_its_job_even_if_it_would_be_refused_by_now(installation):
+    body = {"key": "the same", "spec": {"tasks": [{"run": "true"}]}}
+    first = await installation.client.api.call("POST", "/v1/jobs", json=body)
+    installation.configure({"admin_policy": "nowhere:Nothing"})
+    with pytest.raises(jobsctl.JobsctlError, match="admin policy"):
+        await installation.submit("true")
+    assert await installation.client.api.call("POST", "/v1/jobs", json=body) == first
+
+
+async def test_a_list_of_many_pages_is_whole_and_newest_first(installation):
+    assert await installation.client.jobs() == []
+    first = await installation.submit("sleep 600")
+    spec = jobsctl.JobSpec(run="true")
+    await installation.client.submit_many(spec, num_jobs=200, depends_on=[first.id])
+    assert [job.id for job in await installation.client.jobs()] == list(range(201, 0, -1))

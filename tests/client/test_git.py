@@ -70,9 +70,22 @@ async def test_a_private_repository_takes_the_token_and_the_node_never_sees_it(s
         server.root = str(repository.parent)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         host = f"127.0.0.1:{server.server_port}"
-        script = "cat version; grep -r 'token-of' . ; env | grep GIT_; true"
+        script = "cat version; grep -r 'token-of' . ; env | grep ^GIT_; true"
         submit = functools.partial(shared.cli, "submit", "-y", "--git-url")
         assert "Cannot check out" in submit(f"http://{host}/origin", "--", script, check=2).stderr
         done = submit(f"http://{host}/origin", "--", script, env={"GIT_TOKEN": TOKEN})
         assert done.stdout.splitlines()[1:] == ["new"]
         server.shutdown()
+
+
+async def test_a_job_knows_the_commit_of_its_local_workdir(shared, repository):
+    _, lines = await shared.run("echo $JOBSCTL_GIT_COMMIT; ls -A", workdir=str(repository))
+    assert lines == [git(repository, "rev-parse", "HEAD"), "version"]
+
+
+@pytest.mark.parametrize("how", ["skyignore", "mount"])
+async def test_a_job_can_ask_for_its_history(shared, repository, how):
+    (repository / ".skyignore").write_text("!.git\n" if how == "skyignore" else "")
+    mounts = {"~/sky_workdir/.git": str(repository / ".git")} if how == "mount" else {}
+    _, lines = await shared.run("git log --format=%s", workdir=str(repository), file_mounts=mounts)
+    assert lines == ["new", "old"]

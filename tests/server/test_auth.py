@@ -124,6 +124,13 @@ async def test_a_dashboard_ends_when_its_token_expires(team):
     assert (await team.ask("GET", "/v1/jobs", session))[0] == 401
 
 
+async def test_a_tokens_expiry_ends_its_streams(team):
+    erin = await team.member("erin", seconds=3)
+    with pytest.raises(jobsctl.JobsctlError, match="expired"):
+        async for _ in erin.client.events(follow=True):
+            pass
+
+
 async def test_revoking_a_token_ends_its_streams_and_dashboards(team):
     dave = await team.member("dave")
     job = await dave.submit(f"echo up; {AWAIT_GO}")

@@ -40,8 +40,8 @@ def test_precedence_of_variables(load, write, monkeypatch):
     monkeypatch.setenv("SHELLS", "copied")
     (task,) = load(
         "envs: {A: yaml, B: yaml, C: yaml, MOVED: }\nsecrets: {S: , T: , U: , V: }",
-        env_file=write("B=file\nC=file\nS=env-file\nT=env-file", "a.env"),
-        secret_file=write("T=file\nU=file", "b.env"),
+        env_file=[write("B=file\nC=file\nS=env-file\nT=env-file", "a.env")],
+        secret_file=[write("T=file\nU=file", "b.env")],
         env=["C=x=y", "SHELLS", "V=env"],
         secret=["U=flag", "MOVED="],
     ).tasks
@@ -57,16 +57,16 @@ def test_one_tasks_secret_is_not_anothers_env(load):
 
 def test_env_file_variants(load, write):
     text = '---\r\n# note\r\nexport A="é\r\nb"\r\n\r\nB = ${A} # why\r\n'
-    (task,) = load("run: x", env_file=write(text.encode("utf-8-sig"), ".env")).tasks
+    (task,) = load("run: x", env_file=[write(text.encode("utf-8-sig"), ".env")]).tasks
     assert task.envs == {"A": "é\nb", "B": "${A}"}
 
 
 def test_bad_env_files(load, write, refusal):
-    message = refusal(load, "run: x", secret_file=write('A=1\n\nhunter2\nB="hunter2', ".env"))
+    message = refusal(load, "run: x", secret_file=[write('A=1\n\nhunter2\nB="hunter2', ".env")])
     assert [line[:7] for line in message.splitlines()] == [".env:3:", ".env:4:"]
     assert "hunter2" not in message
     utf16 = write("A=1".encode("utf-16"), ".env")
-    assert "save it as UTF-8" in refusal(load, "run: x", env_file=utf16)
+    assert "save it as UTF-8" in refusal(load, "run: x", env_file=[utf16])
 
 
 def test_everything_missing_is_reported_at_once(load, refusal, monkeypatch, tmp_path):
@@ -165,7 +165,7 @@ def test_a_spec_loads_like_a_file_and_loading_twice_changes_nothing(load):
         ("run: x", {"env": ["NOT_SET_HERE"]}, "--env: NOT_SET_HERE is not set in this shell"),
         ("run: x", {"env": ["A=\udcff"]}, "--env: A contains bytes that are not valid UTF-8"),
         ("run: x", {"secret": ["a-b"]}, "--secret: expected NAME=VALUE"),
-        ("run: x", {"env_file": "gone"}, "gone: cannot be read"),
+        ("run: x", {"env_file": ["gone"]}, "gone: cannot be read"),
         ("run: x", {"num_nodes": 0}, "--num-nodes: must be greater"),
         ("run: x", {"git_ref": "main"}, "--git-ref needs --git-url"),
         ("run: x", {"resources": {"disk_size": "big"}}, "--disk-size: expected a size"),

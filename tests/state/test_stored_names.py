@@ -5,6 +5,8 @@ import enum
 import typing
 from pathlib import Path
 
+from pydantic_core import to_json
+
 from jobsctl.events import Event
 from jobsctl.lifecycle.model import Job
 from jobsctl.protocol import messages
@@ -27,6 +29,21 @@ def names_in(annotation):
         yield from names_in(argument)
 
 
+def defaults_in(annotation, prefix=""):
+    """Each default of a field, and of the fields inside it, by stored name."""
+    if dataclasses.is_dataclass(annotation):
+        hints = typing.get_type_hints(annotation)
+        for field in dataclasses.fields(annotation):
+            name = prefix + field.metadata.get("alias", field.name)
+            if field.default is not dataclasses.MISSING and not dataclasses.is_dataclass(
+                field.default
+            ):
+                yield f"{name} = {to_json(field.default).decode()}"
+            yield from defaults_in(hints[field.name], f"{name}.")
+    for argument in typing.get_args(annotation):
+        yield from defaults_in(argument, prefix)
+
+
 def leaves(base):
     return [leaf for subclass in base.__subclasses__() for leaf in leaves(subclass) or [subclass]]
 
@@ -37,6 +54,12 @@ def test_no_stored_or_wire_name_has_changed():
     current = {f"{kind} {name}" for kind, each in types.items() for name in names_in(each)}
     current |= {*types, *(f"job {name}" for name in names_in(Job))}
     assert set(RELEASED.read_text().splitlines()) - current == set()
+
+
+def test_no_default_of_a_stored_job_has_changed():
+    """A value that equals its default is not stored, so a new default would change old jobs."""
+    pinned = RELEASED.with_name("defaults.txt").read_text().splitlines()
+    assert sorted(set(defaults_in(Job))) == pinned, "add new fields, and migrate changed ones"
 
 
 def test_each_event_has_a_kind_of_its_own():

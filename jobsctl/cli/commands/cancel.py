@@ -21,7 +21,7 @@ from jobsctl.errors import InvalidInputError
 
 @click.command()
 @ids_argument(required=False)
-@click.option("-n", "--name", help="Cancel the unfinished job of this name.")
+@click.option("-n", "--name", help="Cancel the job of this name, or all that match 'exp-*'.")
 @click.option("-a", "--all", "mine", is_flag=True, help="Cancel all your jobs.")
 @click.option("-u", "--all-users", is_flag=True, help="Cancel everyone's jobs.")
 @ignored_flag("--graceful")
@@ -62,11 +62,17 @@ async def cancel(
 async def _find_unfinished(
     client: "jobsctl.Client", name: str | None, pool: str | None, all_users: bool
 ) -> list[int]:
+    from jobsctl.views import is_pattern
+
     user = None if all_users else await client.api.user()
     if pool:
         await client.pool(pool).info()  # fail on an unknown pool
     jobs = await client.jobs(name=name, pool=pool, user=user, unfinished=bool(name), unsettled=True)
-    if name and len({job.sweep.first_id if job.sweep else job.id for job in jobs}) > 1:
+    if (
+        name
+        and not is_pattern(name)
+        and len({job.sweep.first_id if job.sweep else job.id for job in jobs}) > 1
+    ):
         which = ", ".join(str(job.id) for job in jobs[:10])
         raise InvalidInputError(f"Jobs {which} are all named {name}. Give their ids.")
     return [job.id for job in jobs] or ([await latest_job(client, name, user)] if name else [])
@@ -74,14 +80,15 @@ async def _find_unfinished(
 
 @click.command(short_help="Delete ended jobs, with their logs and checkpoints.")
 @ids_argument()
+@click.option("--force", is_flag=True, help="Even if their machines cannot be removed.")
 @yes_option
 @with_client
-async def delete(client: "jobsctl.Client", job_ids: list[int], yes: bool) -> None:
+async def delete(client: "jobsctl.Client", job_ids: list[int], force: bool, yes: bool) -> None:
     """Permanently delete ended jobs, with their history, logs and checkpoints."""
     question = f"Permanently delete {describe_ids(job_ids)}?"
     if not yes and sys.stdin.isatty() and not ask_yes_no(question, default=False):
         raise click.Abort
-    await client.several(job_ids).delete()
+    await client.several(job_ids).delete(force=force)
     display.echo(f"Deleted {describe_ids(job_ids)}.")
 
 

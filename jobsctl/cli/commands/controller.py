@@ -1,6 +1,7 @@
 """`jobsctl controller`: runs, installs, deploys, backs up and inspects the controller."""
 
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,7 @@ def stop() -> None:
 @output_option("text", "json")
 @with_client
 async def status(client: "jobsctl.Client", output: str | None) -> None:
-    """Show whether the controller is running. The exit code is 1 if it is not."""
+    """Show whether the controller is running. The exit code is 1 if not, or if unhealthy."""
     from jobsctl.client import daemon
     from jobsctl.client.api import controller_info
 
@@ -100,11 +101,16 @@ async def status(client: "jobsctl.Client", output: str | None) -> None:
             click.echo(f"It is at {api.endpoint}, and knows you as {info['user']}.")
         elif info["listen"]:
             click.echo(f"It listens on {info['listen']}.")
+        if backed_up_at := info.get("backed_up_at"):
+            age = display.duration(time.time() - backed_up_at)
+            click.echo(f"Its backup in the bucket was up to date {age} ago.")
+        for problem in info.get("problems", ()):
+            click.echo(f"Problem: {problem} Its log has the details.")
         if info["fingerprint"]:
             click.echo(f"Its certificate's fingerprint is {info['fingerprint']}.")
     else:
         click.echo("Not running.")
-    if not running:
+    if not running or info.get("problems"):
         sys.exit(1)
 
 
@@ -163,15 +169,27 @@ async def backup(client: "jobsctl.Client", file: Path) -> None:
 
 
 @controller.command()
-@click.argument("file", type=_FILE)
-def restore(file: Path) -> None:
-    """Restore a backup into a new home. The old controller must not run again."""
+@click.argument("source", metavar="FILE|BUCKET")
+@click.option("--key", type=_FILE, help="For a bucket: a copy of the old home's file `key`.")
+def restore(source: str, key: Path | None) -> None:
+    """Restore a backup into a new home. The old controller must not run again.
+
+    BUCKET is its `jobs.bucket`, such as s3://NAME/PREFIX, where it kept a backup by itself.
+    """
     from jobsctl.client import daemon
     from jobsctl.deploy.backup import restore_backup
+    from jobsctl.deploy.bucket_backup import restore_from_bucket
     from jobsctl.home import Home
+    from jobsctl.spec.job.mounts import is_url
 
-    with interruptible(), daemon.hold_lock(home := Home()):
-        restore_backup(home, file)
+    if is_url(source) != bool(key):
+        raise InvalidInputError("A backup in a bucket needs --key, and one in a file takes none.")
+    with daemon.hold_lock(home := Home()):
+        if key:
+            run_async(lambda: restore_from_bucket(home, source, key))
+        else:
+            with interruptible():
+                restore_backup(home, Path(source))
     display.echo(f"Restored into {home.path}. A controller that starts there takes over the jobs.")
 
 

@@ -7,7 +7,7 @@ import click
 
 import jobsctl
 from jobsctl.cli import display
-from jobsctl.cli.command import with_client
+from jobsctl.cli.command import with_client, worst_status
 from jobsctl.cli.options import JOB_ID, ids_argument, output_option
 from jobsctl.status import Status
 
@@ -34,7 +34,7 @@ async def print_events(events: AsyncIterator["jobsctl.EventInfo"], as_json: bool
 @click.command(short_help="Wait until jobs have ended.")
 @ids_argument()
 @with_client
-async def wait(client: "jobsctl.Client", job_ids: list[int]) -> Status:
+async def wait(client: "jobsctl.Client", job_ids: list[int]) -> Status | None:
     """Wait until jobs have ended.
 
     The exit code is 0 if all succeeded, 100 if any failed, and otherwise 103 (cancelled).
@@ -43,4 +43,4 @@ async def wait(client: "jobsctl.Client", job_ids: list[int]) -> Status:
     async for job in client.several(job_ids).endings():
         click.echo(display.job_status(job))
         statuses.add(job.status)
-    return max(statuses, key=lambda status: (status.is_failure, status.exit_code))
+    return worst_status(statuses)

@@ -6,15 +6,15 @@ from pathlib import Path
 import click
 
 import jobsctl
-from jobsctl.cli.command import latest_job, with_client
+from jobsctl.cli.command import latest_job, with_client, worst_status
 from jobsctl.cli.commands.events import print_events
-from jobsctl.cli.options import JOB_ID, ignored_flag, tail_option
+from jobsctl.cli.options import ignored_flag, parse_ids, tail_option
 from jobsctl.errors import InvalidInputError
 from jobsctl.status import Status
 
 
 @click.command(short_help="Print the output of every attempt.")
-@click.argument("job_id", type=JOB_ID, required=False, metavar="[ID]")
+@click.argument("job_ids", type=parse_ids, required=False, metavar="[ID]")
 @click.argument("task", required=False)
 @click.option("-n", "--name", help="Use the latest job of this name.")
 @click.option("--follow/--no-follow", "-f", default=True, help="Follow until the job ends.")
@@ -25,7 +25,7 @@ from jobsctl.status import Status
 @with_client
 async def logs(
     client: "jobsctl.Client",
-    job_id: int | None,
+    job_ids: list[int] | None,
     task: str | None,
     name: str | None,
     follow: bool,
@@ -36,18 +36,23 @@ async def logs(
     """Print the output of every attempt of a job, by default the latest job.
 
     TASK is a task's index or name. The exit code is 0 if the job succeeded, 100 if it failed, 101
-    if it has not finished, and 103 if it was cancelled.
+    if it has not finished, and 103 if it was cancelled. A range such as 10-19 prints one job after
+    another, and gives the exit code of the worst.
     """
-    if name and job_id is not None:
+    if name and job_ids:
         raise InvalidInputError("Give a job's id or its name, not both.")
     if controller and sync_down:
         raise InvalidInputError("--controller cannot be used together with -s.")
-    if job_id is None:
-        job_id = await latest_job(client, name)
-    if not sync_down:
-        return await print_log(client, job_id, task, follow, tail, controller)
-    click.echo(await _save(client.job(job_id), task, tail))
-    return None
+    job_ids = job_ids or [await latest_job(client, name)]
+    statuses = []
+    for job_id in job_ids:
+        if sync_down:
+            click.echo(await _save(client.job(job_id), task, tail))
+            continue
+        if len(job_ids) > 1:
+            click.echo(f"=== job {job_id} ===")
+        statuses.append(await print_log(client, job_id, task, follow, tail, controller))
+    return worst_status(filter(None, statuses))
 
 
 async def print_log(

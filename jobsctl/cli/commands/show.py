@@ -8,20 +8,23 @@ import click
 import jobsctl
 from jobsctl.cli import display
 from jobsctl.cli.command import with_client
-from jobsctl.cli.options import JOB_ID, output_option
+from jobsctl.cli.options import output_option, parse_ids
 
 
 @click.command()
-@click.argument("job_id", type=JOB_ID, metavar="ID")
+@click.argument("ids", metavar="ID")
 @output_option("table", "json")
 @with_client
-async def show(client: "jobsctl.Client", job_id: int, output: str | None) -> None:
-    """Show a job's attempts, and why it waits or failed."""
-    job = await client.job(job_id).info()
+async def show(client: "jobsctl.Client", ids: str, output: str | None) -> None:
+    """Show a job's attempts, and why it waits or failed.
+
+    With a range such as 10-19 it shows each job, and -o json prints a list.
+    """
+    jobs = [await client.job(job_id).info() for job_id in parse_ids(ids)]
     if output == "json":
-        display.print_json(job)
+        display.print_json(jobs[0] if ids.strip().isdigit() else jobs)
     else:
-        click.echo("\n\n".join([_summary(job), *_tables(job)]))
+        click.echo("\n\n\n".join("\n\n".join([_summary(job), *_tables(job)]) for job in jobs))
 
 
 def _summary(job: "jobsctl.JobInfo") -> str:

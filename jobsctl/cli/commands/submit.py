@@ -107,7 +107,12 @@ async def submit(
 @click.command(short_help="Run an ended job again, from its checkpoint.")
 @ids_argument()
 @click.option("--secret", multiple=True, metavar="NAME[=VALUE]", help="Set or copy a secret.")
-@click.option("--secret-file", type=click.Path(dir_okay=False), help="Read secrets from a file.")
+@click.option(
+    "--secret-file",
+    multiple=True,
+    type=click.Path(dir_okay=False),
+    help="Read secrets from a file.",
+)
 @checkpoint_option("Start from this checkpoint instead of the latest.")
 @ignored_flag("-y", "--yes")
 @_detach_option
@@ -117,7 +122,7 @@ async def retry(
     client: "jobsctl.Client",
     job_ids: list[int],
     secret: tuple[str, ...],
-    secret_file: str | None,
+    secret_file: tuple[str, ...],
     checkpoint: int | None,
     detach: bool,
     output: str | None,
@@ -126,9 +131,9 @@ async def retry(
 
     Given a sweep, as in 10-19, it retries the jobs that failed. Secrets must be given again.
     """
-    from jobsctl.spec.load.overrides import read_env_file, variables_of_flags
+    from jobsctl.spec.load.overrides import read_env_files, variables_of_flags
 
-    secrets = read_env_file(secret_file) | variables_of_flags("--secret", secret)
+    secrets = read_env_files(secret_file) | variables_of_flags("--secret", secret)
     retried = await client.several(job_ids).retry(secrets, checkpoint=checkpoint)
     return await _announce(retried, detach, output)
 

@@ -9,7 +9,7 @@ from jobsctl.controller.admission.submission import Submission
 from jobsctl.controller.components import Components
 from jobsctl.controller.pools.allocation import capacity_of, uncounted
 from jobsctl.controller.scheduling.ranking import Choice, rank
-from jobsctl.controller.scheduling.usage import exceeded_cap
+from jobsctl.controller.scheduling.usage import Total, exceeded_cap
 from jobsctl.controller.worker_sets import failure_message
 from jobsctl.errors import InvalidInputError
 from jobsctl.lifecycle.model import deadline
@@ -52,7 +52,7 @@ async def admit(
             admission.warnings += _limit_warnings(task, admission.offers, components.clock.now())
         admissions.append(admission)
     if submission.kind.owns_machines:
-        _check_within_caps(spec, admissions, config)
+        _check_within_caps(submission, admissions, config)
     admissions[0].warnings += [each.message for each in unsupported]
     return admissions
 
@@ -78,8 +78,9 @@ def _check_same_caps(spec: JobSpec, installation: Config) -> None:
             )
 
 
-def _check_within_caps(spec: JobSpec, admissions: list[Admission], installation: Config) -> None:
+def _check_within_caps(submission: Submission, admissions: list[Admission], config: Config) -> None:
     """Refuse a job that exceeds a cap by itself, as it would wait for ever."""
+    spec = submission.spec
     needs = [
         (task.num_nodes, task.num_nodes * min(offer.worst_price for offer in admission.offers))
         for task, admission in zip(spec.tasks, admissions, strict=True)
@@ -87,8 +88,8 @@ def _check_within_caps(spec: JobSpec, admissions: list[Admission], installation:
     ]
     if spec.execution == "parallel":
         needs = [(sum(machines for machines, _ in needs), sum(dollars for _, dollars in needs))]
-    for machines, dollars in needs:
-        if cap := exceeded_cap(installation, machines, dollars):
+    for total in map(Total._make, needs):
+        if cap := exceeded_cap(config, total, Total() if submission.kind.is_worker else total):
             raise InvalidInputError(f"This job exceeds a cap by itself: {cap}.")
 
 

@@ -4,11 +4,14 @@ from itertools import zip_longest
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraints
+from pydantic.json_schema import SkipJsonSchema
 
 from jobsctl.errors import InvalidInputError
 from jobsctl.lifecycle.job_kind import JobKind, kind_of
+from jobsctl.lifecycle.model import Privileges
 from jobsctl.spec import JobSpec
 from jobsctl.spec.job.pool_rules import MAX_WORKERS
+from jobsctl.spec.job.variables import is_credential
 from jobsctl.views import MAX_SWEEP_SIZE
 
 WorkerCount = Annotated[int, Field(ge=0, le=MAX_WORKERS)]
@@ -36,6 +39,7 @@ class Submission(BaseModel):
     worker_of: str | None = None  # the pool that the spec describes
     workers: WorkerCount | None = None  # of that pool, in place of what the spec says
     accounts: dict[str, str] | None = None  # digests of the shell's variables that choose one
+    privileges: SkipJsonSchema[Privileges | None] = None  # set by the controller
 
     @property
     def kind(self) -> JobKind:
@@ -46,6 +50,12 @@ class Submission(BaseModel):
         tasks = self.spec.tasks
         if len(self.secrets) > len(tasks) or len(self.uploads) > len(tasks):
             raise InvalidInputError("`secrets` and `uploads` take one item for each task.")
+        for name, value in (item for variant in self.variants for item in variant.items()):
+            if is_credential(name, value):
+                raise InvalidInputError(
+                    f"{name} looks like a credential, and so cannot be swept."
+                    " If it is none, rename it."
+                )
         for task, secrets, upload in zip_longest(tasks, self.secrets, self.uploads):
             unset = [name for name, value in task.envs.items() if value is None]
             unset += task.secrets.keys() - (secrets or {}).keys()

@@ -31,14 +31,17 @@ class SubmissionChecks:
     ) -> Submission:
         """Check a submission, and return it with the controller's config and policy applied."""
         if caller.id:
+            privileges = None
             if caller.role is not Role.ADMIN:
+                privileges = self._tenant_policy.privileges_of(submission.spec.tasks)
+                self._tenant_policy.check(privileges)
                 for run_id in filter(None, submission.uploads):
                     await self.check_upload(caller, run_id)
             tasks = [self._configure(caller, t, submission.pool) for t in submission.spec.tasks]
             # The caller's PATH and accounts describe another machine.
             identity = {"user": caller.user, "search_path": "", "accounts": None}
             key = scoped_key(caller, submission.key)
-            submission = _with_tasks(submission, tasks, key=key, **identity)
+            submission = _with_tasks(submission, tasks, key=key, privileges=privileges, **identity)
         elif not submission.user:
             submission = submission.model_copy(update={"user": caller.user})
         if policy := self.components.config().admin_policy:
@@ -49,7 +52,7 @@ class SubmissionChecks:
         """Check a retry against the current rules. It may be refused, but is never changed."""
         for job in await self.components.registry.get_all(job_ids[:1]):
             if caller.role is not Role.ADMIN:
-                self._tenant_policy.check_places(job.request)
+                self._tenant_policy.check_again(job.request)
             if policy := self.components.config().admin_policy:
                 for task in job.request.spec.tasks:
                     await apply_policy(policy, task, job.request.user, dryrun=False)
@@ -82,7 +85,6 @@ class SubmissionChecks:
         """Check a remote user's task, and merge the controller's config into it."""
         config = for_jobs(self.components.config(), is_home=True).merged(task.config)
         if caller.role is not Role.ADMIN:
-            self._tenant_policy.check(task)
             if pool is None:
                 config = config.merged(Config(allowed_clouds=self._tenant_policy.clouds_for(task)))
             else:

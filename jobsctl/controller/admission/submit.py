@@ -102,7 +102,9 @@ class Submitter:
             self.pools.get(old.kind.worker_set)  # raises if the pool is gone
         check_deadlines(old.spec, components.clock.now())
         names = {name for task in old.spec.tasks for name in task.secrets}
-        if missing := sorted(names - secrets.keys()):
+        kept = components.secret_box.credentials_of(old)
+        erased = (task.secrets.keys() - own for task, own in zip(old.spec.tasks, kept, strict=True))
+        if missing := sorted(set[str]().union(*erased) - secrets.keys()):
             flags = " ".join(f"--secret {name}" for name in missing)
             raise InvalidInputError(f"A job's secrets are erased when it ends. Pass {flags}.")
         if unknown := sorted(secrets.keys() - names):
@@ -119,7 +121,7 @@ class Submitter:
             lifecycle.submit(job_id, request, job.identity, job.id, start)
             for job_id, job, start in zip(ids, jobs, starts, strict=True)
         ]
-        by_task = [{name: secrets[name] for name in task.secrets} for task in old.spec.tasks]
+        by_task = [{k: secrets[k] for k in task.secrets if k in secrets} for task in old.spec.tasks]
         return await components.registry.add(steps, key, self._seal(by_task))
 
     async def _start_of_retry(self, job: Job, checkpoint: int | None) -> tuple[int, int] | None:
@@ -145,9 +147,12 @@ class Submitter:
             TaskPlan(each.choices, each.store, *await files.claim(task, each.store, upload))
             for task, each, upload in zip_longest(spec.tasks, admissions, submission.uploads)
         ]
+        stored_tasks = tuple(task.without_credentials() for task in spec.tasks)
+        credentials = [task.credentials() for task in spec.tasks]
         return Request(
             id=0,
-            spec=spec,
+            spec=spec.model_copy(update={"tasks": stored_tasks}),
+            sealed_credentials=self.components.secret_box.seal_credentials(credentials),
             plans=tuple(plans),
             user=submission.user,
             search_path=submission.search_path,
@@ -157,6 +162,7 @@ class Submitter:
             depends_on=tuple(dict.fromkeys(submission.depends_on)),
             worker_of=submission.worker_of,
             pool=submission.pool,
+            privileges=submission.privileges,
         )
 
     def _seal(self, secrets: Secrets) -> bytes | None:

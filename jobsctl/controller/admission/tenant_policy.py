@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from jobsctl.errors import ForbiddenError
-from jobsctl.lifecycle.model import Request
+from jobsctl.lifecycle.model import Privileges, Request
 from jobsctl.providers.kubernetes.config import KubernetesConfig
 from jobsctl.spec import Config, Storage, TaskSpec, Volume
 from jobsctl.spec.job.mounts import is_url
@@ -34,14 +34,20 @@ class TenantPolicy:
     config: Config  # the controller's
     enabled: Sequence[str]
 
-    def check(self, task: TaskSpec) -> None:
-        """Refuse keys and buckets that are not allowed. `task` is as the user sent it."""
-        if keys := sorted(key for key in self._keys(task) if not self._allows(key)):
+    def privileges_of(self, tasks: Sequence[TaskSpec]) -> Privileges:
+        """What the tasks need beyond the safe minimum. They are as the user sent them."""
+        keys = {key for task in tasks for key in self._keys(task) if not _is_in(key, _ALLOWED_KEYS)}
+        buckets = {bucket for task in tasks for bucket in _buckets(task)}
+        return Privileges(tuple(sorted(keys)), tuple(sorted(buckets)))
+
+    def check(self, privileges: Privileges) -> None:
+        """Refuse keys and buckets that are not allowed."""
+        if keys := [key for key in privileges.keys if not self._allows(key)]:
             raise ForbiddenError(
                 f"This controller does not let remote users set {', '.join(keys)}. Take that out"
                 " of the job and of your config, or ask an admin to list it in `team.allow`."
             )
-        for bucket in _buckets(task):
+        for bucket in privileges.buckets:
             if not any(_covers(pattern, bucket) for pattern in self.config.team.buckets):
                 raise ForbiddenError(
                     f"{bucket} would be reached with the controller's credentials. Ask an admin to"
@@ -65,8 +71,9 @@ class TenantPolicy:
         if not self._allows(f"pool.{pool}"):
             raise ForbiddenError(f"Ask an admin to list `pool.{pool}` in `team.allow`.")
 
-    def check_places(self, request: Request) -> None:
-        """Check the pool or the clouds of a job that was submitted earlier."""
+    def check_again(self, request: Request) -> None:
+        """Check a job that was submitted earlier against today's rules."""
+        self.check(request.privileges or Privileges())
         if request.pool:
             self.check_pool(request.pool)
         else:
@@ -92,7 +99,7 @@ class TenantPolicy:
         return [*clouds, "local"] if self._allows("local") else clouds
 
     def _allows(self, key: str) -> bool:
-        return any(fnmatchcase(key, each) for each in (*_ALLOWED_KEYS, *self.config.team.allow))
+        return _is_in(key, (*_ALLOWED_KEYS, *self.config.team.allow))
 
     def _keys(self, task: TaskSpec) -> Iterator[str]:
         """Yield the keys that the task sets, in the terms of `team.allow`."""
@@ -112,6 +119,10 @@ class TenantPolicy:
                 clouds = [candidate.cloud] if candidate.cloud else self.clouds_for(task)
                 if "kubernetes" in clouds:
                     yield "kubernetes.context"  # any in the controller's kubeconfig
+
+
+def _is_in(key: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in patterns)
 
 
 def _lookup(data: object, key: str) -> object:

@@ -15,7 +15,7 @@ from jobsctl.aio.pubsub import Broadcaster
 from jobsctl.aio.retry import Backoff
 from jobsctl.aio.tasks import Supervisor
 from jobsctl.controller.components import Components
-from jobsctl.errors import JobsctlError, NoSuchJobError
+from jobsctl.errors import JobsctlError
 from jobsctl.events import DeadlineMissed, StatusChanged
 from jobsctl.lifecycle.model import Step
 from jobsctl.lifecycle.reasons import job_reason
@@ -98,8 +98,8 @@ class Notifier:
 
     async def _body(self, webhook: Webhook, item: queries.Notification) -> dict[str, Any]:
         reason = None
-        with suppress(NoSuchJobError):
-            job = await self._components.registry.get(item.job)
+        # Read from the database, which has the event a moment before the registry has its job.
+        for job in await self._components.registry.repository.some([item.job]):
             reason = job_reason(job) if job.status == item.status else None
         if webhook.format == "json":
             return {

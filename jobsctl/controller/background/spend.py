@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from jobsctl.aio.tasks import every
+from jobsctl.aio.tasks import Supervisor
 from jobsctl.controller.components import Components
 from jobsctl.lifecycle.accounting import cost_at
 from jobsctl.lifecycle.model import Job, Step
@@ -35,16 +35,18 @@ class SpendRecorder:
             await self._read_all()
         return await self._database.read_in_order(spend.since, moment)
 
-    async def run(self) -> None:
-        # Catch up on the jobs that were finalized just before a crash.
+    def start(self, tasks: Supervisor) -> None:
+        tasks.supervise("The spend recorder", self._catch_up)
+        tasks.repeat("The spend recorder", _INTERVAL_SECONDS, self._read_all)
+        tasks.repeat("The spend recorder", 0, self._read_finalized)
+
+    async def _catch_up(self) -> None:
+        """Record the jobs that were finalized just before a crash."""
         missed = (
             await self._database.read_in_order(spend.metered_jobs) - self._registry.active.keys()
         )
         for job in await self._registry.repository.some(sorted(missed)):
             self.observe(Step(job, job.ended_at or 0, []))
-        await asyncio.gather(
-            every(_INTERVAL_SECONDS, self._read_all), every(0, self._read_finalized)
-        )
 
     async def _read_all(self) -> None:
         self._all_read_at = self._clock.now()

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import shutil
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +12,13 @@ from typing import NamedTuple
 from jobsctl.aio.pubsub import Broadcaster
 from jobsctl.controller.logs.log_file import LogFile
 from jobsctl.errors import InvalidInputError, JobsctlError
+from jobsctl.lifecycle.model import Step
 from jobsctl.spec import Config
 from jobsctl.views import LogChunk
 
 _PIECES = 128  # that make up the limit
+_MIN_FREE = 256 << 20  # what logs leave of the disk, for the database
+_TAIL_ON_FULL_DISK = 16 << 10
 
 
 class Source(NamedTuple):
@@ -45,7 +49,9 @@ class Logs:
     def append(self, job_id: int, source: Source, offset: int, data: bytes) -> None:
         limit = self._limit()
         try:
-            if self.file(job_id, source).append(offset, data, limit / _PIECES):
+            if self._is_disk_nearly_full():
+                self.file(job_id, source).append_tail(offset, data, _TAIL_ON_FULL_DISK)
+            elif self.file(job_id, source).append(offset, data, limit / _PIECES):
                 self._trim(job_id, source, limit)
         except OSError as error:
             raise JobsctlError(f"its output cannot be stored: {error}") from error
@@ -60,8 +66,17 @@ class Logs:
         with suppress(FileNotFoundError):
             await asyncio.to_thread(shutil.rmtree, self._root / str(job_id))
 
-    def job_ended(self, job_id: int) -> None:
-        self._broadcaster.publish(job_id, None)
+    def sizes(self) -> dict[int, int]:
+        """The bytes that each job's logs take. It may take seconds."""
+        sizes = Counter[int]()
+        for path in self._root.glob("*/**/*"):
+            with suppress(FileNotFoundError, ValueError):
+                sizes[int(path.relative_to(self._root).parts[0])] += path.stat().st_size
+        return sizes
+
+    def observe(self, step: Step) -> None:
+        if step.job.status.is_final:
+            self._broadcaster.publish(step.job.id, None)
 
     async def read(
         self,
@@ -93,6 +108,10 @@ class Logs:
         for source, file in reversed(self.files(job_id, task).items()):
             offsets[source], lines = file.start_of_last_lines(lines)
         return offsets
+
+    def _is_disk_nearly_full(self) -> bool:
+        disk = shutil.disk_usage(self._root.parent)
+        return disk.free < min(_MIN_FREE, disk.total / 4)
 
     def _limit(self) -> float:
         try:

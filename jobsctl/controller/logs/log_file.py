@@ -48,6 +48,14 @@ class LogFile:
             file.write(new)
         return start == end
 
+    def append_tail(self, offset: int, data: bytes, size: int) -> None:
+        """Append, but keep only two pieces of about `size` bytes from now on: the latest."""
+        skipped = max(0, len(data) - size)
+        if self.append(offset + skipped, data[skipped:], size):
+            for piece in self.pieces()[1:-2]:
+                if piece.end - piece.start <= 2 * size:
+                    self.drop(piece)
+
     def drop(self, piece: Piece) -> None:
         if piece.end == self.size:  # an empty piece keeps the size
             self._folder.mkdir(exist_ok=True)
@@ -104,6 +112,8 @@ class LogFile:
                     parts = file.read(end - start).rsplit(b"\n", lines)
                     if len(parts) > lines:
                         return piece.start + start + len(parts[0]) + 1, 0
+                    if len(parts) == 1 and end - start == _CHUNK:
+                        return piece.start + start, 0  # a progress bar can be one endless line
                     lines -= len(parts) - 1
         return 0, lines - 1
 

@@ -2,17 +2,22 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from jobsctl.aio.tasks import monotonic
 from jobsctl.controller.components import Components
 from jobsctl.controller.nodes.monitor import NodeMonitors
+from jobsctl.lifecycle.model import Step
 from jobsctl.machines import Machine
 from jobsctl.providers.errors import describe
 
 log = logging.getLogger(__name__)
 
 GC_SECONDS = 60
+
+Region = tuple[str, str]  # a cloud, and a region of it
 
 
 @dataclass
@@ -24,10 +29,27 @@ class MachineGC:
 
     components: Components
     monitors: NodeMonitors
+    # By region: when it was last in use or had a machine, and when it was last listed.
+    _used_at: dict[Region, float] = field(default_factory=dict)
+    _listed_at: dict[Region, float] = field(default_factory=dict)
 
     async def collect_machines(self) -> None:
-        regions = await self.components.registry.repository.regions()
-        await asyncio.gather(*(self._collect_region(cloud, region) for cloud, region in regions))
+        regions, now = await self.components.registry.repository.regions(), monotonic()
+        for monitor in self.monitors.by_name.values():
+            self._used_at[monitor.session.machine.cloud, monitor.session.machine.region] = now
+        due = [region for region in regions if self._is_due(region, now)]
+        self._listed_at |= dict.fromkeys(due, now)
+        await asyncio.gather(*(self._collect_region(cloud, region) for cloud, region in due))
+
+    def observe(self, step: Step) -> None:
+        for task in step.job.tasks:
+            if task.launch:
+                self._used_at[task.launch.offer.cloud, task.launch.offer.region] = monotonic()
+
+    def _is_due(self, region: Region, now: float) -> bool:
+        """A region is listed less often, the longer it has been out of use."""
+        unused = now - self._used_at.setdefault(region, now)
+        return now - self._listed_at.get(region, -math.inf) >= unused / 10
 
     async def _collect_region(self, cloud: str, region: str) -> None:
         place = f"{cloud}/{region}"
@@ -35,6 +57,8 @@ class MachineGC:
             async with asyncio.timeout(GC_SECONDS):
                 provider = await self.components.providers.get(cloud)
                 listed = await provider.machines(region)
+                if listed:
+                    self._used_at[cloud, region] = monotonic()
                 # Claims are read after the list: a launch is stored before its machine exists.
                 orphans = self._unclaimed(listed)
                 self._inspect_unlisted(cloud, region, {machine.id for machine in listed})

@@ -15,6 +15,7 @@ from jobsctl.errors import JobsctlError, NoSuchJobError
 from jobsctl.events import Event
 from jobsctl.lifecycle import job as lifecycle
 from jobsctl.lifecycle.model import Job, Step
+from jobsctl.state.database import DiskError
 from jobsctl.state.jobs import JobRepository
 from jobsctl.views import EventInfo
 
@@ -83,7 +84,7 @@ class JobRegistry:
                 async with self._reporting:
                     await self.record(job_ids, event)
                 return
-            except JobsctlError as error:
+            except DiskError as error:
                 log.error("%s", error)
                 await asyncio.sleep(delay(failures, initial=0.5, maximum=1))
 
@@ -132,7 +133,8 @@ class JobRegistry:
                         while job_id in self.active:
                             await changes.wait()
         except TimeoutError:
-            raise JobsctlError(f"Job {job_id}'s machines are still being removed.") from None
+            advice = "If they never can be, an admin can pass --force"
+            raise JobsctlError(f"Job {job_id}'s machines are being removed. {advice}.") from None
 
     async def events(
         self, job_id: int | None, after: int, follow: bool
@@ -147,6 +149,13 @@ class JobRegistry:
                 if not more_to_come:
                     return
                 await changes.wait()
+
+    def notify_observers(self, step: Step) -> None:
+        for observer in self.observers:
+            try:
+                observer(step)
+            except Exception:  # the other observers, and later steps, must still run
+                log.exception("Job %d: an observer failed", step.job.id)
 
     async def _add(self, steps: list[Step], key: str | None, sealed: bytes | None) -> range:
         ids = await self.repository.add(steps, key, sealed)
@@ -194,11 +203,7 @@ class JobRegistry:
         if job.is_finalized:
             del self.active[job.id]
         self._deduplicator.remember(step)
-        for observer in self.observers:
-            try:
-                observer(step)
-            except Exception:  # the other observers, and later steps, must still run
-                log.exception("Job %d: an observer failed", job.id)
+        self.notify_observers(step)
         self._broadcaster.publish(job.id, job.id)
         self._broadcaster.publish(None, 0)
         if job.ended_at is not None:

@@ -1,4 +1,4 @@
-"""The capacity queue: of the tasks that want the same machines, only the first tries to launch."""
+"""The capacity queue: of a user's tasks that want the same machines, only the first tries."""
 
 import asyncio
 import bisect
@@ -26,17 +26,19 @@ class NoCapacity:
 class _Waiter:
     """One task in a queue."""
 
-    order: tuple[int, ...]
+    priority: int
+    age: tuple[int, ...]  # lower for an older task
     wakeup: asyncio.Event = field(default_factory=asyncio.Event)
 
     def __lt__(self, other: "_Waiter") -> bool:
-        return self.order < other.order
+        return (-self.priority, self.age) < (-other.priority, other.age)
 
 
 @dataclass
 class _Queue:
-    """The tasks that want the same machines, in order of priority."""
+    """One user's tasks that want the same machines, in order of priority."""
 
+    user: str
     waiters: list[_Waiter] = field(default_factory=list)
     unnotified: dict[_Waiter, None] = field(default_factory=dict)  # of `no_capacity`
     no_capacity: NoCapacity | None = None
@@ -45,22 +47,26 @@ class _Queue:
 
 
 class CapacityQueue:
-    """A queue of waiting tasks for each distinct demand."""
+    """A queue of waiting tasks for each user and distinct demand."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, machines_of: Callable[[str], int]) -> None:
         self._clock = clock
+        self._machines_of = machines_of
+        self._served_at: dict[str, float] = {}  # by user
         self._queues: dict[Hashable, _Queue] = {}
 
     def capacity_freed(self) -> None:
         """Let the first task of each queue try again at once."""
-        for queue in sorted(self._queues.values(), key=lambda queue: queue.waiters[0]):
+        for queue in sorted(self._queues.values(), key=self._fair_order):
             queue.has_freed = True
             queue.waiters[0].wakeup.set()
 
     async def wait_for_capacity(
         self,
+        user: str,
         demand: Hashable,
-        order: tuple[int, ...],
+        priority: int,
+        age: tuple[int, ...],
         try_offers: Callable[[], Awaitable[T | NoCapacity]],
         notify: Callable[[NoCapacity, bool], Awaitable[None]],
     ) -> T:
@@ -68,8 +74,8 @@ class CapacityQueue:
 
         `notify` is given the reason for the wait, and whether this task is the first.
         """
-        queue = self._queues.setdefault(demand, _Queue())
-        waiter = _Waiter(order)
+        queue = self._queues.setdefault((user, demand), _Queue(user))
+        waiter = _Waiter(priority, age)
         bisect.insort(queue.waiters, waiter)
         queue.unnotified[waiter] = None
         try:
@@ -81,6 +87,7 @@ class CapacityQueue:
                     queue.next_try = 0
                     if not isinstance(result := await try_offers(), NoCapacity):
                         queue.no_capacity = None
+                        self._served_at[user] = self._clock.now()
                         return result
                     _record_no_capacity(queue, waiter, result)
                 if queue.no_capacity and waiter in queue.unnotified:
@@ -91,12 +98,17 @@ class CapacityQueue:
         finally:
             self._leave(demand, queue, waiter)
 
+    def _fair_order(self, queue: _Queue) -> tuple[object, ...]:
+        """By priority, then by the user's machines, and then by when they were last served."""
+        first, user = queue.waiters[0], queue.user
+        return -first.priority, self._machines_of(user), self._served_at.get(user, 0), first.age
+
     def _leave(self, demand: Hashable, queue: _Queue, waiter: _Waiter) -> None:
         index = queue.waiters.index(waiter, bisect.bisect_left(queue.waiters, waiter))
         del queue.waiters[index]
         queue.unnotified.pop(waiter, None)
         if not queue.waiters:
-            del self._queues[demand]
+            del self._queues[queue.user, demand]
         elif index == 0:
             queue.waiters[0].wakeup.set()
 

@@ -61,6 +61,8 @@ async def rank(
         return price * (1 + _FULL_PENALTY * penalty) + 1e-9 * penalty
 
     offers = [offer for _, tier in sorted(tiers.items()) for offer in sorted(tier, key=cost)]
+    if len(sources) > 1:  # candidates may overlap, as on a cluster that has no spot nodes
+        offers = list(dict.fromkeys(offers))
     return Ranking(offers, {c: why for c, why in reasons.items() if c not in served}, sources)
 
 

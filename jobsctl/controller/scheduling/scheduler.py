@@ -76,9 +76,10 @@ class Scheduler:
             (strategy_name(spec), setback and setback.offer, spec.job.deadline and self._job.id),
         )
         priority = max(candidate.priority or 0 for candidate in spec.candidates)
-        order = (-priority, self._job.id, effect.task)
-        queue = self._components.capacity_queue
-        return await queue.wait_for_capacity(demand, order, self._try_offers, self._report_wait)
+        user, age = self._job.request.user, (self._job.id, effect.task)
+        return await self._components.capacity_queue.wait_for_capacity(
+            user, demand, priority, age, self._try_offers, self._report_wait
+        )
 
     async def _report_wait(self, result: NoCapacity, is_first: bool) -> None:
         reason = result.reason if is_first else f"queued behind other jobs: {result.reason}"

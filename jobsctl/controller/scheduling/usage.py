@@ -2,11 +2,12 @@
 
 import asyncio
 import math
-from collections import Counter
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from jobsctl.errors import InvalidInputError
 from jobsctl.lifecycle.groups import assembling
@@ -24,13 +25,28 @@ class Usage:
 
     offer: Offer
     count: int
+    user: str | None  # None for a pool's worker, which serves everyone
     spread_key: Hashable
     launching: bool
     assembling: int | None  # the job's id, if it is a job group that waits for more machines
 
     @classmethod
     def of(cls, job: Job, offer: Offer, count: int, *, launching: bool = False) -> Self:
-        return cls(offer, count, job.request.spread_key, launching, assembling(job))
+        user = None if job.request.kind.is_worker else job.request.user
+        return cls(offer, count, user, job.request.spread_key, launching, assembling(job))
+
+
+class Total(NamedTuple):
+    """A number of machines, and their cost in dollars an hour."""
+
+    machines: int = 0
+    dollars: float = 0
+
+    def plus(self, count: int, price: float) -> "Total":
+        return Total(self.machines + count, self.dollars + count * price)
+
+
+_ENDLESS = Total(sys.maxsize, math.inf)
 
 
 class UsageTracker:
@@ -40,8 +56,8 @@ class UsageTracker:
         self._config = config
         self._on_release = on_release
         self._by_holder: dict[Hashable, list[Usage]] = {}
-        self._machines = 0
-        self._dollars = 0.0
+        self._total = Total()
+        self._by_user = defaultdict[str | None, Total](Total)
         self._by_spread_key: dict[Hashable, Counter[Hashable]] = {}
         self._launching: Counter[Hashable] = Counter()
         self._assembling: Counter[Hashable] = Counter()
@@ -55,31 +71,35 @@ class UsageTracker:
             self._by_holder[holder] = usages
         if usages == before:
             return
-        machines, groups = self._machines, len(self._assembling)
+        machines, groups = self._total.machines, len(self._assembling)
         for usage in usages:
             self._count(usage, 1)
         for usage in before:
             self._count(usage, -1)
-        has_freed = self._machines < machines or len(self._assembling) < groups
+        has_freed = self._total.machines < machines or len(self._assembling) < groups
         if wake and self._has_blocked and has_freed:
             self._has_blocked = False
             self._on_release()
 
     def blocking_cap(self, wanted: Usage) -> str | None:
         """Describe the cap that these machines would exceed, if there is one."""
-        dollars = self._dollars + wanted.count * wanted.offer.worst_price
+        more = wanted.count, wanted.offer.worst_price
         try:
             config = self._config()
         except InvalidInputError as error:
             return f"the caps cannot be read: {error}"
-        cap = exceeded_cap(config, self._machines + wanted.count, dollars)
+        of_user = Total() if wanted.user is None else self._by_user[wanted.user].plus(*more)
+        cap = exceeded_cap(config, self._total.plus(*more), of_user)
         # Two job groups that each held a part of the cap would deadlock, and pay meanwhile.
         is_behind_another = self._assembling and wanted.assembling not in self._assembling
-        has_cap = config.jobs.max_machines or config.jobs.max_hourly_cost
+        has_cap = exceeded_cap(config, _ENDLESS, _ENDLESS)
         if wanted.assembling and is_behind_another and has_cap:
             cap = cap or "under a cap, one job group at a time gathers its machines"
         self._has_blocked |= cap is not None
         return cap
+
+    def machines_of(self, user: str) -> int:
+        return self._by_user[user].machines
 
     def shares_of(self, spread_key: Hashable) -> dict[Hashable, float]:
         """By capacity pool, the fraction of a sweep's or a worker set's machines in it."""
@@ -96,8 +116,8 @@ class UsageTracker:
 
     def _count(self, usage: Usage, sign: int) -> None:
         capacity_pool, count = usage.offer.capacity_pool, sign * usage.count
-        self._machines += count
-        self._dollars += count * (usage.offer.price or 0)
+        self._total = self._total.plus(count, usage.offer.price or 0)
+        self._by_user[usage.user] = self._by_user[usage.user].plus(count, usage.offer.price or 0)
         counts = self._by_spread_key.setdefault(usage.spread_key, Counter())
         _add(counts, capacity_pool, count)
         if not counts:
@@ -109,15 +129,25 @@ class UsageTracker:
             self._launch_ended.set()
 
 
-def exceeded_cap(config: Config, machines: int, dollars_per_hour: float) -> str | None:
-    caps = config.jobs
-    if caps.max_machines and machines > caps.max_machines:
-        return f"the cap jobs.max_machines is {caps.max_machines}"
-    if caps.max_hourly_cost and dollars_per_hour == math.inf:
-        return "the cap jobs.max_hourly_cost cannot be kept at an unknown price"
-    if caps.max_hourly_cost and dollars_per_hour > caps.max_hourly_cost + _ROUNDING:
-        return f"the cap jobs.max_hourly_cost is ${caps.max_hourly_cost:g}"
-    return None
+def exceeded_cap(config: Config, total: Total, of_user: Total) -> str | None:
+    """Describe the first cap that the installation's total or one user's would exceed."""
+    jobs, team = config.jobs, config.team
+    return (
+        _exceeded_count("jobs.max_machines", jobs.max_machines, total)
+        or _exceeded_cost("jobs.max_hourly_cost", jobs.max_hourly_cost, total)
+        or _exceeded_count("team.max_machines_per_user", team.max_machines_per_user, of_user)
+        or _exceeded_cost("team.max_hourly_cost_per_user", team.max_hourly_cost_per_user, of_user)
+    )
+
+
+def _exceeded_count(key: str, cap: int | None, total: Total) -> str | None:
+    return f"the cap {key} is {cap}" if cap and total.machines > cap else None
+
+
+def _exceeded_cost(key: str, cap: float | None, total: Total) -> str | None:
+    if cap and total.dollars == math.inf:
+        return f"the cap {key} cannot be kept at an unknown price"
+    return f"the cap {key} is ${cap:g}" if cap and total.dollars > cap + _ROUNDING else None
 
 
 def _add(counter: Counter[Hashable], key: Hashable, amount: int) -> None:

@@ -1,7 +1,6 @@
 """Reconstructs a job's attempts from its events."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 
 from jobsctl.events import AttemptEnded, AttemptRunning, AttemptStarted, CheckpointSaved
@@ -11,35 +10,41 @@ from jobsctl.views import AttemptInfo, EventInfo
 _HOUR = 3600
 
 
-def attempts_in(events: Sequence[EventInfo], now: float) -> list[AttemptInfo]:
-    attempts: dict[tuple[int, int], AttemptInfo] = {}
-    rates: dict[tuple[int, int], float | None] = {}
-    work: dict[int, _SavedWork] = defaultdict(_SavedWork)  # by task
-    for event in events:
-        data = event.data
-        key = (data["task"], data["attempt"])
+class AttemptHistory:
+    """A job's attempts, to which its later events can be added."""
+
+    def __init__(self) -> None:
+        self.last_event = 0
+        self._attempts: dict[tuple[int, int], AttemptInfo] = {}  # by task and number
+        self._rates: dict[tuple[int, int], float | None] = {}
+        self._work: dict[int, _SavedWork] = defaultdict(_SavedWork)  # by task
+
+    def add(self, event: EventInfo) -> None:
+        self.last_event, data, attempts = event.id, event.data, self._attempts
+        key, work = (data["task"], data["attempt"]), self._work[data["task"]]
         match event.kind:
             case AttemptStarted.kind:
                 offer = Offer(**data["offer"])
                 attempts[key] = AttemptInfo(*key, offer.place, offer.spot, event.at)
-                rates[key] = offer.price and offer.price * data["num_nodes"]
+                self._rates[key] = offer.price and offer.price * data["num_nodes"]
             case AttemptRunning.kind:
                 attempts[key] = replace(attempts[key], running_at=event.at)
-                work[data["task"]].on_running(data["attempt"], data.get("restored"), event.at)
+                work.on_running(data["attempt"], data.get("restored"), event.at)
             case CheckpointSaved.kind:
-                at = data.get("at") or event.at
-                work[data["task"]].on_saved(data["attempt"], data["generation"], at)
+                work.on_saved(data["attempt"], data["generation"], data.get("at") or event.at)
             case AttemptEnded.kind:
                 fields = {"ended_at": event.at, "cause": data["cause"], "reason": data["reason"]}
                 attempts[key] = replace(attempts[key], **fields)
 
-    for key, attempt in attempts.items():
-        rate, end = rates[key], attempt.ended_at or now
+    def attempts(self, now: float) -> list[AttemptInfo]:
+        return [self._with_totals(attempt, now) for attempt in self._attempts.values()]
+
+    def _with_totals(self, attempt: AttemptInfo, now: float) -> AttemptInfo:
+        rate, end = self._rates[attempt.task, attempt.number], attempt.ended_at or now
         cost = None if rate is None else rate * (end - attempt.started_at) / _HOUR
         is_cut_short = attempt.cause in (Cause.LOST, Cause.FAILED, Cause.MOVED)
-        lost = work[attempt.task].lost.get(attempt.number) if is_cut_short else None
-        attempts[key] = replace(attempt, cost=cost, seconds_lost=lost)
-    return list(attempts.values())
+        lost = self._work[attempt.task].lost.get(attempt.number) if is_cut_short else None
+        return replace(attempt, cost=cost, seconds_lost=lost)
 
 
 class _SavedWork:

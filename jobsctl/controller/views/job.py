@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 
-from jobsctl.controller.views.attempts import attempts_in
 from jobsctl.lifecycle.accounting import cost_at
 from jobsctl.lifecycle.model import Job, Node, NodePhase, Task
 from jobsctl.lifecycle.reasons import job_reason, task_reason
 from jobsctl.machines import Offer
 from jobsctl.spec import Candidate
-from jobsctl.views import EventInfo, JobInfo, NodeInfo, OfferInfo, SweepInfo, TaskInfo
+from jobsctl.views import AttemptInfo, JobInfo, NodeInfo, OfferInfo, SweepInfo, TaskInfo
 
 
 def job_info(
     job: Job,
     now: float,
-    attempt_events: Sequence[EventInfo] = (),
+    attempts: Sequence[AttemptInfo] = (),
     statuses: dict[str, int] | None = None,
     last_checkpoint_at: float | None = None,
 ) -> JobInfo:
@@ -39,7 +38,7 @@ def job_info(
         on_demand_cost=sum(cost.on_demand for cost in costs) if priced else None,
         sweep=sweep if identity.of > 1 else None,
         tasks=[_task_info(job, task) for task in job.tasks],
-        attempts=attempts_in(attempt_events, now),
+        attempts=list(attempts),
         last_checkpoint_at=last_checkpoint_at,
     )
 

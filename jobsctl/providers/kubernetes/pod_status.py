@@ -12,6 +12,7 @@ START_SECONDS = 1800  # for volumes, and images of tens of gigabytes
 _KILL_SECONDS = 10
 # A node still counts as ready for up to 50 seconds after its last heartbeat.
 _HEARTBEAT_SECONDS = 60
+_MISSING_CLAIM = re.compile(r'persistentvolumeclaim "([^"]+)" not found')
 _PERMANENT_PULL_ERROR = re.compile(
     "^InvalidImageName|^ErrImageNeverPull"
     "|^(ErrImagePull|ImagePullBackOff).*(: not found|manifest unknown|access denied|unauthorized)",
@@ -88,6 +89,10 @@ class PodStatus:
             limit = START_SECONDS
         if not 0 <= limit < seconds:
             return MachineState(Condition.BOOTING, pod.cause)
+        claim = _MISSING_CLAIM.search(pod.cause)
+        if claim and not claim[1].startswith(pod.name):  # the pod's own are made for it
+            reason = f"the namespace has no PersistentVolumeClaim {claim[1]}; check `volumes`"
+            return MachineState(Condition.DOOMED, reason, refusal=self._refusal_for_failed_start())
         reason = pod.cause or f"the pod is still {pod.phase} after {limit:g} seconds"
         refusal = (
             self._refusal_for_failed_start() if pod.phase is Phase.STUCK else RefusalKind.CAPACITY

@@ -41,7 +41,7 @@ def page_cookie(request: web.Request) -> str:
 
 @dataclass
 class Authenticator:
-    """Checks tokens, and cancels the open requests of a token that is revoked."""
+    """Checks tokens, and cancels the open requests of a token that is revoked or expires."""
 
     tokens: Tokens
     _local_user: str = field(default_factory=local_user)  # looking it up reads a file
@@ -76,9 +76,15 @@ class Authenticator:
         assert task
         CALLER.set(caller)
         self._open_requests[task] = caller
+        expiry = None
+        if caller.expires_at:
+            seconds = caller.expires_at - self.tokens.clock.now()
+            expiry = asyncio.get_running_loop().call_later(seconds, task.cancel)
         try:
             yield
         finally:
+            if expiry:
+                expiry.cancel()
             del self._open_requests[task]
 
     async def revoke(self, token_id: int) -> bool:

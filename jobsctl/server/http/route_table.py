@@ -60,7 +60,7 @@ _UI_STREAM = {"streams": True, "in_dashboard": True}
 _LOGS = Operation(Access.OWNER, "A job's output", schemas.Logs, LogChunk, **_UI_STREAM)
 
 OPERATIONS = {
-    "GET /healthz": Operation(Access.ANYONE, "Whether the controller answers"),
+    "GET /healthz": Operation(Access.ANYONE, "Whether the controller is healthy"),
     "GET /": Operation(Access.BROWSER, "The dashboard"),
     "GET /static/{name}": Operation(Access.BROWSER, "A file of the dashboard"),
     "GET /metrics": Operation(Access.TEAM, "Metrics, in Prometheus's text format"),
@@ -102,7 +102,7 @@ OPERATIONS = {
     "POST /v1/retries": Operation(
         Access.OWNER_OF_IDS, "Retry", schemas.Retry, schemas.JobIds, **_UI
     ),
-    "POST /v1/deletions": Operation(Access.OWNER_OF_IDS, "Delete ended jobs", schemas.Jobs),
+    "POST /v1/deletions": Operation(Access.OWNER_OF_IDS, "Delete ended jobs", schemas.Deletion),
     f"GET {_JOB}/exec": Operation(Access.OWNER, "A WebSocket to a shell on a node", schemas.Exec),
     "GET /v1/pools": Operation(Access.TEAM, "List pools", None, list[PoolInfo], **_UI),
     f"GET {_POOL}": Operation(Access.TEAM, "A pool, with its workers", None, PoolInfo),

@@ -53,6 +53,12 @@ class Retry(Jobs):
     checkpoint: _Count | None = None  # to start from, instead of the latest
 
 
+class Deletion(Jobs):
+    """A request to delete ended jobs."""
+
+    force: bool = False  # even if their machines cannot be removed
+
+
 class Checkpoint(_Request):
     """Which checkpoint to download, by default the latest."""
 
@@ -187,3 +193,5 @@ class ControllerInfo:
     fingerprint: str | None  # of its self-signed certificate
     user: str
     role: Role
+    problems: list[str]  # of the controller itself
+    backed_up_at: float | None  # when its backup in the bucket was last known to be current

@@ -11,9 +11,10 @@ from jobsctl.controller.admission.submission_checks import SubmissionChecks, sco
 from jobsctl.controller.background.retention import Retention
 from jobsctl.controller.logs.job_logs import Source
 from jobsctl.controller.service import Controller
+from jobsctl.errors import ForbiddenError
 from jobsctl.server.auth.authentication import CALLER
 from jobsctl.server.http import schemas
-from jobsctl.server.http.responses import reply, stream
+from jobsctl.server.http.responses import reply, reply_in_pages, stream
 from jobsctl.server.http.schemas import parse_request
 from jobsctl.state.tokens import Role
 from jobsctl.views import EventInfo, JobFilter, LogChunk
@@ -24,6 +25,7 @@ _FILTER = TypeAdapter(JobFilter)
 
 def write_routes(controller: Controller, checks: SubmissionChecks) -> list[web.RouteDef]:
     """Return the routes that submit or change jobs."""
+    submitted_with = controller.components.registry.repository.submitted_with
 
     async def preview(request: web.Request) -> web.Response:
         submission = await parse_request(request, Submission)
@@ -33,21 +35,28 @@ def write_routes(controller: Controller, checks: SubmissionChecks) -> list[web.R
         return reply(preview)
 
     async def submit(request: web.Request) -> web.Response:
-        submission = await checks.admit(CALLER.get(), await parse_request(request, Submission))
-        return reply(schemas.JobIds(list(await controller.submitter.submit(submission))))
+        submission = await parse_request(request, Submission)
+        # A repeat gets its jobs, even if its deadline or a policy would refuse it by now.
+        if not (job_ids := await submitted_with(scoped_key(CALLER.get(), submission.key))):
+            admitted = await checks.admit(CALLER.get(), submission)
+            job_ids = await controller.submitter.submit(admitted)
+        return reply(schemas.JobIds(list(job_ids)))
 
     async def retry(request: web.Request) -> web.Response:
         body = await parse_request(request, schemas.Retry)
-        await checks.check_retry(CALLER.get(), body.ids)
-        key = scoped_key(CALLER.get(), body.key)
-        job_ids = await controller.submitter.retry(body.ids, body.secrets, key, body.checkpoint)
+        if not (job_ids := await submitted_with(key := scoped_key(CALLER.get(), body.key))):
+            await checks.check_retry(CALLER.get(), body.ids)
+            job_ids = await controller.submitter.retry(body.ids, body.secrets, key, body.checkpoint)
         return reply(schemas.JobIds(list(job_ids)))
 
     async def cancel(request: web.Request) -> web.Response:
         return reply(schemas.JobIds(await controller.cancel(await _job_ids(request))))
 
     async def delete(request: web.Request) -> web.Response:
-        await controller.delete(await _job_ids(request))
+        body = await parse_request(request, schemas.Deletion)
+        if body.force and CALLER.get().role is not Role.ADMIN:
+            raise ForbiddenError("Only an admin may force a deletion.")
+        await controller.delete(body.ids, body.force)
         return reply({})
 
     async def preempt(request: web.Request) -> web.Response:
@@ -68,9 +77,9 @@ def write_routes(controller: Controller, checks: SubmissionChecks) -> list[web.R
 def read_routes(controller: Controller, retention: Retention) -> list[web.RouteDef]:
     """Return the routes that read jobs, their output and their events."""
 
-    async def list_jobs(request: web.Request) -> web.Response:
+    async def list_jobs(request: web.Request) -> web.StreamResponse:
         query = {**request.query, "statuses": request.query.getall("statuses", [])}
-        return reply(await controller.jobs(_FILTER.validate_python(query)))
+        return await reply_in_pages(request, controller.job_pages(_FILTER.validate_python(query)))
 
     async def show(request: web.Request) -> web.Response:
         return reply(await controller.show(_job_id(request)))

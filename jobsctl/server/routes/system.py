@@ -9,6 +9,7 @@ from aiohttp import web
 from jobsctl import __version__
 from jobsctl.controller.service import Controller
 from jobsctl.deploy.backup import write_backup
+from jobsctl.deploy.bucket_backup import BucketBackup
 from jobsctl.server.auth.authentication import CALLER, is_local
 from jobsctl.server.http.openapi import openapi_document
 from jobsctl.server.http.responses import reply
@@ -17,11 +18,14 @@ from jobsctl.server.listeners import Listeners
 from jobsctl.server.routes.metrics import CONTENT_TYPE, Metrics
 
 
-def routes(controller: Controller, listeners: Listeners, metrics: Metrics) -> list[web.RouteDef]:
+def routes(
+    controller: Controller, listeners: Listeners, metrics: Metrics, bucket_backup: BucketBackup
+) -> list[web.RouteDef]:
     components = controller.components
 
     async def health(request: web.Request) -> web.Response:
-        return reply({})
+        problems = controller.problems()
+        return web.json_response({"problems": problems}, status=503) if problems else reply({})
 
     async def status(request: web.Request) -> web.Response:
         info = ControllerInfo(
@@ -33,6 +37,8 @@ def routes(controller: Controller, listeners: Listeners, metrics: Metrics) -> li
             fingerprint=listeners.listen.fingerprint if listeners.listen else None,
             user=CALLER.get().user,
             role=CALLER.get().role,
+            problems=controller.problems(),
+            backed_up_at=bucket_backup.checked_at,
         )
         return reply(info)
 

@@ -18,6 +18,7 @@ SUPPORTED_KEYS = """
     team.allow team.buckets notifications api_server.endpoint api_server.service_account_token
     jobs.controller.autostop jobs.controller.autostop.idle_minutes jobs.controller.autostop.down
     jobs.controller.task_logs_gc_retention_hours jobs.controller.controller_logs_gc_retention_hours
+    jobs.controller.max_total_log_size team.max_machines_per_user team.max_hourly_cost_per_user
 """.split()  # noqa: SIM905
 SUPPORTED_KEYS += [f"jobs.controller.resources.{key}" for key in _CONTROLLER_RESOURCES]
 

@@ -54,6 +54,8 @@ class ControllerConfig(Section):
     """For how long a job's output is kept after its end. A negative number keeps it for ever."""
     controller_logs_gc_retention_hours: int = 90 * 24
     """The same for its events."""
+    max_total_log_size: Gib = 32
+    """Beyond this, the output of the jobs that ended first is removed early."""
     stream_task_logs_to_controller_log: bool | None = None
 
 
@@ -99,10 +101,12 @@ class ApiServerConfig(Section):
 
 
 class TeamConfig(Section):
-    """`team`: what remote users may do beyond the safe minimum. Both keys hold globs."""
+    """`team`: globs of what remote users may do beyond the safe minimum, and each user's caps."""
 
     allow: Texts = ()
     buckets: Texts = ()
+    max_machines_per_user: PositiveCount | None = None
+    max_hourly_cost_per_user: PositiveNumber | None = None
 
 
 def _is_web_url(url: SecretStr) -> bool:

@@ -37,7 +37,14 @@ from jobsctl.spec.job.mounts import (
 )
 from jobsctl.spec.job.pool import PoolSpec, ServiceSpec
 from jobsctl.spec.job.resources import Candidate, Resources
-from jobsctl.spec.job.variables import REGISTRY_LOGIN, SUBSTITUTED_KEYS, Envs, Secrets, substitute
+from jobsctl.spec.job.variables import (
+    REGISTRY_LOGIN,
+    SUBSTITUTED_KEYS,
+    Envs,
+    Secrets,
+    is_credential,
+    substitute,
+)
 
 
 class SecretFile(Section):
@@ -119,11 +126,24 @@ class TaskSpec(Section):
             if secret is not None
         }
 
+    def credentials(self) -> dict[str, str]:
+        """The variables under `envs` that hold credentials."""
+        return {k: v for k, v in self.envs.items() if v and is_credential(k, v)}
+
+    def without_credentials(self) -> Self:
+        """The task as it is stored, in which its credentials are declared as secrets."""
+        if not (credentials := self.credentials()):
+            return self
+        envs = {name: value for name, value in self.envs.items() if name not in credentials}
+        secrets = dict.fromkeys(credentials) | self.secrets
+        return self.model_copy(update={"envs": envs, "secrets": secrets})
+
     def with_secrets(self, values: Mapping[str, str]) -> Self:
         """The task with `$SECRET` filled in, in its paths and URLs. Never store the result."""
-        if not values:
+        if not (values := {**self.credentials(), **values}):
             return self
-        data = self.written() | {"config": self.config}  # its plug-ins may have been uninstalled
+        data = self.without_credentials().written()
+        data["config"] = self.config  # its plug-ins may have been uninstalled
         data |= {key: substitute(data[key], values) for key in SUBSTITUTED_KEYS if key in data}
         try:
             return self.model_validate(data | {"secrets": {**self.secrets, **values}})

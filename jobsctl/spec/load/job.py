@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from jobsctl.spec.base.errors import Problem, SpecError
 from jobsctl.spec.base.field_types import VARIABLE_REFERENCE
 from jobsctl.spec.config.files import Layers
 from jobsctl.spec.job.job import JobSpec
-from jobsctl.spec.job.variables import REGISTRY_LOGIN, substitute
+from jobsctl.spec.job.variables import REGISTRY_LOGIN, is_credential, substitute
 from jobsctl.spec.load.job_files import JobFile
 from jobsctl.spec.load.local_paths import LocalPaths
 from jobsctl.spec.load.overrides import Data, Overrides, apply_overrides, with_alternatives
@@ -94,15 +95,22 @@ def _resolve_paths(task: Data, job_file: Path | None) -> Iterator[Problem]:
     """Substitute `envs` in the task's paths, and make local paths absolute."""
     envs, secrets = task["envs"] or {}, task["secrets"] or {}
     missing = frozenset(name for name, value in (envs | secrets).items() if value is None)
-    values = {name: value for name, value in envs.items() if name not in missing}
+    values = {name: value for name, value in envs.items() if name not in {*missing, *secrets}}
+    # A credential stays `$NAME` where it is of use as one: in a URL, or as the whole of one.
+    credentials = {name: value for name, value in values.items() if is_credential(name, value)}
+    values = {k: v for k, v in values.items() if k not in credentials or "://" not in v}
+    fill, secrets = (
+        partial(substitute, values=values, not_in_urls=credentials),
+        credentials | secrets,
+    )
     paths = LocalPaths(job_file, {k: v for k, v in secrets.items() if v is not None}, missing)
 
-    task["workdir"] = paths.workdir(substitute(task.get("workdir"), values))
-    task["service"] = substitute(task.get("service"), values)
+    task["workdir"] = paths.workdir(fill(task.get("workdir")))
+    task["service"] = fill(task.get("service"))
     for key in ("file_mounts", "volumes"):
         filled: Data = {}
         for written, mount in task.get(key, {}).items():
-            destination, mount = substitute(written, values), substitute(mount, values)
+            destination, mount = fill(written), fill(mount)
             if destination in filled:
                 yield Problem((key, written), f"another entry is also at {destination}")
             if key == "file_mounts":

@@ -31,9 +31,9 @@ class Overrides:
     git_ref: str | None = None
     num_nodes: int | None = None
     env: Sequence[str] = ()
-    env_file: Path | str | None = None
+    env_file: Sequence[Path | str] = ()
     secret: Sequence[str] = field(default=(), repr=False)
-    secret_file: Path | str | None = None
+    secret_file: Sequence[Path | str] = ()
     config: Sequence[str] = ()
     resources: Mapping[str, object] = field(default_factory=dict)
     """By key of `resources`. None is "not given", and "none" clears the file's value."""
@@ -116,8 +116,8 @@ def _override_resources(resources: Data, flags: Data) -> None:
 
 
 def _override_variables(tasks: list[Data], overrides: Overrides) -> None:
-    envs = read_env_file(overrides.env_file) | variables_of_flags("--env", overrides.env)
-    secrets = read_env_file(overrides.secret_file)
+    envs = read_env_files(overrides.env_file) | variables_of_flags("--env", overrides.env)
+    secrets = read_env_files(overrides.secret_file)
     secrets |= variables_of_flags("--secret", overrides.secret)
     # What any task calls a secret is one, whichever flag brings its value.
     declared = {name for task in tasks for name in task.get("secrets", ())} | REGISTRY_LOGIN
@@ -144,9 +144,12 @@ def variables_of_flags(flag: str, items: Sequence[str]) -> dict[str, str]:
     return values
 
 
-def read_env_file(path: Path | str | None) -> dict[str, str]:
-    if path is None:
-        return {}
+def read_env_files(paths: Sequence[Path | str]) -> dict[str, str]:
+    """Read dotenv files, of which a later one wins."""
+    return {name: value for path in paths for name, value in _read_env_file(path).items()}
+
+
+def _read_env_file(path: Path | str) -> dict[str, str]:
     from dotenv.parser import parse_stream  # Most submissions need not pay for this import.
 
     content = io.BytesIO(read_small_file(Path(os.path.expanduser(path))))

@@ -1,10 +1,12 @@
 """The rules that exclude files from an upload: a `.skyignore`, or else git's."""
 
 import os
+import re
 import subprocess
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from jobsctl.errors import InvalidInputError
 
@@ -18,25 +20,58 @@ class Rules:
     Paths are relative to the source, and a directory's path ends in a slash.
     """
 
+    takes_git = False  # whether a `.git` is subject to them, instead of always being left out
+    is_reported = False  # whether the user is told what they leave out
+
     def ignored(self, paths: Sequence[str]) -> Collection[str]:
         return ()
 
-    def in_repository(self, directory: Path, prefix: str) -> "Rules":
-        """The rules below a directory that has its own `.git`: a submodule, or another clone."""
+    def inside(self, directory: Path, prefix: str, names: Collection[str]) -> "Rules":
+        """The rules for a directory with these entries, which may bring rules of their own."""
         return self
 
 
-class GitRules(Rules):
-    """Git's rules outside a repository: they exclude nothing, until one is found below."""
+class EverythingRules(Rules):
+    """No rules at all, for a clone that was made for the job, or for a `.git` directory."""
 
-    def in_repository(self, directory: Path, prefix: str) -> Rules:
-        try:
-            return _RepositoryRules(directory, prefix)
-        except _NotARepositoryError:
-            return self
+    takes_git = True
 
 
-class _RepositoryRules(GitRules):
+class _GitRules(Rules):
+    """Git's rules where it has none, until a submodule or another clone is found below."""
+
+    def inside(self, directory: Path, prefix: str, names: Collection[str]) -> Rules:
+        if ".git" in names:
+            with suppress(_NotARepositoryError):
+                return _RepositoryRules(directory, prefix)
+        return self
+
+
+class _GitignoreRules(_GitRules):
+    """Git's rules outside a repository: the `.gitignore` files from the source down."""
+
+    is_reported = True
+
+    def __init__(self, files: Sequence["_PatternFile"] = ()) -> None:
+        self._files = files  # the deepest first, as it has the last word
+
+    def ignored(self, paths: Sequence[str]) -> Collection[str]:
+        def is_ignored(path: str) -> bool:
+            answers = (file.excludes(path) for file in self._files)
+            return next((answer for answer in answers if answer is not None), False)
+
+        return set(filter(is_ignored, paths)) if self._files else ()
+
+    def inside(self, directory: Path, prefix: str, names: Collection[str]) -> Rules:
+        if (of_repository := super().inside(directory, prefix, names)) is not self:
+            return of_repository
+        if ".gitignore" in names and (path := directory / ".gitignore").is_file():
+            lines = os.fsdecode(path.read_bytes()).removeprefix("\ufeff").splitlines()
+            return _GitignoreRules([_PatternFile(lines, prefix), *self._files])
+        return self
+
+
+class _RepositoryRules(_GitRules):
     """Git's rules inside a repository: ignored files are excluded, unless they are tracked."""
 
     def __init__(self, directory: Path, prefix: str) -> None:
@@ -60,42 +95,85 @@ class _RepositoryRules(GitRules):
 
 
 class _SkyignoreRules(Rules):
-    """The patterns of a `.skyignore`."""
+    """The patterns of a `.skyignore`. They leave out `.git`, unless one of them takes it back."""
 
-    def __init__(self, file: Path) -> None:
-        from pathspec import GitIgnoreSpec  # slow to import, and most sources have no .skyignore
+    takes_git = True
 
+    def __init__(self, path: Path) -> None:
         try:
-            lines = [line.strip() for line in file.read_text("utf-8-sig").splitlines()]
-            patterns = [_as_gitignore(line) for line in lines if line and not line.startswith("#")]
-            self._spec = GitIgnoreSpec.from_lines(patterns)
+            lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
         except UnicodeError:
-            raise InvalidInputError(f"{file} is not UTF-8 text.") from None
-        except ValueError as error:
-            raise InvalidInputError(f"{file}: {error}.") from error
+            raise InvalidInputError(f"{path} is not UTF-8 text.") from None
+        patterns = [_as_gitignore(line) for line in lines if line and not line.startswith("#")]
+        # `!*` or `!*/` does not bring the history along: only a pattern that names it does.
+        if not any(line.startswith("!") and line.rstrip("/*").endswith(".git") for line in lines):
+            patterns.append(".git")
+        self._file = _PatternFile([".git", *patterns])
+        for pattern in self._file.invalid:
+            raise InvalidInputError(f"{path}: {pattern.removeprefix('**/')} is not a pattern.")
 
     def ignored(self, paths: Sequence[str]) -> Collection[str]:
-        return set(filter(self._spec.match_file, paths))
+        return set(filter(self._file.excludes, paths))
+
+
+class _PatternFile:
+    """Patterns in git's syntax, for the paths below `prefix`."""
+
+    def __init__(self, lines: Sequence[str], prefix: str = "") -> None:
+        from pathspec import GitIgnoreSpec  # slow to import, and most sources need no patterns
+
+        self._prefix = prefix
+        # To git `a/**` is `a/**/*`, but pathspec would match the directory itself too.
+        lines = [f"{line}/*" if line.endswith("/**") else line for line in lines]
+        self._last_first: list[Any] = []
+        self.invalid: list[str] = []  # git lets these match nothing
+        for line in reversed(lines):
+            try:
+                patterns = GitIgnoreSpec.from_lines([line]).patterns
+                self._last_first += [each for each in patterns if each.include is not None]
+            except (ValueError, re.error):
+                self.invalid.append(line)
+
+    def excludes(self, path: str) -> bool | None:
+        """What the last pattern that matches the path says, or None if none does.
+
+        As in git, a match of a parent does not count: an excluded one would not have been opened.
+        """
+        path = path[len(self._prefix) :]
+        for pattern in self._last_first:
+            for match in pattern.regex.finditer(path):
+                if not match.lastgroup or match.end(match.lastgroup) == len(path):
+                    return bool(pattern.include)
+        return None
 
 
 def rules_for(source: Path) -> Rules:
     """The rules that apply at the top of a source directory."""
     if (source / ".skyignore").is_file():
         return _SkyignoreRules(source / ".skyignore")
+    if ".git" in source.parts:
+        return EverythingRules()
     is_in_repository = any(os.path.lexists(parent / ".git") for parent in source.parents)
     if is_in_repository and not os.path.lexists(source / ".git"):
         with suppress(_NotARepositoryError):
             # Whoever names an ignored directory, such as a data set, wants what is in it.
-            if not _check_ignore(source.parent, [source.name]):
-                return _RepositoryRules(source, "")
-    return GitRules()
+            if _check_ignore(source.parent, [source.name]):
+                return _GitRules()
+            return _RepositoryRules(source, "")
+    return _GitignoreRules()
+
+
+def commit_of(directory: Path) -> str | None:
+    """The commit that is checked out in the repository that holds the directory, if any."""
+    if any(os.path.lexists(each / ".git") for each in (directory, *directory.parents)):
+        with suppress(_NotARepositoryError, InvalidInputError):
+            return "".join(_git(directory, "log", "-1", "-z", "--format=%H", "--no-show-signature"))
+    return None
 
 
 def _as_gitignore(line: str) -> str:
     """Translate a `.skyignore` pattern. One with a slash inside still matches at any depth."""
     negation, pattern = ("!", line[1:]) if line.startswith("!") else ("", line)
-    if pattern.endswith("/**"):
-        pattern += "/*"  # the same to git, but pathspec would match the directory itself too
     if not pattern.startswith("/"):
         pattern = "**/" + pattern.removeprefix("./")
     return negation + pattern

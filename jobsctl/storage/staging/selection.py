@@ -12,8 +12,9 @@ from typing import NamedTuple
 from jobsctl.errors import InvalidInputError
 from jobsctl.spec.job.mounts import REMOTE_WORKDIR, path_on_node
 from jobsctl.storage.layout import TreeKind
-from jobsctl.storage.staging.ignore import Rules, rules_for
+from jobsctl.storage.staging.ignore import EverythingRules, Rules, rules_for
 
+_MAX_NAMED = 5
 _MAX_WARNINGS = 10  # a virtual environment alone can have hundreds of outward links
 
 
@@ -72,6 +73,20 @@ class Selection:
         if len(warnings) > _MAX_WARNINGS:
             warnings[_MAX_WARNINGS:] = [f"And {len(warnings) - _MAX_WARNINGS} more like these."]
         return warnings
+
+    def leave_out(self, path: Path, reason: str) -> None:
+        """Leave out a file under every name that it has, unless it is a mount by itself."""
+        info = path.stat()
+        for tree in self.trees:
+            candidates = [name for name, state in tree.files.items() if state.inode == info.st_ino]
+            for name in candidates:
+                if name and (tree.source / name).samefile(path):
+                    del tree.files[name]
+                    tree.warnings.insert(0, f"{tree.source / name} is left out, as {reason}.")
+
+    def mounts_file(self, path: Path) -> bool:
+        """Whether the file is a mount by itself."""
+        return any("" in tree.files and tree.source.samefile(path) for tree in self.trees)
 
     def listing(self) -> Iterator[str]:
         """The destination of every file, link and empty directory."""
@@ -135,19 +150,24 @@ class _Walk:
 
     def run(self) -> Tree:
         tree = self._tree
-        level = [("", Rules() if self._keep_git else rules_for(tree.source))]
-        left_out = 0
+        level = [("", EverythingRules() if self._keep_git else rules_for(tree.source))]
+        left_out, reported = 0, list[str]()
         while level:
             found, level = self._list(level), []
             for rules, entries in found.items():
                 ignored = rules.ignored(list(entries))
                 left_out += len(ignored)
+                reported += ignored if rules.is_reported else ()
                 for path in sorted(entries.keys() - ignored):
                     self._add(path.rstrip("/"), entries[path])
                     if path.endswith("/"):
                         level.append((path, rules))
         if left_out and not tree.files:
             tree.warnings.append(f"The ignore rules leave out every file in {tree.source}.")
+        elif reported:
+            named = ", ".join(sorted(reported)[:_MAX_NAMED])
+            more = f" and {len(reported) - _MAX_NAMED:,} more" if reported[_MAX_NAMED:] else ""
+            tree.warnings.append(f"A .gitignore in {tree.source} leaves out {named}{more}.")
         return tree
 
     def _list(self, level: list[tuple[str, Rules]]) -> dict[Rules, dict[str, os.DirEntry[str]]]:
@@ -155,9 +175,9 @@ class _Walk:
         for prefix, rules in level:
             directory = self._tree.source / prefix
             entries = {entry.name: entry for entry in os.scandir(directory)}
-            if not self._keep_git and ".git" in entries:
-                del entries[".git"]
-                rules = rules.in_repository(directory, prefix)
+            rules = rules.inside(directory, prefix, entries)
+            if not rules.takes_git:
+                entries.pop(".git", None)
             for name, entry in entries.items():
                 if not entry.is_dir(follow_symlinks=False):
                     found[rules][prefix + name] = entry

@@ -14,7 +14,8 @@ PLAIN = {"spec": {"tasks": [{"run": "true"}]}}
 
 def check(task, **config):
     policy = TenantPolicy(Config.model_validate(config), ["aws", "kubernetes"])
-    policy.check(spec := TaskSpec.model_validate({"run": "true", **task}))
+    spec = TaskSpec.model_validate({"run": "true", **task})
+    policy.check(policy.privileges_of([spec]))
     return policy.clouds_for(spec)
 
 
@@ -92,6 +93,16 @@ async def test_local_is_closed_by_default_and_to_retries(team):
     for attempt in (alice.submit("true"), job.retry()):
         with pytest.raises(jobsctl.InvalidInputError, match="controller's own machine"):
             await attempt
+
+
+async def test_a_retry_needs_the_keys_that_the_job_was_allowed(team):
+    team.owner.configure({"team": {"allow": ["local", "config.local.*"]}})
+    job = await (await team.member("alice")).submit("true", config={"local": {"cpus": 64}})
+    await job.wait()
+    await (await job.retry()).wait()
+    team.owner.configure(OPEN_TO_ALL)
+    with pytest.raises(jobsctl.InvalidInputError, match=r"users set config\.local\.cpus"):
+        await job.retry()
 
 
 async def test_the_token_says_who_submits_and_the_controllers_config_applies(team):

@@ -76,3 +76,9 @@ async def test_what_a_node_skipped_is_marked_and_what_it_repeats_is_kept_once(lo
         logs.append(1, FIRST, 0, b"start")
         logs.append(1, FIRST, 105, b"end")
     assert GAP.split((await read(logs))[FIRST]) == [b"start", b"100", b"end"]
+
+
+def test_the_tail_of_one_endless_line_is_bounded(tmp_path):
+    logs = Logs(tmp_path, Config)
+    logs.append(1, FIRST, 0, bar := b"50%\r" * (4 << 20))
+    assert 0 < len(bar) - logs.tail_offsets(1, None, 100)[FIRST] <= 4 << 20

@@ -26,6 +26,13 @@ def processes_of(installation):
     ]
 
 
+async def test_a_job_gets_the_pools_credentials_masked_and_its_extended_path(installation):
+    envs = {"HF_TOKEN": "of-the-pool", "API_KEY": "of-the-pool", "PATH": "/of/pool:$PATH"}
+    await apply(installation, envs=envs)
+    run = 'ls > /dev/null && echo $HF_TOKEN ${#HF_TOKEN} $API_KEY; echo "$PATH" | grep -c /of/pool:'
+    assert await output_of(installation, run, envs={"API_KEY": "1"}) == ["*** 11 1", "1"]
+
+
 async def test_a_job_sees_what_setup_made_and_nothing_of_the_job_before(installation):
     (installation.path / "code").mkdir()
     (installation.path / "code" / "own").write_text("uploaded\n")

@@ -104,3 +104,19 @@ def test_a_saved_pod_keeps_the_released_field_names():
     saved = json.loads(informer._POD.dump_json(pod, by_alias=True))
     assert {"terms", "last_words", "released", "out_of_touch"} <= saved.keys()
     assert informer._POD.validate_json(json.dumps(saved)) == pod
+
+
+def test_a_missing_volume_claim_is_named_and_is_not_a_lack_of_capacity():
+    message = '0/1 nodes are available: persistentvolumeclaim "dtaa" not found.'
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    metadata = {"name": "pod", "uid": "u", "resourceVersion": "1"}
+    pod = Pod.parse(
+        {
+            "metadata": metadata | {"annotations": PodPolicy(60, False).annotation()},
+            "spec": {"terminationGracePeriodSeconds": 30},
+            "status": {"phase": "Pending", "conditions": [condition | {"message": message}]},
+        }
+    )
+    state = PodStatus(pod, 1).state(100)
+    assert "no PersistentVolumeClaim dtaa" in state.reason
+    assert state.refusal is RefusalKind.PERMANENT

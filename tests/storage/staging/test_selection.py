@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from random import Random
 
 import pytest
 
@@ -92,10 +93,40 @@ def test_rules_that_leave_out_everything_are_reported(work):
 
 
 @pytest.mark.parametrize("dot_git", [{}, {".git": "gitdir: /gone"}, {".git/junk": ""}])
-def test_gitignore_means_nothing_outside_a_repository(work, dot_git):
-    work.write({".gitignore": "a\n", "a": "", **dot_git})
+def test_gitignore_applies_outside_a_repository_and_says_so(work, dot_git):
+    work.write({".gitignore": ".env\n*.log\n", "x/.gitignore": "!b.log\n", **dot_git})
+    work.write(empty(".env", "x/a.log", "x/b.log"))
 
-    assert listed(work.path) == {".gitignore", "a"}
+    assert listed(work.path) == {".gitignore", "x/.gitignore", "x/b.log"}
+    assert select(work.path).warnings == [f"A .gitignore in {work.path} leaves out .env, x/a.log."]
+
+
+def test_patterns_keep_what_git_would_keep(work, folder):
+    files = empty("a.py", "src/a.py", "src/in/b.log", "src/in/src", "data/src/c.py", "data/d")
+    patterns = ["*", "*/", "src", "src/", "/src/**", "/src/*", "*.py", "*.log", "in/", "**/in/**"]
+    patterns += [f"!{pattern}" for pattern in patterns]
+    outside, with_skyignore = folder("outside").write(files), folder("sky").write(files)
+    work.write(files).git("init")
+    random = Random(0)
+    for lines in [["*", "!src/", "!/src/**"], *(random.choices(patterns, k=4) for _ in range(40))]:
+        text = "\n".join(lines)
+        by_git = listed(work.write({".gitignore": text}).path) & files.keys()
+        assert listed(outside.write({".gitignore": text}).path) & files.keys() == by_git, lines
+        assert listed(with_skyignore.write({".skyignore": text}).path) & files.keys() == by_git
+
+
+@pytest.mark.parametrize("line", ["[a-Z]*", "build\\", "!"])
+def test_a_bad_pattern_is_skipped_as_by_git_but_refused_in_a_skyignore(work, line):
+    work.write({".gitignore": f"{line}\r\n.env\r\n", ".env": "", "x": ""})
+    assert listed(work.path) == {".gitignore", "x"}
+    with pytest.raises(InvalidInputError, match="is not a pattern"):
+        listed(work.write({".skyignore": "[a-Z]*"}).path)
+
+
+def test_a_skyignore_can_name_only_what_to_keep(work):
+    work.write({".skyignore": "*\n!src/\n!src/**\n", **empty("a", "src/b", "src/in/c")})
+
+    assert listed(work.git("init").path) == {"src/b", "src/in/c"}
 
 
 def test_a_failing_git_uploads_no_ignored_files(work):
