@@ -7,6 +7,7 @@ import asyncio
 import os
 import resource
 import signal
+import subprocess
 import sys
 import time
 from contextlib import asynccontextmanager, closing
@@ -17,6 +18,7 @@ from jobsctl.machines import Machine, Offer
 from jobsctl.protocol import messages
 from jobsctl.protocol.messages import (
     AttemptSpec,
+    DesiredState,
     EndReason,
     Heartbeat,
     Hello,
@@ -26,6 +28,7 @@ from jobsctl.protocol.messages import (
     Welcome,
 )
 from jobsctl.providers.base import Condition, MachineState, Provider, SocketStream
+from jobsctl.recovery import Strategy
 
 DIRECTORY = "JOBSCTL_BENCH_FLEET"
 PREEMPTED_AT_ONCE = 5000
@@ -57,7 +60,8 @@ class Fleet(Provider):
 
     async def inspect(self, machine):
         dead = self._dead((self._directory / "dead").stat().st_size)
-        is_dead = self.context.agent_token(machine.launch_key) in dead
+        token = self.context.agent_token(machine.launch_key)
+        is_dead = token in dead or (self._directory / f"vanished-{token}").exists()
         return MachineState(Condition.GONE if is_dead else Condition.RUNNING, "preempted")
 
     async def machines(self, region):
@@ -74,6 +78,35 @@ class Fleet(Provider):
 
     async def terminate(self, machine):
         self._machines.pop(machine.id, None)
+
+
+class AtOnce(Strategy):
+    """Recovers with no backoff, however often the job has just lost its node."""
+
+    def delay(self, situation):
+        return 0
+
+
+@asynccontextmanager
+async def running(directory):
+    """Start the nodes' process, and install the provider for controllers that start later."""
+    entry_points = {
+        "jobsctl.providers": {"fleet": "bench._fleet:Fleet"},
+        "jobsctl.recovery": {"AT_ONCE": "bench._fleet:AtOnce"},
+    }
+    from tests.harness import REPOSITORY, until  # which the controller need not import
+    from tests.plugins import write_distribution
+
+    write_distribution(directory, entry_points)
+    os.environ.update({"PYTHONPATH": f"{directory}:{REPOSITORY}", DIRECTORY: str(directory)})
+    for name in ("dead", "attempts", "launches"):
+        (directory / name).touch()
+    with subprocess.Popen([sys.executable, "-m", "bench._fleet", directory]) as nodes:
+        try:
+            await until((directory / "nodes").exists)
+            yield nodes
+        finally:
+            nodes.kill()
 
 
 class Nodes:
@@ -110,10 +143,18 @@ class Nodes:
                         case Hello() if message.token in self._dead:
                             return
                         case Hello():
-                            self._links[message.token] = writer
+                            self._links[token := message.token] = writer
                             writer.write(
                                 messages.encode(Welcome(messages.VERSION, "first", "node"))
                             )
+                        case AttemptSpec(desired=DesiredState.PREPARE):
+                            writer.write(
+                                messages.encode(StatusReport(message.attempt, Stage.READY))
+                            )
+                        case AttemptSpec() if _vanishes(message):
+                            self._dead.add(token)
+                            (self._directory / f"vanished-{token}").touch()
+                            return
                         case AttemptSpec():
                             await self._work(message, writer)
             except (EOFError, OSError):
@@ -123,13 +164,19 @@ class Nodes:
         writer.write(messages.encode(StatusReport(spec.attempt, Stage.RUN)))
         with (self._directory / "attempts").open("ab") as tally:
             tally.write(b".")
-        if spec.run.startswith("print"):
-            for offset in range(0, int(spec.run.split()[1]), len(LOG_CHUNK)):
+        if spec.run != "sleep":
+            size = int(spec.run.split()[1]) if spec.run.startswith("print") else 0
+            for offset in range(0, size, len(LOG_CHUNK)):
                 writer.write(messages.encode(Output(spec.attempt, offset, LOG_CHUNK)))
                 await writer.drain()
             writer.write(
                 messages.encode(StatusReport(spec.attempt, Stage.RUN, EndReason.EXITED, 0))
             )
+
+
+def _vanishes(spec):
+    """`vanish N` loses its node in each of its first N attempts."""
+    return spec.run.startswith("vanish") and spec.attempt <= int(spec.run.split()[1])
 
 
 if __name__ == "__main__":

@@ -2,11 +2,9 @@
 
 import argparse
 import asyncio
-import os
 import signal
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,8 +12,7 @@ from pathlib import Path
 import jobsctl
 from bench import _fleet
 from jobsctl.client import daemon
-from tests.harness import REPOSITORY, Installation, until
-from tests.plugins import write_distribution
+from tests.harness import Installation, until
 
 CLIENTS = 64
 QUIET_SECONDS = 20  # one round of heartbeats
@@ -30,19 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def measure(arguments: argparse.Namespace) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         directory = Path(scratch)
-        write_distribution(directory, {"jobsctl.providers": {"fleet": "bench._fleet:Fleet"}})
-        os.environ.update({"PYTHONPATH": f"{scratch}:{REPOSITORY}", _fleet.DIRECTORY: scratch})
-        for name in ("dead", "attempts", "launches"):
-            (directory / name).touch()
-        nodes = subprocess.Popen([sys.executable, "-m", "bench._fleet", scratch])
-        async with jobsctl.connect(directory / "home") as client:
+        async with (
+            _fleet.running(directory) as nodes,
+            jobsctl.connect(directory / "home") as client,
+        ):
             try:
-                await until((directory / "nodes").exists)
                 return await Scale(Installation(directory, client), nodes).run(arguments.jobs)
             finally:
                 daemon.stop(client.api.home)
-                nodes.kill()
-                nodes.wait()
 
 
 class Scale:
