@@ -71,7 +71,9 @@ class SessionState:
         if attempt.parts.outgoing is not self._part:
             self._part = attempt.parts.outgoing
             return attempt.parts.send(again=self._part is self._earlier_part)
-        has_output = self._offset < attempt.runner.output_size
+        # The controller closes the log at the final report, though a reply may still add a note.
+        has_ended = self._report and self._report.end_reason
+        has_output = not has_ended and self._offset < attempt.runner.output_size
         if attempt.report != self._report and not (has_output and attempt.report.end_reason):
             self._report = attempt.report
             return self._report

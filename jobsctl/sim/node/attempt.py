@@ -237,7 +237,7 @@ class Attempt:
 
     async def _write_final_state(self) -> None:
         execution, folder = self.execution, self.state.spec.log_folder
-        output = Output(execution.attempt, 0, bytes(execution.output))
+        output = Output(execution.attempt, 0, self.read_output(0)[: self.state.report.output_size])
         await self._bucket.put(f"{folder}0", messages.encode(output))
         execution.hand_over_output(len(output.payload))
         await self._bucket.put(folder + messages.RESULT, messages.encode(self.state.report))
