@@ -193,6 +193,14 @@ def test_a_final_report_follows_the_part_and_the_output_and_precedes_a_later_not
     assert kinds_sent(connect(node)) == [CheckpointPart, Output, StatusReport, PreemptionNotice]
 
 
+def test_no_output_follows_a_final_report(node):
+    attempt = begin(node)
+    end(attempt, 0)
+    assert kinds_sent(session := connect(node)) == [StatusReport]
+    attempt.runner.log("the checkpoint is not stored")
+    assert sent(session) == []
+
+
 def test_a_notice_that_ended_the_attempt_is_sent_first(node):
     attempt = begin(node)
     node.handle_notice(NOTICE, 1)

@@ -6,6 +6,7 @@ import re
 import subprocess
 import uuid
 
+import pytest
 from hypothesis import find, settings
 from hypothesis import strategies as st
 
@@ -204,6 +205,7 @@ async def test_a_variable_that_names_itself_extends_the_nodes_value(shared):
     assert not [name for name in seen if "CARRIED" in name]
 
 
+@pytest.mark.slow
 async def test_a_tree_of_any_depth_is_removed_with_its_node(installation):
     nest = "import os\nfor _ in range(2100): os.mkdir('d'); os.chdir('d')\nopen('f', 'w')"
     job = await installation.submit(f'python3 -c "{nest}"')
