@@ -123,7 +123,7 @@ async def test_jobs_get_their_own_gpus_and_nodes_their_own_workers(installation)
 @slow
 async def test_a_pool_grows_with_its_queue_and_shrinks_when_idle(installation):
     sizes = {"min_workers": 0, "max_workers": 3, "downscale_delay_seconds": 0.2}
-    pool = await apply(installation, sizes | {"upscale_delay_seconds": 0}, resources={"cpus": 0.2})
+    pool = await apply(installation, sizes | {"upscale_delay_seconds": 2}, resources={"cpus": 0.2})
     assert (await pool.info()).workers == []
     jobs = await submit(
         installation, f"{NOTE_PID}; {AWAIT_GO}", num_jobs=4, resources={"cpus": 0.1}
