@@ -35,7 +35,8 @@ def run(home: Home, listen: ListenConfig | None = None, idle_seconds: float | No
     with suppress(ValueError):  # macOS reports a limit that it does not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     gc.freeze()  # objects from imports are permanent, and need not be scanned again
-    gc.set_threshold(20_000, 20, 1000)  # with thousands of jobs, full collections are slow
+    # With thousands of jobs, a full collection is slow, and so is one of a large middle generation.
+    gc.set_threshold(20_000, 0, 10_000)
     return asyncio.run(_serve(home, listen, idle_seconds))
 
 
