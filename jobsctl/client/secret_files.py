@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from jobsctl.errors import InvalidInputError
 from jobsctl.spec import JobSpec, Overrides, read_job
@@ -11,36 +10,26 @@ from jobsctl.spec.load.overrides import read_env_files
 from jobsctl.storage.staging.selection import Selection
 
 
-class _SecretFile(NamedTuple):
-    """A file that gave the job a secret or a credential."""
-
-    path: Path
-    name: str  # of one variable in it
-    is_declared: bool  # as a secret, and not merely named like a credential
-
-
 def leave_out_secret_files(
     selections: Sequence[Selection], spec: JobSpec, source: Path | JobSpec, overrides: Overrides
 ) -> None:
-    """Remove those files from the selections. Refuse a job that mounts one of its secrets."""
+    """Remove those files from the selections. Refuse a job that mounts one of them."""
     if not any(task.secrets or task.credentials() for task in spec.tasks):
         return
-    for path, name, is_declared in _secret_files(spec, source, overrides):
+    for path, name in _secret_files(spec, source, overrides):
         for selection in selections:
-            if is_declared and selection.mounts_file(path):
+            if selection.mounts_file(path):
                 raise InvalidInputError(
                     f"{path} holds the secret {name}, so it cannot be mounted."
                     f" The job gets the value as ${name}."
                 )
-            if selection.mounts_file(path):
-                note = f"{path} is mounted, and so is stored with the value of {name} in clear."
-                selection.trees[0].warnings.append(note)
             selection.leave_out(path, f"it holds the value of {name}")
 
 
 def _secret_files(
     spec: JobSpec, source: Path | JobSpec, overrides: Overrides
-) -> Iterator[_SecretFile]:
+) -> Iterator[tuple[Path, str]]:
+    """Each file that gave the job a secret or a credential, with the name of one."""
     # A pipe, as in `--secret-file <(pass show job)`, is in no upload and cannot be read twice.
     paths = (Path(each).expanduser() for each in (*overrides.secret_file, *overrides.env_file))
     contents = {path: read_env_files([path]) for path in paths if path.is_file()}
@@ -55,4 +44,4 @@ def _secret_files(
     for path, variables in contents.items():
         secrets = [name for name in variables if name in declared and variables[name]]
         if names := secrets or [name for name in variables if is_credential(name, variables[name])]:
-            yield _SecretFile(path, names[0], bool(secrets))
+            yield path, names[0]

@@ -45,11 +45,12 @@ async def test_a_job_file_that_only_declares_a_secret_is_uploaded(shared, projec
     assert "job.yaml\ntrain.py\n" in done.stdout
 
 
-async def test_a_secret_file_cannot_be_mounted(shared, project):
-    (project / ".env").write_text(f"API={VALUE}\n")
+@pytest.mark.parametrize(("flag", "name"), [("--secret-file", "API"), ("--env-file", "HF_TOKEN")])
+async def test_a_secret_file_cannot_be_mounted(shared, project, flag, name):
+    (project / ".env").write_text(f"{name}={VALUE}\n")
     shared.write("project/job.yaml", {"file_mounts": {"~/.env": ".env"}, "run": "true"})
-    done = shared.cli("submit", "-y", "job.yaml", "--secret-file=.env", cwd=project, check=2)
-    assert "holds the secret API" in done.stderr
+    done = shared.cli("submit", "-y", "job.yaml", f"{flag}=.env", cwd=project, check=2)
+    assert f"holds the secret {name}" in done.stderr
 
 
 async def test_a_credential_under_envs_is_encrypted_masked_and_kept_for_retry(installation):
